@@ -1,1 +1,71 @@
-//! distlock
+//! A distributed lock in one attribute.
+//!
+//! The key comes from the function's arguments and is checked at compile time. The lock is taken
+//! before the body starts, renewed while it runs, and released however it ends.
+//!
+//! ```
+//! use distlock::{Locker, distributed_lock};
+//!
+//! #[distributed_lock(key = "coupon:<coupon_id>", ttl = "30s", wait = "5s")]
+//! async fn claim(coupon_id: u64, user_id: u64) -> Result<String, distlock::Error> {
+//!     Ok(format!("coupon {coupon_id} goes to user {user_id}"))
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+//! // In production: "redis://127.0.0.1:6379", or leave this out and set DISTLOCK_URL.
+//! distlock::set_global(Locker::connect("memory://").await?)?;
+//! assert_eq!(claim(7, 42).await?, "coupon 7 goes to user 42");
+//! # Ok(()) }
+//! ```
+//!
+//! [`Locker`] lists the URLs, and [`LockRequest`] takes the same locks without the attribute.
+//!
+//! No lock can stop a process that is paused between two awaits, or survive a server that forgets
+//! its keys. Where a late write would do harm, pass [`Lease::fence`] along with it.
+
+#![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
+
+// Each module uses only those listed below it.
+mod global;
+mod locker;
+mod request;
+
+mod guard;
+mod reentry;
+
+mod acquire;
+mod lease;
+mod seat;
+
+mod contest;
+mod grant;
+mod keeper;
+mod local_queue;
+mod release;
+mod store;
+
+mod backend;
+
+mod address;
+mod background;
+mod clock;
+mod error;
+mod key;
+mod status;
+mod terms;
+
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+#[cfg(feature = "axum")]
+mod response;
+
+pub use distlock_macros::distributed_lock;
+
+pub use error::{Error, ErrorKind};
+pub use global::{global, set_global};
+pub use guard::Guard;
+pub use lease::Lease;
+pub use locker::{Locker, LockerBuilder};
+pub use request::{LockRequest, OnLost};
+pub use status::{Holder, Status};

@@ -1,0 +1,208 @@
+//! `memory://`: a store of one `Locker`. Its local line already orders the waiters.
+
+use std::collections::HashMap;
+use std::future::ready;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::{Answer, Backend, Call, Profile, Reply, Ticket, Validity};
+use crate::address::Address;
+use crate::clock::Clock;
+use crate::error::Result;
+use crate::status::{Holder, Status};
+use crate::terms::{Mode, Terms};
+
+pub(super) fn open(address: &Address) -> Result<Box<dyn Backend>> {
+    address.finish()?;
+    Ok(Box::new(Memory(Arc::default())))
+}
+
+struct Memory(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    table: Mutex<Table>,
+    /// Numbers both tickets and fences.
+    counter: AtomicU64,
+}
+
+#[derive(Default)]
+struct Table {
+    locks: HashMap<Arc<str>, Lock>,
+    /// The size at which keys left by `min_hold` are next swept out.
+    sweep_at: usize,
+}
+
+struct Lock {
+    mode: Mode,
+    since: Instant,
+    holders: Vec<u64>,
+    /// When the places that are kept for `min_hold` come free.
+    kept: Vec<Instant>,
+    waiter: Option<Waker>,
+}
+
+impl Lock {
+    fn taken(&mut self, now: Instant) -> usize {
+        self.kept.retain(|&until| until > now);
+        self.holders.len() + self.kept.len()
+    }
+
+    fn admits(&mut self, mode: Mode, now: Instant) -> bool {
+        let taken = self.taken(now);
+        taken == 0 || (self.mode == mode && taken < mode.capacity())
+    }
+}
+
+impl Shared {
+    fn next(&self) -> u64 {
+        self.counter.fetch_add(1, Ordering::SeqCst) + 1
+    }
+}
+
+impl Backend for Memory {
+    fn profile(&self) -> Profile {
+        Profile {
+            queues: true,
+            in_process: true,
+            clock: Clock::Tokio,
+        }
+    }
+
+    fn probe(&self) -> Reply<'_, ()> {
+        Box::pin(ready(Ok(())))
+    }
+
+    fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
+        Arc::new(MemoryTicket {
+            shared: self.0.clone(),
+            key: key.clone(),
+            id: self.0.next(),
+            mode: terms.mode,
+        })
+    }
+
+    fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+        let now = Clock::Tokio.now();
+        let mut table = self.0.table.lock();
+        let status = table.locks.get_mut(key).and_then(|lock| {
+            (lock.taken(now) > 0).then(|| Status {
+                key: key.to_owned(),
+                holder: Some(Holder::this_process().clone()),
+                held_for: Some(now - lock.since),
+                time_left: (lock.kept.iter().max())
+                    .filter(|_| lock.holders.is_empty())
+                    .map(|&until| until - now),
+                waiters: 0,
+            })
+        });
+        Box::pin(ready(Ok(status)))
+    }
+}
+
+struct MemoryTicket {
+    shared: Arc<Shared>,
+    key: Arc<str>,
+    id: u64,
+    mode: Mode,
+}
+
+impl MemoryTicket {
+    fn holds(&self) -> bool {
+        let table = self.shared.table.lock();
+        let lock = table.locks.get(&self.key);
+        lock.is_some_and(|lock| lock.holders.contains(&self.id))
+    }
+
+    fn take(&self) -> Answer {
+        let now = Clock::Tokio.now();
+        let mut table = self.shared.table.lock();
+        if table.locks.len() >= table.sweep_at {
+            table.locks.retain(|_, lock| lock.taken(now) > 0);
+            table.sweep_at = 64.max(table.locks.len() * 2);
+        }
+        let lock = table.locks.entry(self.key.clone()).or_insert(Lock {
+            mode: self.mode,
+            since: now,
+            holders: Vec::new(),
+            kept: Vec::new(),
+            waiter: None,
+        });
+        if !lock.admits(self.mode, now) {
+            lock.waiter = Some(Waker::noop().clone());
+            let kept = lock.kept.iter().min().map(|&until| until - now);
+            return Answer::Busy {
+                holder: Some(Holder::this_process().clone()),
+                retry: Some(kept.unwrap_or(Duration::from_secs(3600))),
+            };
+        }
+        if lock.taken(now) == 0 {
+            (lock.mode, lock.since) = (self.mode, now);
+        }
+        lock.holders.push(self.id);
+        Answer::Granted(Validity::Unlimited)
+    }
+
+    fn free(&self, keep: Duration) -> bool {
+        let now = Clock::Tokio.now();
+        let mut table = self.shared.table.lock();
+        let Some(lock) = table.locks.get_mut(&self.key) else {
+            return false;
+        };
+        let Some(index) = lock.holders.iter().position(|&id| id == self.id) else {
+            return false;
+        };
+        lock.holders.swap_remove(index);
+        lock.kept.push(now + keep);
+        let waiter = lock.waiter.take();
+        if lock.taken(now) == 0 {
+            table.locks.remove(&self.key);
+        }
+        drop(table);
+        waiter.into_iter().for_each(Waker::wake);
+        true
+    }
+}
+
+impl Ticket for MemoryTicket {
+    fn ask(self: Arc<Self>, _join: bool) -> Reply<'static, Answer> {
+        Box::pin(async move { Ok(self.take()) })
+    }
+
+    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<Call> {
+        let mut table = self.shared.table.lock();
+        // A release takes the waker; the ask that it prompts leaves a blank one.
+        match table
+            .locks
+            .get_mut(&self.key)
+            .and_then(|lock| lock.waiter.as_mut())
+        {
+            Some(waiter) => {
+                waiter.clone_from(cx.waker());
+                Poll::Pending
+            }
+            None => Poll::Ready(Call::AskAgain),
+        }
+    }
+
+    fn renew(&self, _expiry: Duration) -> Reply<'_, bool> {
+        Box::pin(ready(Ok(self.holds())))
+    }
+
+    fn fence(&self) -> Reply<'_, Option<u64>> {
+        let number = self.shared.next();
+        Box::pin(ready(Ok(self.holds().then_some(number))))
+    }
+
+    fn release(&self, keep: Duration) -> Reply<'_, bool> {
+        Box::pin(ready(Ok(self.free(keep))))
+    }
+
+    fn left_nothing(&self) -> bool {
+        !self.holds()
+    }
+}

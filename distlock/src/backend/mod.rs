@@ -1,0 +1,142 @@
+//! What a store must do. Waiting, renewal, loss and re-entry are written once, above this.
+
+mod file;
+mod memory;
+#[cfg(feature = "redis")]
+mod redis;
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures_util::future::BoxFuture;
+
+use crate::address::Address;
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::status::{Holder, Status};
+use crate::terms::Terms;
+
+/// May be dropped at any await, or polled on from another runtime, so it holds no timer.
+pub(crate) type Reply<'a, T> = BoxFuture<'a, Result<T>>;
+
+pub(crate) trait Backend: Send + Sync {
+    fn profile(&self) -> Profile;
+
+    /// Checks, in bounded time, that the store answers and accepts us.
+    fn probe(&self) -> Reply<'_, ()>;
+
+    /// Refuses terms that this store cannot honour.
+    fn supports(&self, _terms: &Terms) -> Result<()> {
+        Ok(())
+    }
+
+    fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket>;
+
+    fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>>;
+}
+
+/// One attempt at one key, under an identity of its own, from the first ask to the release.
+/// Every method is safe to call twice, and none but `release` is called after `release`.
+pub(crate) trait Ticket: Send + Sync {
+    /// Tries to take the key. With `join`, also takes or keeps a place in the store's queue.
+    fn ask(self: Arc<Self>, join: bool) -> Reply<'static, Answer>;
+
+    /// Ready once for each time that the store calls a waiting ticket.
+    fn poll_call(&self, _cx: &mut Context<'_>) -> Poll<Call> {
+        Poll::Pending
+    }
+
+    /// Sets the key to expire after `expiry`. False if it is not ours.
+    fn renew(&self, expiry: Duration) -> Reply<'_, bool>;
+
+    /// The next fencing number. `None` if the key is not ours.
+    fn fence(&self) -> Reply<'_, Option<u64>>;
+
+    /// Leaves the queue, and frees the key after `keep`. False if it was not ours.
+    fn release(&self, keep: Duration) -> Reply<'_, bool>;
+
+    /// Whether the store certainly has nothing of this ticket, so that it needs no release.
+    fn left_nothing(&self) -> bool;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Profile {
+    /// Whether the store serves processes in order.
+    pub(crate) queues: bool,
+    /// Whether there is no server: grants never expire, and a release ends at its first poll.
+    pub(crate) in_process: bool,
+    pub(crate) clock: Clock,
+}
+
+pub(crate) enum Answer {
+    Granted(Validity),
+    Busy {
+        holder: Option<Holder>,
+        /// When to ask again if no call comes; `None` to spin.
+        retry: Option<Duration>,
+    },
+}
+
+pub(crate) enum Call {
+    /// The key is ours already.
+    Handed(Validity),
+    AskAgain,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Validity {
+    /// The store keeps the key for at least `lease` from `sent`.
+    Until {
+        sent: Instant,
+        lease: Duration,
+    },
+    Unlimited,
+}
+
+impl Validity {
+    /// Whether enough is left to start a body and renew in time.
+    pub(crate) fn is_usable(&self) -> bool {
+        match *self {
+            Self::Until { sent, lease } => sent.elapsed() < lease * 2 / 3,
+            Self::Unlimited => true,
+        }
+    }
+}
+
+pub(crate) type Backoff = backon::ExponentialBackoff;
+
+/// Endless pauses that double from 1 ms up to `longest`, each stretched by up to as much again.
+pub(crate) fn backoff(longest: Duration) -> Backoff {
+    ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(1))
+        .with_max_delay(longest)
+        .with_jitter()
+        .without_max_times()
+        .build()
+}
+
+/// Picks the backend by the URL's scheme. It makes no request.
+pub(crate) fn open(
+    url: &str,
+    prefix: Option<String>,
+    request_timeout: Duration,
+) -> Result<Box<dyn Backend>> {
+    let mut address = Address::parse(url)?;
+    let prefix = prefix.or(address.take("prefix"));
+    let prefix = prefix.unwrap_or_else(|| "lock:".to_owned());
+    crate::key::check_prefix(&prefix)?;
+    let scheme = address.url.scheme().to_owned();
+    match scheme.as_str() {
+        "memory" => memory::open(&address),
+        "file" => file::open(&address, prefix),
+        #[cfg(feature = "redis")]
+        "redis" | "valkey" | "redis+unix" | "valkey+unix" => {
+            redis::open(address, prefix, request_timeout)
+        }
+        _ => Err(Error::config(format!(
+            "unknown URL scheme {scheme:?}; use redis, valkey, redis+unix, file or memory"
+        ))),
+    }
+}

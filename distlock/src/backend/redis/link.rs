@@ -1,0 +1,292 @@
+//! One connection, driven by one task on the runtime of its callers.
+//!
+//! Requests run in the order of submission. Whatever has been submitted when the task runs goes
+//! out in one write; no request ever waits on a timer for company. A link is not repaired: at the
+//! first failure it fails what it carries and ends, and the next request opens another.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use redis::{PushKind, Value};
+use tokio::io::AsyncWrite;
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Sleep;
+
+use super::config::{Endpoint, Login};
+use super::connection::Connection;
+use super::mailbox::Mailboxes;
+use super::pipeline::{Failure, Outcome, Payload, Pipeline, Request};
+use crate::error::Error;
+
+/// What a link needs to connect, and where its messages go.
+pub(super) struct Target {
+    pub(super) endpoint: Endpoint,
+    pub(super) login: Login,
+    pub(super) mailboxes: Arc<Mailboxes>,
+}
+
+pub(super) struct Link {
+    requests: mpsc::UnboundedSender<Request>,
+    state: Arc<State>,
+}
+
+struct State {
+    target: Arc<Target>,
+    channel: Option<Vec<u8>>,
+    /// Cleared if the server denies the subscription.
+    hears: AtomicBool,
+    /// Since when a reply has been due and none has come.
+    silent_since: Mutex<Option<Instant>>,
+}
+
+impl Link {
+    pub(super) fn open(runtime: &Handle, target: &Arc<Target>, channel: Option<Vec<u8>>) -> Self {
+        let (requests, inbox) = mpsc::unbounded_channel();
+        let state = Arc::new(State {
+            target: target.clone(),
+            hears: AtomicBool::new(channel.is_some()),
+            channel,
+            silent_since: Mutex::new(Some(Instant::now())),
+        });
+        runtime.spawn(run(state.clone(), inbox));
+        Self { requests, state }
+    }
+
+    pub(super) fn endpoint(&self) -> &Endpoint {
+        &self.state.target.endpoint
+    }
+
+    /// The channel on which this link hears of hand-offs, as far as is known.
+    pub(super) fn channel(&self) -> Option<&[u8]> {
+        let hears = self.state.hears.load(Ordering::Relaxed);
+        self.state.channel.as_deref().filter(|_| hears)
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.requests.is_closed()
+    }
+
+    pub(super) fn is_silent_for(&self, patience: Duration) -> bool {
+        let since = *self.state.silent_since.lock();
+        since.is_some_and(|since| since.elapsed() > patience)
+    }
+
+    /// The request is on its way when this returns, whether or not the answer is awaited.
+    pub(super) fn submit(&self, payload: Payload, alone: bool) -> impl Future<Output = Outcome> {
+        let (reply, answer) = oneshot::channel();
+        let request = Request {
+            payload,
+            alone,
+            reply,
+        };
+        if let Err(mpsc::error::SendError(request)) = self.requests.send(request) {
+            request.refuse(Failure::Cut(self.state.closed()));
+        }
+        async {
+            answer
+                .await
+                .unwrap_or_else(|_| Err(Failure::Cut(self.state.closed())))
+        }
+    }
+}
+
+impl State {
+    fn closed(&self) -> Error {
+        let endpoint = &self.target.endpoint;
+        Error::unavailable(format!("the connection to Redis at {endpoint} closed"))
+    }
+
+    fn silent(&self) -> Error {
+        let Target {
+            endpoint, login, ..
+        } = &*self.target;
+        let timeout = login.timeout;
+        Error::unavailable(format!(
+            "Redis at {endpoint} did not answer within {timeout:?}"
+        ))
+    }
+}
+
+async fn run(state: Arc<State>, mut inbox: mpsc::UnboundedReceiver<Request>) {
+    let Target {
+        endpoint,
+        login,
+        mailboxes,
+    } = &*state.target;
+    let opening = Connection::open(endpoint, login, state.channel.as_deref());
+    let opened = tokio::time::timeout(login.timeout, opening).await;
+    let (connection, hears) = match opened.unwrap_or_else(|_| Err(state.silent())) {
+        Ok(opened) => opened,
+        Err(error) => return refuse_rest(inbox, || Failure::Unsent(error.clone())).await,
+    };
+    state.hears.store(hears, Ordering::Relaxed);
+    *state.silent_since.lock() = None;
+
+    let mut driver = Driver {
+        state: &state,
+        connection,
+        inbox: &mut inbox,
+        gathered: Vec::new(),
+        pipeline: Pipeline::default(),
+        written: 0,
+        crowd_expected: false,
+        retired: false,
+    };
+    let mut timer = pin!(tokio::time::sleep(login.timeout));
+    let Err(cause) = poll_fn(|cx| driver.poll(cx, timer.as_mut())).await else {
+        return;
+    };
+
+    let Driver {
+        pipeline,
+        connection,
+        ..
+    } = driver;
+    drop(connection);
+    // Closed before anyone hears of it, so that a retry gets a new link.
+    inbox.close();
+    match cause {
+        End::Silent => pipeline.fail(|| Failure::Silent(state.silent())),
+        End::Broken(cause) => {
+            let error = state.closed().because(cause);
+            pipeline.fail(|| Failure::Cut(error.clone()));
+        }
+    }
+    refuse_rest(inbox, || Failure::Cut(state.closed())).await;
+    if hears {
+        mailboxes.stir_all();
+    }
+}
+
+async fn refuse_rest(mut inbox: mpsc::UnboundedReceiver<Request>, failure: impl Fn() -> Failure) {
+    inbox.close();
+    while let Some(request) = inbox.recv().await {
+        request.refuse(failure());
+    }
+}
+
+enum End {
+    Silent,
+    Broken(io::Error),
+}
+
+impl From<io::Error> for End {
+    fn from(cause: io::Error) -> Self {
+        Self::Broken(cause)
+    }
+}
+
+struct Driver<'a> {
+    state: &'a State,
+    connection: Connection,
+    inbox: &'a mut mpsc::UnboundedReceiver<Request>,
+    gathered: Vec<Request>,
+    pipeline: Pipeline,
+    /// How much of the pipeline's output the socket has taken.
+    written: usize,
+    /// Several callers have just been answered, and are likely to come back at once.
+    crowd_expected: bool,
+    /// No handle is left, so the link ends with its last reply.
+    retired: bool,
+}
+
+/// Bounds the output buffer, and the work between two reads.
+const GATHER: usize = 512;
+
+impl Driver<'_> {
+    fn poll(&mut self, cx: &mut Context<'_>, timer: Pin<&mut Sleep>) -> Poll<Result<(), End>> {
+        if self.read(cx)? > 1 {
+            self.crowd_expected = true;
+        }
+        if self.crowd_expected && !self.inbox.is_empty() {
+            // Go to the back of the run queue once, rather than write for each caller in turn.
+            self.crowd_expected = false;
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        if let Poll::Ready(result) = self.write(cx) {
+            result?;
+        }
+        if self.retired && self.pipeline.is_idle() {
+            return Poll::Ready(Ok(()));
+        }
+        self.watch(cx, timer).map(Err)
+    }
+
+    /// Returns how many callers were answered.
+    fn read(&mut self, cx: &mut Context<'_>) -> io::Result<usize> {
+        let mut answered = 0;
+        while let Poll::Ready(value) = self.connection.replies.poll_next_unpin(cx) {
+            let value = value.ok_or(io::ErrorKind::UnexpectedEof)?;
+            match value.map_err(io::Error::other)? {
+                Value::Push { kind, data } => self.hear(&kind, &data),
+                reply => {
+                    let unfit = || io::Error::other("a reply fits no request");
+                    answered += self.pipeline.receive(reply).ok_or_else(unfit)?;
+                    *self.state.silent_since.lock() = (!self.pipeline.is_idle()).then(Instant::now);
+                }
+            }
+        }
+        Ok(answered)
+    }
+
+    fn hear(&self, kind: &PushKind, data: &[Value]) {
+        if let (PushKind::Message, [_, Value::BulkString(message)]) = (kind, data) {
+            self.state.target.mailboxes.deliver(message);
+        }
+    }
+
+    fn write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        loop {
+            let mut writer = Pin::new(&mut self.connection.writer);
+            while self.written < self.pipeline.out.len() {
+                match ready!(
+                    writer
+                        .as_mut()
+                        .poll_write(cx, &self.pipeline.out[self.written..])
+                )? {
+                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                    taken => self.written += taken,
+                }
+            }
+            ready!(writer.poll_flush(cx))?;
+            self.pipeline.out.clear();
+            self.written = 0;
+
+            if ready!(self.inbox.poll_recv_many(cx, &mut self.gathered, GATHER)) == 0 {
+                self.retired = true;
+                return Poll::Ready(Ok(()));
+            }
+            if self.pipeline.is_idle() {
+                *self.state.silent_since.lock() = Some(Instant::now());
+            }
+            self.pipeline.send(self.gathered.drain(..));
+        }
+    }
+
+    /// One timer serves every request, and is moved only when it fires.
+    fn watch(&self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<End> {
+        loop {
+            ready!(timer.as_mut().poll(cx));
+            let silence = self.state.silent_since.lock().map(|since| since.elapsed());
+            match self
+                .state
+                .target
+                .login
+                .timeout
+                .checked_sub(silence.unwrap_or_default())
+            {
+                Some(left) => timer.as_mut().reset(tokio::time::Instant::now() + left),
+                None => return Poll::Ready(End::Silent),
+            }
+        }
+    }
+}

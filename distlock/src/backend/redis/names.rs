@@ -1,0 +1,163 @@
+//! The names of a lock's keys, and of its holder.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crc16::{State, XMODEM};
+
+use crate::status::Holder;
+
+pub(super) const SLOTS: u16 = 16384;
+
+#[derive(Clone, Copy)]
+pub(super) enum Helper {
+    Holders = b'h' as isize,
+    Queue = b'q' as isize,
+    Fence = b'f' as isize,
+}
+
+pub(super) fn lock_key(prefix: &str, key: &str) -> Vec<u8> {
+    [prefix.as_bytes(), key.as_bytes()].concat()
+}
+
+/// No text contains the byte 0xFF, so no lock can be named like a helper.
+pub(super) fn helper_key(lock: &[u8], helper: Helper) -> Vec<u8> {
+    let mut name = Vec::with_capacity(lock.len() + 4);
+    name.extend_from_slice(lock);
+    name.extend([0xFF, helper as u8]);
+    steer(name, State::<XMODEM>::calculate(lock) % SLOTS)
+}
+
+/// Appends the two bytes that make the checksum of the whole name fall on `slot`.
+///
+/// A hash tag cannot do this for every lock, since a key may hold any braces. Where the lock has a
+/// tag, the longer name has the same one. Where it has none, neither byte is a `}` to close one.
+pub(super) fn steer(mut name: Vec<u8>, slot: u16) -> Vec<u8> {
+    let so_far = State::<XMODEM>::calculate(&name);
+    let endings = (0..4).map(|high| (so_far ^ unshift(slot | high << 14)).to_be_bytes());
+    name.extend(
+        endings
+            .into_iter()
+            .find(|e| !e.contains(&b'}'))
+            .unwrap_or_default(),
+    );
+    name
+}
+
+/// Runs the checksum's register back by sixteen bits.
+fn unshift(crc: u16) -> u16 {
+    (0..16).fold(crc, |crc, _| match crc & 1 {
+        0 => crc >> 1,
+        _ => (crc ^ 0x1021) >> 1 | 0x8000,
+    })
+}
+
+/// Makes the tokens of one `Locker`: `dl1:<client>:<serial>:<pid>:<host>`.
+pub(super) struct Identity {
+    pub(super) client: String,
+    process: String,
+    serial: AtomicU64,
+}
+
+impl Identity {
+    pub(super) fn new() -> Self {
+        let Holder { host, pid } = Holder::this_process();
+        let host = host.replace(|c: char| c.is_whitespace() || "@~".contains(c), "_");
+        Self {
+            client: uuid::Uuid::new_v4().simple().to_string(),
+            process: format!("{pid}:{host}"),
+            serial: AtomicU64::new(1),
+        }
+    }
+
+    pub(super) fn next_token(&self) -> (u64, String) {
+        let serial = self.serial.fetch_add(1, Ordering::Relaxed);
+        let mut digits = itoa::Buffer::new();
+        let parts = [
+            "dl1:",
+            &self.client,
+            ":",
+            digits.format(serial),
+            ":",
+            &self.process,
+        ];
+        (serial, parts.concat())
+    }
+}
+
+/// The serial and the holder in a token, or in a value that begins with one.
+pub(super) fn parse_token(value: &[u8]) -> Option<(u64, Holder)> {
+    let token = str::from_utf8(value).ok()?.split(['@', '~']).next()?;
+    let mut fields = token.strip_prefix("dl1:")?.splitn(4, ':').skip(1);
+    let serial = fields.next()?.parse().ok()?;
+    let pid = fields.next()?.parse().ok()?;
+    let host = fields.next()?.to_owned();
+    Some((serial, Holder { host, pid }))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const HELPERS: [Helper; 3] = [Helper::Holders, Helper::Queue, Helper::Fence];
+    const TEXT: &str = "([{}:*qhf]|\\PC){0,12}";
+
+    /// The rule of the cluster specification.
+    fn slot(key: &[u8]) -> u16 {
+        let after_brace = key.splitn(2, |&b| b == b'{').nth(1).unwrap_or_default();
+        let tag = after_brace
+            .iter()
+            .position(|&b| b == b'}')
+            .filter(|&end| end > 0);
+        State::<XMODEM>::calculate(tag.map_or(key, |end| &after_brace[..end])) % SLOTS
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 2000,
+            rng_seed: RngSeed::Fixed(7),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn helpers_share_the_prefix_and_the_slot_of_their_lock(prefix in TEXT, key in TEXT) {
+            let lock = lock_key(&prefix, &key);
+            for helper in HELPERS {
+                let name = helper_key(&lock, helper);
+                prop_assert!(name.starts_with(prefix.as_bytes()));
+                prop_assert_eq!(slot(&name), slot(&lock));
+            }
+        }
+
+        #[test]
+        fn no_two_names_collide(a in TEXT, b in TEXT) {
+            prop_assume!(a != b);
+            let mut names = std::collections::HashSet::new();
+            for lock in [lock_key("lock:", &a), lock_key("lock:", &b)] {
+                for helper in HELPERS {
+                    let name = helper_key(&lock, helper);
+                    prop_assert!(str::from_utf8(&name).is_err(), "a key could spell it");
+                    prop_assert!(names.insert(name));
+                }
+                prop_assert!(names.insert(lock));
+            }
+        }
+    }
+
+    #[test]
+    fn an_open_brace_is_never_closed_whatever_the_slot() {
+        for wanted in 0..SLOTS {
+            assert_eq!(slot(&steer(b"a{b".to_vec(), wanted)), wanted);
+        }
+    }
+
+    #[test]
+    fn a_token_names_its_process() {
+        let (serial, token) = Identity::new().next_token();
+        let (read, holder) = parse_token(format!("{token}@1700000000000").as_bytes()).unwrap();
+        assert_eq!((read, holder.pid), (serial, std::process::id()));
+    }
+}

@@ -1,0 +1,38 @@
+//! The library's one thread. It renews leases and finishes releases, so that neither depends on an
+//! application runtime, which may be blocked, idle or gone.
+
+use once_cell::sync::OnceCell;
+use tokio::runtime::{Builder, Handle};
+
+use crate::error::{Error, Result};
+
+pub(crate) fn runtime() -> Result<&'static Handle> {
+    static HANDLE: OnceCell<Handle> = OnceCell::new();
+    HANDLE
+        .get_or_try_init(start)
+        .map_err(|cause| Error::unavailable("cannot start the lease thread").because(cause))
+}
+
+fn start() -> std::io::Result<Handle> {
+    // Built on its own thread: dropping a runtime inside the caller's, on failure, would panic.
+    let (started, handle) = std::sync::mpsc::channel();
+    let serve = move || match Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let _ = started.send(Ok(runtime.handle().clone()));
+            runtime.block_on(std::future::pending::<()>());
+        }
+        Err(error) => drop(started.send(Err(error))),
+    };
+    std::thread::Builder::new()
+        .name("distlock".to_owned())
+        .spawn(serve)?;
+    handle.recv().map_err(std::io::Error::other)?
+}
+
+/// Runs `work` on the library's thread. It goes on to its end even if the caller stops waiting.
+pub(crate) async fn run<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    let outcome = runtime()?.spawn(work).await;
+    outcome.map_err(|cause| Error::unavailable("the lease thread failed").because(cause))?
+}

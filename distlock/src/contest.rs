@@ -1,0 +1,148 @@
+//! One process's attempt at a key: asking the store, and waiting between asks.
+//!
+//! All of its state lives in [`Contest`], none in the future that drives it, so the task at the
+//! head of the line may be dropped at any await and the next one goes on where it stopped.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use crate::backend::{Answer, Backoff, Call, Reply, Ticket, Validity, backoff};
+use crate::error::{Error, Result};
+use crate::store::Store;
+use crate::terms::Terms;
+
+/// With its jitter, a spinning waiter sleeps at most 100 ms.
+const LONGEST_SPIN: Duration = Duration::from_millis(50);
+
+/// When a caller stops waiting.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    /// The end of `wait`; `None` for no end.
+    pub(crate) until: Option<Instant>,
+    /// A request may be in flight at `until`, and has until then to be answered.
+    pub(crate) overtime: Option<Instant>,
+}
+
+impl Patience {
+    pub(crate) fn new(until: Option<Instant>, request_timeout: Duration) -> Self {
+        let overtime = until.map(|until| until.max(Instant::now()) + request_timeout);
+        Self { until, overtime }
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.until.is_some_and(|until| Instant::now() >= until)
+    }
+}
+
+/// `None` if `limit` came first.
+pub(crate) async fn before<T>(limit: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
+    match limit {
+        Some(limit) => timeout_at(limit, work).await.ok(),
+        None => Some(work.await),
+    }
+}
+
+pub(crate) struct Contest {
+    pub(crate) ticket: Arc<dyn Ticket>,
+    pub(crate) asking: Option<Reply<'static, Answer>>,
+    /// Why the last ask failed, and when to ask again.
+    refusal: Option<(Error, Instant)>,
+    backoff: Option<Backoff>,
+    /// Whether the last ask was to wait in the store's queue.
+    joined: bool,
+}
+
+impl Contest {
+    pub(crate) fn new(ticket: Arc<dyn Ticket>) -> Self {
+        Self {
+            ticket,
+            asking: None,
+            refusal: None,
+            backoff: None,
+            joined: false,
+        }
+    }
+
+    /// Whether the next task gains by going on with this rather than starting afresh.
+    pub(crate) fn is_worth_keeping(&self) -> bool {
+        self.joined || self.asking.is_some()
+    }
+
+    /// Asks until the key is granted or `patience` is spent, and reports each refusal.
+    pub(crate) async fn pursue(
+        &mut self,
+        store: &Store,
+        terms: &Terms,
+        patience: Patience,
+        report: impl Fn(Error),
+    ) -> Result<Validity> {
+        let mut asked = false;
+        loop {
+            if self.asking.is_none() {
+                let call = self.rest(patience, asked).await?;
+                if let Some(Call::Handed(validity)) = call
+                    && validity.is_usable()
+                {
+                    return Ok(validity);
+                }
+                self.joined = !patience.is_over();
+            }
+            let asking = self
+                .asking
+                .get_or_insert_with(|| self.ticket.clone().ask(self.joined));
+            let answer = before(patience.overtime, asking).await;
+            let answer = answer.ok_or_else(|| store.timed_out())?;
+            self.asking = None;
+            asked = true;
+
+            let (error, retry) = match answer {
+                Ok(Answer::Granted(validity)) if validity.is_usable() => return Ok(validity),
+                Ok(Answer::Granted(_)) => (too_slow(terms), None),
+                Ok(Answer::Busy { holder, retry }) => (Error::busy(holder.as_ref()), retry),
+                Err(error) if error.is_outage() => (error, None),
+                Err(error) => {
+                    self.joined = false;
+                    return Err(error);
+                }
+            };
+            let spin = self.backoff.get_or_insert_with(|| backoff(LONGEST_SPIN));
+            let retry = retry.or_else(|| spin.next()).unwrap_or(LONGEST_SPIN);
+            report(error.clone());
+            self.refusal = Some((error, Instant::now() + retry));
+        }
+    }
+
+    /// Waits until it is time to ask, or the store calls. Fails once patience is spent.
+    async fn rest(&mut self, patience: Patience, asked: bool) -> Result<Option<Call>> {
+        let Some((error, retry_at)) = &self.refusal else {
+            return Ok(None);
+        };
+        let ticket = &*self.ticket;
+        let wake = patience.until.map_or(*retry_at, |t| t.min(*retry_at));
+        let pause = async {
+            // Not even the timer's one tick, for a caller who would not wait.
+            if wake > Instant::now() {
+                sleep_until(wake).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            call = poll_fn(|cx| ticket.poll_call(cx)) => Ok(Some(call)),
+            () = pause => {
+                // An inherited refusal that is due to be checked again is no answer to give.
+                let is_stale = !asked && Instant::now() >= *retry_at;
+                if patience.is_over() && !is_stale { Err(error.clone()) } else { Ok(None) }
+            }
+        }
+    }
+}
+
+fn too_slow(terms: &Terms) -> Error {
+    Error::unavailable(format!(
+        "the grant arrived with too little of its ttl ({:?}) left",
+        terms.ttl
+    ))
+}

@@ -1,0 +1,414 @@
+//! A key that the store has granted to this process: its deadline, its renewal and its end.
+//!
+//! The deadline counts from when a request was *sent*, less a margin for drift, so it always comes
+//! before the store's expiry. It is read and moved under one mutex, with the clock read inside, so
+//! a lease that anyone has seen expired is never revived by a late renewal.
+
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::backend::{Ticket, Validity};
+use crate::clock::Clock;
+use crate::contest::Contest;
+use crate::error::{Error, ErrorKind, Result};
+use crate::keeper::{self, Alarm, Sleeper};
+use crate::local_queue::Line;
+use crate::release::{Job, Release};
+use crate::store::Store;
+use crate::terms::{Mode, Terms};
+
+/// A hand-off is extended to the full `ttl` this soon, unless the body is done by then.
+const EXTEND_CLAIM_AFTER: Duration = Duration::from_millis(50);
+
+pub(crate) struct Grant {
+    pub(crate) store: Arc<Store>,
+    pub(crate) line: Line<Hold, Contest>,
+    ticket: Arc<dyn Ticket>,
+    terms: Terms,
+    /// When the grant was read.
+    received: Instant,
+    /// When the request that won it was sent.
+    pub(crate) since: Instant,
+    state: Mutex<State>,
+    /// Told when `state.loss` is set.
+    on_loss: Notify,
+}
+
+struct State {
+    /// The earliest that the store may let the key go.
+    expires: Option<Instant>,
+    /// The end of `max_hold`.
+    end: Option<Instant>,
+    /// The end of `min_hold`.
+    keep_until: Option<Instant>,
+    renew_at: Option<Instant>,
+    alarm: Option<Alarm>,
+    loss: Option<Loss>,
+    /// Whether the release has begun, which happens once.
+    finished: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Loss {
+    Expired,
+    MaxHold,
+    Taken,
+    Released,
+}
+
+impl Loss {
+    pub(crate) fn error(self, key: &Arc<str>) -> Error {
+        let message = match self {
+            Self::Expired => "lost, because it could not be renewed within its ttl",
+            Self::MaxHold => "lost, because max_hold has passed",
+            Self::Taken => "lost, because the store no longer has it as ours",
+            Self::Released => "no longer held, because it was released",
+        };
+        Error::new(ErrorKind::Lost, message).for_key(key)
+    }
+}
+
+impl Grant {
+    pub(crate) fn key(&self) -> &Arc<str> {
+        &self.line.key
+    }
+
+    fn now(&self) -> Instant {
+        self.store.profile.clock.now()
+    }
+
+    /// One percent for clocks that run at different rates, and a little for the timers' grain.
+    fn margin(&self) -> Duration {
+        let drift = self.terms.ttl / 100;
+        let expires = !self.store.profile.in_process;
+        Duration::from_millis(2) + if expires { drift } else { Duration::ZERO }
+    }
+
+    fn deadline(&self, state: &State) -> Option<Instant> {
+        let safe = state.expires.map(|expires| expires - self.margin());
+        earliest(safe, state.end)
+    }
+
+    fn loss_in(&self, state: &State) -> Option<Loss> {
+        state.loss.or_else(|| {
+            self.deadline(state).filter(|&t| self.now() >= t)?;
+            Some(if state.lasts_to_its_end() {
+                Loss::MaxHold
+            } else {
+                Loss::Expired
+            })
+        })
+    }
+
+    /// Why the key is no longer safely ours, if it is not.
+    pub(crate) fn loss(&self) -> Option<Loss> {
+        self.loss_in(&self.state.lock())
+    }
+
+    pub(crate) async fn lost(&self) {
+        // Listen before looking, or the loss could fall between the two.
+        let told = self.on_loss.notified();
+        if self.loss().is_none() {
+            told.await;
+        }
+    }
+
+    /// Starts `max_hold`.
+    pub(crate) fn end_at(self: &Arc<Self>, end: Instant) {
+        let mut state = self.state.lock();
+        state.end = Some(end);
+        self.arm(&mut state);
+    }
+
+    /// Starts `min_hold`. With `tell_store`, the key's expiry does not cover it yet.
+    pub(crate) fn keep_for(self: &Arc<Self>, min_hold: Duration, tell_store: bool) {
+        let now = self.now();
+        let mut state = self.state.lock();
+        state.keep_until = state.keep_until.max(Some(now + min_hold));
+        if tell_store {
+            state.renew_at = Some(now);
+            self.arm(&mut state);
+        }
+    }
+
+    pub(crate) async fn fence(self: &Arc<Self>) -> Result<u64> {
+        let answer = self.store.in_time(self.ticket.fence()).await;
+        let number = answer.map_err(|error| error.for_key(self.key()))?;
+        number.ok_or_else(|| {
+            self.lose(Loss::Taken);
+            Loss::Taken.error(self.key())
+        })
+    }
+
+    /// Sets the one alarm for whatever comes next.
+    fn arm(self: &Arc<Self>, state: &mut State) {
+        state.alarm.take().into_iter().for_each(keeper::cancel);
+        let at = match state.loss {
+            _ if state.finished => None,
+            None => earliest(state.renew_at, self.deadline(state)),
+            // The margin is the body's time to stop before the key is let go under it.
+            Some(Loss::Expired | Loss::MaxHold) => self.deadline(state).map(|t| t + self.margin()),
+            Some(_) => Some(self.now()),
+        };
+        let Some(at) = at else { return };
+        match (
+            self.store.profile.clock,
+            tokio::runtime::Handle::try_current(),
+        ) {
+            (Clock::Tokio, Ok(runtime)) => {
+                let grant = Arc::downgrade(self);
+                runtime.spawn(async move {
+                    tokio::time::sleep_until(at.into()).await;
+                    grant.upgrade().into_iter().for_each(Sleeper::wake);
+                });
+            }
+            _ => state.alarm = Some(keeper::set(self.store.background, at, self.clone())),
+        }
+    }
+
+    fn lose(self: &Arc<Self>, loss: Loss) {
+        let mut state = self.state.lock();
+        if state.loss.is_some() || state.finished {
+            return;
+        }
+        state.loss = Some(loss);
+        self.arm(&mut state);
+        drop(state);
+        self.on_loss.notify_waiters();
+        let error = loss.error(self.key());
+        tracing::warn!(key = &**self.key(), %error, "the lease was lost");
+    }
+
+    /// Sends one renewal. It does not wait for the one before, whose connection may be dead.
+    async fn renew(self: Arc<Self>) {
+        let sent = self.now();
+        let (lease, expiry) = {
+            let state = self.state.lock();
+            if state.finished {
+                return;
+            }
+            let left = |t: Instant| t.saturating_duration_since(sent);
+            let to_end = state.end.map_or(Duration::MAX, |t| left(t) + self.margin());
+            let lease = self.terms.ttl.min(to_end);
+            (
+                lease,
+                state.keep_until.map_or(lease, |t| lease.max(left(t))),
+            )
+        };
+        let answer = self.store.in_time(self.ticket.renew(expiry)).await;
+
+        let mut state = self.state.lock();
+        if self.loss_in(&state).is_some() || state.finished {
+            return;
+        }
+        match answer {
+            Ok(true) => {
+                state.expires = state.expires.map(|expires| expires.max(sent + lease));
+                state.renew_at = self.next_renewal(sent);
+            }
+            Ok(false) => {
+                drop(state);
+                return self.lose(Loss::Taken);
+            }
+            Err(error) => {
+                tracing::debug!(key = &**self.key(), %error, "a renewal failed");
+                let retry = (self.terms.ttl / 20).min(Duration::from_millis(250));
+                state.renew_at = earliest(state.renew_at, Some(self.now() + retry));
+            }
+        }
+        self.arm(&mut state);
+    }
+
+    /// A third of `ttl` after `sent`, moved back to a common beat so that renewals travel together.
+    fn next_renewal(&self, sent: Instant) -> Option<Instant> {
+        static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+        if self.store.profile.clock == Clock::Tokio {
+            return None;
+        }
+        let due = sent + self.terms.ttl / 3;
+        let beat = (self.terms.ttl / 64).min(Duration::from_secs(1));
+        let past_beat = due.saturating_duration_since(*EPOCH).as_nanos() % beat.as_nanos();
+        Some(due - Duration::from_nanos(past_beat as u64))
+    }
+
+    /// Begins the release, unless that has happened.
+    fn finish(self: &Arc<Self>) -> Option<Release> {
+        let mut state = self.state.lock();
+        if std::mem::replace(&mut state.finished, true) {
+            return None;
+        }
+        let loss = self.loss_in(&state);
+        let untold = loss.is_some() && state.loss.is_none();
+        state.loss = loss.or(Some(Loss::Released));
+        let keep_until = state.keep_until;
+        self.arm(&mut state);
+        drop(state);
+        if let Some(loss) = loss.filter(|_| untold) {
+            let error = loss.error(self.key());
+            tracing::warn!(key = &**self.key(), %error, "the lease was lost");
+        }
+        self.on_loss.notify_waiters();
+
+        // Where processes only spin, one that retakes the key at once would starve the others.
+        let pause = (!self.store.profile.queues).then(|| {
+            let now = self.now();
+            now + ((now - self.received) / 8).min(Duration::from_millis(100))
+        });
+        self.line.vacate(self.terms.mode, pause);
+        let grant = self.clone();
+        Some(Release::new(Job {
+            store: self.store.clone(),
+            key: self.key().clone(),
+            ticket: self.ticket.clone(),
+            keep_until,
+            expiry: self.terms.first_expiry(),
+            asking: None,
+            expects_to_hold: loss.is_none(),
+            tried: Some(Box::new(move || grant.line.released())),
+        }))
+    }
+
+    /// Gives the grant to the next task here, while that is fair to other processes.
+    fn pass(self: &Arc<Self>) -> bool {
+        if self.terms.mode != Mode::Exclusive
+            || self.terms.is_timed()
+            || self.now() - self.received >= self.store.local_handoff
+        {
+            return false;
+        }
+        // Held across the passing, so that an eviction falls wholly before it or wholly after.
+        let state = self.state.lock();
+        if self.loss_in(&state).is_some() || state.keep_until.is_some() {
+            return false;
+        }
+        let Some(heir) = self.line.pass(&self.terms, || Hold::of(self.clone())) else {
+            return false;
+        };
+        drop(state);
+        heir.into_iter().for_each(std::task::Waker::wake);
+        true
+    }
+}
+
+impl State {
+    /// Whether `max_hold` ends the lease before its expiry can, so that renewal has no use.
+    fn lasts_to_its_end(&self) -> bool {
+        self.end
+            .is_some_and(|end| self.expires.is_none_or(|expires| expires >= end))
+    }
+}
+
+impl Sleeper for Grant {
+    fn wake(self: Arc<Self>) {
+        let now = self.now();
+        let mut state = self.state.lock();
+        match (state.loss, self.loss_in(&state)) {
+            (Some(_), _) => {
+                // The holder has not let go by itself; others must not wait for it.
+                drop(state);
+                drop(self.finish());
+            }
+            (None, Some(loss)) => {
+                drop(state);
+                self.lose(loss);
+            }
+            (None, None) => {
+                if state.renew_at.is_some_and(|at| at <= now) {
+                    let is_fixed = state.expires.is_some() && state.lasts_to_its_end();
+                    let needed = !is_fixed || state.keep_until > state.expires;
+                    let again = self.terms.ttl / 6;
+                    let left = state.expires.map_or(again, |t| t - now);
+                    state.renew_at = needed.then(|| now + again.min(left / 2));
+                    if needed {
+                        self.store.background.spawn(self.clone().renew());
+                    }
+                }
+                self.arm(&mut state);
+            }
+        }
+    }
+}
+
+fn earliest(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
+    a.into_iter().chain(b).min()
+}
+
+/// The duty to release a grant. There is one for each grant, however many tasks it passes through.
+pub(crate) struct Hold {
+    pub(crate) grant: Arc<Grant>,
+    /// Whether the duty has been done or passed on.
+    done: bool,
+}
+
+impl Hold {
+    fn of(grant: Arc<Grant>) -> Self {
+        Self { grant, done: false }
+    }
+
+    pub(crate) fn new(
+        store: Arc<Store>,
+        line: Line<Hold, Contest>,
+        ticket: Arc<dyn Ticket>,
+        terms: Terms,
+        validity: Validity,
+    ) -> Self {
+        let received = store.profile.clock.now();
+        let (since, expires) = match validity {
+            Validity::Until { sent, lease } => (sent, Some(sent + lease)),
+            Validity::Unlimited => (received, None),
+        };
+        let grant = Arc::new(Grant {
+            store,
+            line,
+            ticket,
+            terms,
+            received,
+            since,
+            state: Mutex::new(State {
+                expires,
+                end: None,
+                keep_until: None,
+                renew_at: None,
+                alarm: None,
+                loss: None,
+                finished: false,
+            }),
+            on_loss: Notify::new(),
+        });
+        let mut state = grant.state.lock();
+        let is_claim = expires.is_some_and(|expires| expires < since + terms.ttl);
+        let extend = is_claim.then(|| received + EXTEND_CLAIM_AFTER);
+        state.renew_at = earliest(grant.next_renewal(since), extend);
+        grant.arm(&mut state);
+        drop(state);
+        Self::of(grant)
+    }
+
+    pub(crate) async fn release(mut self) -> Result<()> {
+        self.done = true;
+        let grant = &self.grant;
+        if grant.pass() {
+            return Ok(());
+        }
+        match (grant.finish(), grant.loss()) {
+            (Some(release), Some(Loss::Released)) => match release.run().await {
+                Ok(true) => Ok(()),
+                Ok(false) => Err(Loss::Taken.error(grant.key())),
+                Err(error) => Err(error.for_key(grant.key())),
+            },
+            // A known loss is told at once, even while the server is silent.
+            (_, loss) => Err(loss.unwrap_or(Loss::Released).error(grant.key())),
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if !self.done && !self.grant.pass() {
+            drop(self.grant.finish());
+        }
+    }
+}

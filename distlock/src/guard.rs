@@ -1,0 +1,94 @@
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::join_all;
+
+use crate::error::Error;
+use crate::grant::Hold;
+use crate::lease::Lease;
+use crate::seat::Seat;
+
+/// A held lock, renewed until it is released or dropped. It derefs to its [`Lease`].
+///
+/// Dropping it releases in the background, from any thread, with or without a runtime.
+///
+/// A guard does not stop your code when the lease is lost, and calls made while you hold it do not
+/// re-enter. [`LockRequest::run`](crate::LockRequest::run) and the attribute do both.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+/// # let locker = distlock::Locker::connect("memory://").await?;
+/// let guard = locker.lock("coupon:7").await?;
+/// assert!(guard.is_held());
+/// guard.release().await?;
+/// # Ok(()) }
+/// ```
+#[must_use = "the lock is released when the guard is dropped"]
+pub struct Guard {
+    lease: Lease,
+    seats: Vec<Arc<Seat>>,
+}
+
+impl Guard {
+    pub(crate) fn new(seats: Vec<Arc<Seat>>, end: Option<Instant>) -> Self {
+        let lease = Lease::new(&seats, end);
+        Self { lease, seats }
+    }
+
+    /// Releases the lock, and returns once it is free or with its next holder.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// locker.lock("job").await?.release().await?;
+    /// assert_eq!(locker.status("job").await?, None);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `Lost` if the lock was no longer ours. `Unavailable` if the store did not answer; the
+    /// release is then retried in the background.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the release goes on in the background.
+    pub async fn release(mut self) -> Result<(), Error> {
+        let held = self.lease.check();
+        self.lease.mark_released();
+        let is_single = self.seats.len() == 1;
+        let mut holds = std::mem::take(&mut self.seats)
+            .into_iter()
+            .filter_map(Seat::leave);
+        if !is_single {
+            let releases = join_all(holds.map(Hold::release)).await;
+            return held.and(releases.into_iter().collect());
+        }
+        match holds.next() {
+            Some(hold) => held.and(hold.release().await),
+            None => held,
+        }
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.lease.mark_released();
+    }
+}
+
+impl Deref for Guard {
+    type Target = Lease;
+
+    fn deref(&self) -> &Lease {
+        &self.lease
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Guard").field(&self.lease).finish()
+    }
+}

@@ -1,0 +1,356 @@
+//! The line of this process's tasks at one key.
+//!
+//! Tasks stand in order of arrival, and only the head contends at the store, so a crowd costs the
+//! server what one waiter does. The head may lead once no task here holds the key exclusively.
+//! A holder can pass its hold (`H`) straight to the head. A head that gives up leaves its contest
+//! (`C`: its place in the server's queue) to the next task that can use it.
+//!
+//! A task whose wait is over is *overdue*. It is refused as soon as the line knows why, and never
+//! on a guess: a key that nobody was seen to hold is not busy.
+//!
+//! One mutex guards a line. Tasks are woken, and holds and contests dropped, only outside it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use slab::Slab;
+
+use crate::error::Error;
+use crate::status::Holder;
+use crate::terms::{Mode, Terms};
+
+/// Every line in use. A line exists only while something refers to it.
+pub(crate) struct Lines<H, C>(Mutex<HashMap<Arc<str>, Entry<H, C>>>);
+
+struct Entry<H, C> {
+    users: usize,
+    state: Arc<Mutex<State<H, C>>>,
+}
+
+pub(crate) struct Line<H, C> {
+    pub(crate) key: Arc<str>,
+    lines: Arc<Lines<H, C>>,
+    state: Arc<Mutex<State<H, C>>>,
+}
+
+/// A task's place in a line, until it is given to [`Line::win`] or [`Line::leave`].
+pub(crate) struct Place(usize);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Wish {
+    pub(crate) terms: Terms,
+    /// A contest's connection works only while its runtime does.
+    pub(crate) runtime: Option<tokio::runtime::Id>,
+}
+
+pub(crate) enum Turn<H, C> {
+    /// The last holder passed its hold on.
+    Passed(H),
+    /// Contend at the store, going on with this contest if there is one, but not before the pause.
+    Lead(Option<C>, Option<Instant>),
+    Refused(Error),
+}
+
+/// What a task that left must dispose of.
+pub(crate) struct Leftovers<H, C> {
+    pub(crate) hold: Option<H>,
+    /// Counts as a release in progress, until [`Line::released`].
+    pub(crate) contest: Option<C>,
+}
+
+struct State<H, C> {
+    /// A doubly linked list, so that any task leaves in constant time.
+    waiters: Slab<Waiter<H>>,
+    head: Option<usize>,
+    tail: Option<usize>,
+    /// Whether a task here holds the key exclusively.
+    held: bool,
+    /// Releases whose first try has not ended. An only try must not run into them.
+    releasing: usize,
+    /// Left for the head by the one before it.
+    contest: Option<C>,
+    /// Why the head's last try failed.
+    finding: Option<Error>,
+    /// Tasks that await a reason to be refused. An index may be stale.
+    overdue: Vec<usize>,
+    /// Gives other processes their chance, where the store has no queue.
+    pause: Option<Instant>,
+}
+
+struct Waiter<H> {
+    wish: Wish,
+    prev: Option<usize>,
+    next: Option<usize>,
+    waker: Option<Waker>,
+    overdue: bool,
+    /// Set when the task is taken out of the list by someone else.
+    outcome: Option<Result<H, Error>>,
+    linked: bool,
+}
+
+impl<H, C> Lines<H, C> {
+    pub(crate) fn new() -> Arc<Self> {
+        Arc::new(Self(Mutex::new(HashMap::new())))
+    }
+
+    pub(crate) fn line(self: &Arc<Self>, key: &Arc<str>) -> Line<H, C> {
+        let mut lines = self.0.lock();
+        let entry = lines.entry(key.clone()).or_insert_with(|| Entry {
+            users: 0,
+            state: Arc::new(Mutex::new(State::new())),
+        });
+        entry.users += 1;
+        Line {
+            key: key.clone(),
+            lines: self.clone(),
+            state: entry.state.clone(),
+        }
+    }
+
+    /// How many tasks wait for `key`, and whether their head has been turned away by the store.
+    pub(crate) fn waiting(&self, key: &str) -> (usize, bool) {
+        self.0.lock().get(key).map_or((0, false), |entry| {
+            let state = entry.state.lock();
+            (state.waiters.len(), state.finding.is_some())
+        })
+    }
+}
+
+impl<H, C> Drop for Line<H, C> {
+    fn drop(&mut self) {
+        let mut lines = self.lines.0.lock();
+        let Some(entry) = lines.get_mut(&self.key) else {
+            return;
+        };
+        entry.users -= 1;
+        if entry.users == 0 {
+            lines.remove(&self.key);
+            if lines.capacity() > 1024.max(lines.len() * 8) {
+                lines.shrink_to_fit();
+            }
+        }
+    }
+}
+
+impl<H, C> Line<H, C> {
+    fn with<T>(&self, change: impl FnOnce(&mut State<H, C>, &mut Vec<Waker>) -> T) -> T {
+        let mut wakers = Vec::new();
+        let result = change(&mut self.state.lock(), &mut wakers);
+        wakers.into_iter().for_each(Waker::wake);
+        result
+    }
+
+    pub(crate) fn join(&self, wish: Wish) -> Place {
+        self.with(|state, _| Place(state.push(wish)))
+    }
+
+    pub(crate) fn poll_turn(
+        &self,
+        place: &Place,
+        overdue: bool,
+        waker: &Waker,
+    ) -> Poll<Turn<H, C>> {
+        self.with(|state, _| state.poll_turn(place.0, overdue, waker))
+    }
+
+    /// The head tells why its try failed.
+    pub(crate) fn report(&self, finding: Error) {
+        self.with(|state, wakers| {
+            state.refuse_overdue(|| finding.clone(), wakers);
+            state.finding = Some(finding);
+        });
+    }
+
+    /// The head was granted the key.
+    pub(crate) fn win(&self, place: Place) {
+        self.with(|state, wakers| {
+            state.held = state.remove(place.0).wish.terms.mode == Mode::Exclusive;
+            state.finding = None;
+            if state.held {
+                state.refuse_overdue(busy_here, wakers);
+            }
+            state.wake_head(wakers);
+        });
+    }
+
+    /// Leaves without the key. The next task inherits `contest` if it is `worth_keeping`.
+    pub(crate) fn leave(
+        &self,
+        place: Place,
+        contest: Option<C>,
+        worth_keeping: impl FnOnce(&C) -> bool,
+    ) -> Leftovers<H, C> {
+        self.with(|state, wakers| {
+            let was_head = state.head == Some(place.0);
+            let waiter = state.remove(place.0);
+            let mut contest = contest;
+            if was_head {
+                contest = contest.or(state.contest.take());
+                let heir = state.head.map(|head| state.waiters[head].wish);
+                if heir == Some(waiter.wish) && contest.as_ref().is_some_and(worth_keeping) {
+                    state.contest = contest.take();
+                } else {
+                    state.finding = None;
+                }
+                state.wake_head(wakers);
+            }
+            state.releasing += usize::from(contest.is_some());
+            Leftovers {
+                hold: waiter.outcome.and_then(Result::ok),
+                contest,
+            }
+        })
+    }
+
+    /// Gives the exclusive holder's hold to the head, if that wants the same terms. The caller
+    /// wakes it, once outside its own mutex.
+    pub(crate) fn pass(&self, terms: &Terms, hold: impl FnOnce() -> H) -> Option<Vec<Waker>> {
+        let mut state = self.state.lock();
+        let heir = state
+            .head
+            .filter(|&head| state.waiters[head].wish.terms == *terms)?;
+        let mut wakers = Vec::new();
+        state.settle(heir, Ok(hold()), &mut wakers);
+        Some(wakers)
+    }
+
+    /// A holder's release begins; [`Line::released`] must follow.
+    pub(crate) fn vacate(&self, mode: Mode, pause: Option<Instant>) {
+        self.with(|state, wakers| {
+            state.held &= mode != Mode::Exclusive;
+            state.releasing += 1;
+            state.pause = pause.filter(|_| state.head.is_some());
+            state.wake_head(wakers);
+        });
+    }
+
+    pub(crate) fn released(&self) {
+        self.with(|state, wakers| {
+            state.releasing -= 1;
+            if state.releasing == 0 {
+                state.wake_head(wakers);
+            }
+        });
+    }
+}
+
+fn busy_here() -> Error {
+    Error::busy(Some(Holder::this_process()))
+}
+
+impl<H, C> State<H, C> {
+    fn new() -> Self {
+        Self {
+            waiters: Slab::with_capacity(1),
+            head: None,
+            tail: None,
+            held: false,
+            releasing: 0,
+            contest: None,
+            finding: None,
+            overdue: Vec::new(),
+            pause: None,
+        }
+    }
+
+    fn poll_turn(&mut self, index: usize, overdue: bool, waker: &Waker) -> Poll<Turn<H, C>> {
+        let is_head = self.head == Some(index);
+        let waiter = &mut self.waiters[index];
+        if let Some(outcome) = waiter.outcome.take() {
+            return Poll::Ready(outcome.map_or_else(Turn::Refused, Turn::Passed));
+        }
+        if is_head && !self.held && (!overdue || self.releasing == 0) {
+            waiter.overdue = false;
+            waiter.waker = None;
+            return Poll::Ready(Turn::Lead(self.contest.take(), self.pause.take()));
+        }
+        if overdue {
+            if self.held {
+                return Poll::Ready(Turn::Refused(busy_here()));
+            }
+            if let Some(finding) = self.finding.as_ref().filter(|_| !is_head) {
+                return Poll::Ready(Turn::Refused(finding.clone()));
+            }
+            if !std::mem::replace(&mut waiter.overdue, true) {
+                self.overdue.push(index);
+            }
+        }
+        waiter.waker = Some(waker.clone());
+        Poll::Pending
+    }
+
+    fn refuse_overdue(&mut self, reason: impl Fn() -> Error, wakers: &mut Vec<Waker>) {
+        for index in std::mem::take(&mut self.overdue) {
+            if self
+                .waiters
+                .get(index)
+                .is_some_and(|w| w.overdue && w.linked)
+            {
+                self.settle(index, Err(reason()), wakers);
+            }
+        }
+    }
+
+    fn settle(&mut self, index: usize, outcome: Result<H, Error>, wakers: &mut Vec<Waker>) {
+        self.unlink(index);
+        let waiter = &mut self.waiters[index];
+        waiter.outcome = Some(outcome);
+        wakers.extend(waiter.waker.take());
+    }
+
+    fn wake_head(&mut self, wakers: &mut Vec<Waker>) {
+        if let Some(head) = self.head.filter(|_| !self.held) {
+            wakers.extend(self.waiters[head].waker.take());
+        }
+    }
+
+    fn push(&mut self, wish: Wish) -> usize {
+        let index = self.waiters.insert(Waiter {
+            wish,
+            prev: self.tail,
+            next: None,
+            waker: None,
+            overdue: false,
+            outcome: None,
+            linked: true,
+        });
+        match self.tail.replace(index) {
+            Some(tail) => self.waiters[tail].next = Some(index),
+            None => self.head = Some(index),
+        }
+        index
+    }
+
+    fn unlink(&mut self, index: usize) {
+        let waiter = &mut self.waiters[index];
+        if !std::mem::take(&mut waiter.linked) {
+            return;
+        }
+        let (prev, next) = (waiter.prev, waiter.next);
+        match prev {
+            Some(prev) => self.waiters[prev].next = next,
+            None => self.head = next,
+        }
+        match next {
+            Some(next) => self.waiters[next].prev = prev,
+            None => self.tail = prev,
+        }
+    }
+
+    fn remove(&mut self, index: usize) -> Waiter<H> {
+        self.unlink(index);
+        let waiter = self.waiters.remove(index);
+        if self.waiters.is_empty() {
+            self.overdue.clear();
+            // A long-held key must not keep the memory of a crowd that has gone.
+            if self.waiters.capacity() > 64 {
+                self.waiters = Slab::new();
+                self.overdue = Vec::new();
+            }
+        }
+        waiter
+    }
+}

@@ -1,0 +1,125 @@
+//! Undoing a ticket at the store, whoever stops waiting for that.
+//!
+//! A [`Release`] is tried by its caller if there is one. Dropped unfinished, at any await or
+//! outside any runtime, it moves to the library's thread, which retries until the key would have
+//! expired anyway.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+
+use crate::backend::{Answer, Reply, Ticket, backoff};
+use crate::error::Result;
+use crate::store::Store;
+
+/// How long an unanswered acquire is given before the release is sent regardless.
+const STRAGGLER: Duration = Duration::from_millis(200);
+const LONGEST_RETRYING: Duration = Duration::from_secs(600);
+
+pub(crate) struct Job {
+    pub(crate) store: Arc<Store>,
+    pub(crate) key: Arc<str>,
+    pub(crate) ticket: Arc<dyn Ticket>,
+    /// The key stays taken until then.
+    pub(crate) keep_until: Option<Instant>,
+    /// The longest that the store could still remember the ticket.
+    pub(crate) expiry: Duration,
+    /// An acquire in flight, which the release must not overtake.
+    pub(crate) asking: Option<Reply<'static, Answer>>,
+    /// Whether the holder believes in its lease, so that finding it gone is news.
+    pub(crate) expects_to_hold: bool,
+    /// Called once the first try has ended.
+    pub(crate) tried: Option<Box<dyn FnOnce() + Send>>,
+}
+
+pub(crate) struct Release(Option<Job>);
+
+impl Release {
+    pub(crate) fn new(job: Job) -> Self {
+        job.store.releases.begin();
+        Self(Some(job))
+    }
+
+    /// Whether the key was still ours.
+    pub(crate) async fn run(mut self) -> Result<bool> {
+        let Some(job) = &mut self.0 else {
+            return Ok(false);
+        };
+        let store = job.store.clone();
+        let answer = store.in_time(job.send()).await;
+        match answer {
+            Ok(_) => self.0.take().into_iter().for_each(Job::finish),
+            Err(_) => job.note_tried(),
+        }
+        answer
+    }
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        let Some(mut job) = self.0.take() else {
+            return;
+        };
+        if job.asking.is_none() && job.ticket.left_nothing() {
+            return job.finish();
+        }
+        let expected = job.expects_to_hold;
+        if job.store.profile.in_process
+            && let Some(Ok(was_ours)) = job.send().now_or_never()
+        {
+            return job.finish_unattended(was_ours || !expected);
+        }
+        job.store.background.spawn(job.persist());
+    }
+}
+
+impl Job {
+    async fn send(&mut self) -> Result<bool> {
+        let now = || self.store.profile.clock.now();
+        let keep = self.keep_until.map(|t| t.saturating_duration_since(now()));
+        // Whatever happens to this try, a later one can no longer tell a loss from its success.
+        self.expects_to_hold = false;
+        self.ticket.release(keep.unwrap_or_default()).await
+    }
+
+    async fn persist(mut self) {
+        if let Some(asking) = self.asking.take() {
+            let _ = tokio::time::timeout(STRAGGLER, asking).await;
+        }
+        let give_up = Instant::now() + self.expiry.min(LONGEST_RETRYING);
+        let store = self.store.clone();
+        for pause in backoff(Duration::from_millis(500)) {
+            let expected = self.expects_to_hold;
+            match store.in_time(self.send()).await {
+                Ok(was_ours) => return self.finish_unattended(was_ours || !expected),
+                Err(error) if Instant::now() >= give_up || !error.is_outage() => {
+                    let key = &*self.key;
+                    tracing::warn!(key, %error, "the release failed; the lock is left to expire");
+                    break;
+                }
+                Err(_) => self.note_tried(),
+            }
+            tokio::time::sleep(pause).await;
+        }
+        self.finish();
+    }
+
+    fn note_tried(&mut self) {
+        if let Some(tried) = self.tried.take() {
+            tried();
+        }
+    }
+
+    fn finish_unattended(self, as_expected: bool) {
+        if !as_expected {
+            tracing::warn!(key = &*self.key, "the lock was lost before its release");
+        }
+        self.finish();
+    }
+
+    fn finish(mut self) {
+        self.note_tried();
+        self.store.releases.end();
+    }
+}

@@ -1,0 +1,377 @@
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::acquire::{LocalLines, acquire};
+use crate::contest::Patience;
+use crate::error::{Error, ErrorKind, Result};
+use crate::guard::Guard;
+use crate::lease::Lease;
+use crate::reentry;
+use crate::seat::Seat;
+use crate::store::Store;
+use crate::terms::{Mode, Terms, check_duration};
+
+/// What the requests of one `Locker` share.
+pub(crate) struct Context {
+    pub(crate) store: Arc<Store>,
+    pub(crate) lines: LocalLines,
+    pub(crate) ttl: Duration,
+    pub(crate) wait: Duration,
+    pub(crate) is_shut_down: AtomicBool,
+}
+
+/// What happens to a running body whose lease is lost.
+///
+/// ```
+/// # use std::time::Duration;
+/// use distlock::OnLost;
+/// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+/// # let locker = distlock::Locker::connect("memory://").await?;
+/// let request = locker.lock("job").max_hold(Duration::from_millis(20));
+/// let tidy = request.on_lost(OnLost::Finish).run(|lease| async move {
+///     lease.lost().await;
+///     "stopped by itself"
+/// });
+/// assert_eq!(tidy.await?, "stopped by itself");
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnLost {
+    /// The body is dropped at its next await, and the call fails with `Lost`.
+    #[default]
+    Cancel,
+    /// The body runs to its end, unguarded, and its value is returned.
+    Finish,
+}
+
+/// A lock to take. [`run`](Self::run) a body under it, or await it for a [`Guard`].
+///
+/// No duration may exceed 365 days. A value out of range fails the request with `Invalid`.
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+/// # let locker = distlock::Locker::connect("memory://").await?;
+/// let request = locker.lock("coupon:7").wait(Duration::from_secs(1));
+/// assert_eq!(request.run(|_lease| async { 1 + 1 }).await?, 2);
+/// # Ok(()) }
+/// ```
+///
+/// # Cancel safety
+///
+/// Its future may be dropped at any point. It then leaves the queue, and a grant that was on its
+/// way is released.
+#[must_use = "a request does nothing until it is awaited or run"]
+pub struct LockRequest {
+    context: Arc<Context>,
+    keys: Result<Vec<Arc<str>>>,
+    ttl: Duration,
+    wait: Option<Duration>,
+    max_hold: Option<Duration>,
+    min_hold: Duration,
+    shared: bool,
+    permits: Option<usize>,
+    on_lost: OnLost,
+}
+
+impl LockRequest {
+    pub(crate) fn new(context: &Arc<Context>, keys: Result<Vec<Arc<str>>>) -> Self {
+        Self {
+            context: context.clone(),
+            keys,
+            ttl: context.ttl,
+            wait: Some(context.wait),
+            max_hold: None,
+            min_hold: Duration::ZERO,
+            shared: false,
+            permits: None,
+            on_lost: OnLost::default(),
+        }
+    }
+
+    /// How long the lock outlives a holder that died; at least 10 ms. A live holder renews it.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let guard = locker.lock("job").ttl(Duration::from_millis(10)).await?;
+    /// tokio::time::sleep(Duration::from_millis(30)).await;
+    /// assert!(guard.is_held());
+    /// # Ok(()) }
+    /// ```
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = ttl;
+        self
+    }
+
+    /// How long to wait for the lock. Zero tries once.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let _held = locker.lock("job").await?;
+    /// assert!(locker.lock("job").wait(Duration::ZERO).await.is_err());
+    /// # Ok(()) }
+    /// ```
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.wait = Some(wait);
+        self
+    }
+
+    /// Waits without limit, through outages too.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let leader = locker.lock("leader").wait_forever().await?;
+    /// assert!(leader.is_held());
+    /// # Ok(()) }
+    /// ```
+    pub fn wait_forever(mut self) -> Self {
+        self.wait = None;
+        self
+    }
+
+    /// Ends the lease this long after the grant, whatever the holder does; at least 10 ms.
+    /// At or below `ttl`, it is a fixed lease that is never renewed.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let request = locker.lock("job").max_hold(Duration::from_millis(20));
+    /// let error = request.run(|_| std::future::pending::<()>()).await.unwrap_err();
+    /// assert_eq!(error.kind(), distlock::ErrorKind::Lost);
+    /// # Ok(()) }
+    /// ```
+    pub fn max_hold(mut self, max_hold: Duration) -> Self {
+        self.max_hold = Some(max_hold);
+        self
+    }
+
+    /// Keeps the key taken at least this long from the grant, even if the process exits. The call
+    /// itself returns as soon as the body does.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let job = || locker.lock("nightly").min_hold(Duration::from_secs(50)).wait(Duration::ZERO);
+    /// job().run(|_| async {}).await?;
+    /// assert!(job().run(|_| async {}).await.is_err());
+    /// # Ok(()) }
+    /// ```
+    pub fn min_hold(mut self, min_hold: Duration) -> Self {
+        self.min_hold = min_hold;
+        self
+    }
+
+    /// Takes a read lock: many at once, but none beside an exclusive holder of the same key.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let first = locker.lock("prices").shared().await?;
+    /// let second = locker.lock("prices").shared().await?;
+    /// assert!(first.is_held() && second.is_held());
+    /// # Ok(()) }
+    /// ```
+    pub fn shared(mut self) -> Self {
+        self.shared = true;
+        self
+    }
+
+    /// Takes one of `permits` places in a semaphore. A caller that names another number for the
+    /// same key waits until the key is free.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let call = || locker.lock("api").permits(2).wait(Duration::ZERO);
+    /// let _both = (call().await?, call().await?);
+    /// assert!(call().await.is_err());
+    /// # Ok(()) }
+    /// ```
+    pub fn permits(mut self, permits: usize) -> Self {
+        self.permits = Some(permits);
+        self
+    }
+
+    /// What [`run`](Self::run) does with its body when the lease is lost.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let request = locker.lock("payout").on_lost(distlock::OnLost::Finish);
+    /// assert_eq!(request.run(|_| async { "paid" }).await?, "paid");
+    /// # Ok(()) }
+    /// ```
+    pub fn on_lost(mut self, on_lost: OnLost) -> Self {
+        self.on_lost = on_lost;
+        self
+    }
+
+    /// Takes the lock, runs `body`, drops it, and releases the lock.
+    ///
+    /// Whatever the body awaits re-enters this lock; a task that it spawns does not.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let inner = || locker.lock("order:1").run(|_| async { "re-entered" });
+    /// assert_eq!(locker.lock("order:1").run(|_| inner()).await??, "re-entered");
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Any [`ErrorKind`] if the body did not start, and `Lost` if it was cancelled. A body that
+    /// finished always has its value returned; trouble at the release is then only logged.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the body, and then releases in the background.
+    pub async fn run<F, Fut>(self, body: F) -> Result<Fut::Output, Error>
+    where
+        F: FnOnce(Lease) -> Fut,
+        Fut: Future,
+    {
+        let on_lost = self.on_lost;
+        let guard = self.await?;
+        // In a block, so that the body is dropped before the guard however this ends.
+        let value = {
+            let mut body = pin!(body(Lease::clone(&guard)));
+            let mut lost = pin!(guard.lost());
+            let mut must_hold = true;
+            poll_fn(|cx| {
+                if must_hold {
+                    guard.check()?;
+                }
+                must_hold = on_lost == OnLost::Cancel;
+                let poll = reentry::within(&guard, || body.as_mut().poll(cx));
+                if poll.is_pending() && must_hold && lost.as_mut().poll(cx).is_ready() {
+                    return Poll::Ready(Err(why_lost(&guard)));
+                }
+                poll.map(Ok)
+            })
+            .await?
+        };
+        release_after_body(guard).await;
+        Ok(value)
+    }
+
+    fn terms(&self) -> Result<Terms> {
+        let mode = match (self.shared, self.permits) {
+            (false, None) => Mode::Exclusive,
+            (true, None) => Mode::Shared,
+            (false, Some(permits)) => Mode::Permits(permits),
+            (true, Some(_)) => return Err(Error::invalid("shared and permits exclude each other")),
+        };
+        check_duration("wait", self.wait.unwrap_or_default(), Duration::ZERO)?;
+        let terms = Terms {
+            mode,
+            ttl: self.ttl,
+            max_hold: self.max_hold,
+            min_hold: self.min_hold,
+        };
+        let terms = terms.checked()?;
+        self.context.store.backend.supports(&terms)?;
+        Ok(terms)
+    }
+
+    async fn take(self) -> Result<Guard> {
+        let terms = self.terms();
+        let keys = self.keys?;
+        let terms = terms.map_err(|error| error.for_key(&keys[0]))?;
+        let Context { store, lines, .. } = &*self.context;
+        let until = self.wait.map(|wait| Instant::now() + wait);
+        let is_shut_down = self.context.is_shut_down.load(Ordering::SeqCst);
+
+        let mut seats = Vec::with_capacity(keys.len());
+        let mut end = None;
+        for key in &keys {
+            let patience = Patience::new(until, store.request_timeout);
+            let seat = match reentry::find(store, key) {
+                Some((outer, outer_end)) => {
+                    end = end.into_iter().chain(outer_end).min();
+                    outer.enter(terms.mode, patience).await
+                }
+                None if is_shut_down => Err(Error::unavailable("the Locker is shut down")),
+                None => {
+                    let hold = acquire(store, lines, key, terms, patience).await;
+                    hold.map(|hold| Seat::own(hold, terms.mode))
+                }
+            };
+            seats.push(seat.map_err(|error| error.for_key(key))?);
+        }
+
+        // Both holds count from the last grant, and only once every key is ours.
+        if let (Some(max_hold), Some(last)) = (terms.max_hold, seats.last()) {
+            let own_end = last.began() + max_hold;
+            for seat in &seats {
+                match seat.is_nested() {
+                    true => end = end.into_iter().chain([own_end]).min(),
+                    false => seat.grant.end_at(own_end),
+                }
+            }
+        }
+        let kept: Vec<_> = match terms.min_hold.is_zero() {
+            true => Vec::new(),
+            false => seats
+                .iter()
+                .map(|s| (s.grant.clone(), s.is_nested()))
+                .collect(),
+        };
+        let guard = Guard::new(seats, end);
+        guard.check()?;
+        for (grant, is_nested) in kept {
+            grant.keep_for(terms.min_hold, is_nested);
+        }
+        Ok(guard)
+    }
+}
+
+fn why_lost(lease: &Lease) -> Error {
+    let unexplained = || Error::new(ErrorKind::Lost, "the lease was lost");
+    lease.check().err().unwrap_or_else(unexplained)
+}
+
+/// Boxed and not generic, to keep each locked function's future small and quick to compile.
+fn release_after_body(guard: Guard) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+    Box::pin(async {
+        if let Err(error) = guard.release().await {
+            let key = error.key();
+            tracing::warn!(key, %error, "the body finished, but its release did not go well");
+        }
+    })
+}
+
+impl IntoFuture for LockRequest {
+    type Output = Result<Guard, Error>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.take())
+    }
+}
+
+impl fmt::Debug for LockRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LockRequest")
+            .field("keys", &self.keys)
+            .field("ttl", &self.ttl)
+            .field("wait", &self.wait)
+            .finish_non_exhaustive()
+    }
+}

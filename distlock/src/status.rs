@@ -1,0 +1,64 @@
+use std::fmt;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+/// A snapshot of a lock that is held.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+/// # let locker = distlock::Locker::connect("memory://").await?;
+/// let _held = locker.lock("report").await?;
+/// let status = locker.status("report").await?.expect("it is held");
+/// assert_eq!((status.key.as_str(), status.waiters), ("report", 0));
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The key, without the prefix.
+    pub key: String,
+    /// Who holds it, or one of several holders. `None` if the store does not tell, as for a lock
+    /// taken by another library.
+    pub holder: Option<Holder>,
+    /// How long ago it was granted, if the store tells.
+    pub held_for: Option<Duration>,
+    /// How long until it expires unless it is renewed. `None` where locks do not expire.
+    pub time_left: Option<Duration>,
+    /// This `Locker`'s waiting tasks, plus one for each other process in the store's queue.
+    pub waiters: usize,
+}
+
+/// The process that holds a lock.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+/// # let locker = distlock::Locker::connect("memory://").await?;
+/// let _held = locker.lock("report").await?;
+/// let holder = locker.status("report").await?.and_then(|status| status.holder);
+/// assert_eq!(holder.map(|holder| holder.pid), Some(std::process::id()));
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holder {
+    /// The name of its host.
+    pub host: String,
+    /// Its process id on that host.
+    pub pid: u32,
+}
+
+impl Holder {
+    pub(crate) fn this_process() -> &'static Self {
+        static THIS: LazyLock<Holder> = LazyLock::new(|| Holder {
+            host: gethostname::gethostname().to_string_lossy().into_owned(),
+            pid: std::process::id(),
+        });
+        &THIS
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (pid {})", self.host.escape_debug(), self.pid)
+    }
+}

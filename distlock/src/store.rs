@@ -1,0 +1,62 @@
+//! A backend, with the settings that every layer above it shares.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+
+use crate::backend::{Backend, Profile};
+use crate::error::{Error, Result};
+
+pub(crate) struct Store {
+    pub(crate) backend: Box<dyn Backend>,
+    pub(crate) profile: Profile,
+    pub(crate) request_timeout: Duration,
+    /// For how long from its grant a lease may pass from task to task.
+    pub(crate) local_handoff: Duration,
+    pub(crate) background: &'static Handle,
+    pub(crate) releases: Pending,
+}
+
+impl Store {
+    /// Gives up on `request` after the request timeout.
+    pub(crate) async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        let answer = tokio::time::timeout(self.request_timeout, request).await;
+        answer.unwrap_or_else(|_| Err(self.timed_out()))
+    }
+
+    pub(crate) fn timed_out(&self) -> Error {
+        Error::unavailable(format!(
+            "the server did not answer within {:?}",
+            self.request_timeout
+        ))
+    }
+}
+
+/// Counts work that `shutdown` waits for.
+#[derive(Default)]
+pub(crate) struct Pending {
+    count: AtomicUsize,
+    idle: Notify,
+}
+
+impl Pending {
+    pub(crate) fn begin(&self) {
+        self.count.fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub(crate) fn end(&self) {
+        if self.count.fetch_sub(1, Ordering::SeqCst) == 1 {
+            self.idle.notify_waiters();
+        }
+    }
+
+    pub(crate) async fn finished(&self) {
+        // Listen before looking, or the last `end` could fall between the two.
+        let idle = self.idle.notified();
+        if self.count.load(Ordering::SeqCst) > 0 {
+            idle.await;
+        }
+    }
+}
