@@ -1,0 +1,74 @@
+//! The stores that the suite runs on. Each test gets one of its own.
+
+use std::path::{Path, PathBuf};
+
+use distlock_test_support::RedisServer;
+use tempfile::TempDir;
+
+pub trait Deployment {
+    fn url(&self) -> String;
+
+    /// Whatever the store keeps for single keys. When it is idle, that should be nothing.
+    fn leftovers(&self) -> Vec<String>;
+
+    /// Whether two `connect`s to the URL reach the same locks.
+    fn is_shared(&self) -> bool {
+        true
+    }
+}
+
+pub struct Memory;
+
+impl Deployment for Memory {
+    fn url(&self) -> String {
+        "memory://".to_owned()
+    }
+
+    // Nothing can be seen from outside.
+    fn leftovers(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn is_shared(&self) -> bool {
+        false
+    }
+}
+
+pub struct Directory(TempDir);
+
+impl Directory {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+}
+
+impl Deployment for Directory {
+    fn url(&self) -> String {
+        format!("file://{}", self.0.path().display())
+    }
+
+    fn leftovers(&self) -> Vec<String> {
+        let files = files_under(self.0.path());
+        files.iter().map(|f| f.display().to_string()).collect()
+    }
+}
+
+fn files_under(path: &Path) -> Vec<PathBuf> {
+    match path.read_dir() {
+        Ok(entries) => entries
+            .flatten()
+            .flat_map(|entry| files_under(&entry.path()))
+            .collect(),
+        Err(_) => vec![path.to_owned()],
+    }
+}
+
+impl Deployment for RedisServer {
+    fn url(&self) -> String {
+        RedisServer::url(self)
+    }
+
+    fn leftovers(&self) -> Vec<String> {
+        self.keys()
+    }
+}

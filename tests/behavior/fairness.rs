@@ -1,0 +1,53 @@
+//! For backends with a queue of their own: processes take turns.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use distlock_test_support::{assert_busy, assert_freed, eventually, queue_up, soon, waiters_reach};
+use tokio::task::{JoinSet, yield_now};
+
+use crate::fixture::{Fixture, KEY};
+
+pub async fn processes_are_served_in_order(fx: &Fixture) {
+    let mut guard = fx.locker.lock(KEY).await.unwrap();
+    let mut waiters = Vec::new();
+    for place in 1..=4 {
+        waiters.push(queue_up(&fx.another_peer().await, KEY));
+        waiters_reach(&fx.locker, KEY, place).await;
+    }
+    // Whoever jumped the queue would keep the lock, and the one awaited here would never get it.
+    for waiter in waiters {
+        guard.release().await.unwrap();
+        guard = soon("the next in line acquires", waiter).await.unwrap();
+    }
+    guard.release().await.unwrap();
+    fx.assert_nothing_is_left().await;
+}
+
+pub async fn a_releaser_cannot_take_the_lock_back_ahead_of_a_waiter(fx: &Fixture) {
+    let guard = fx.locker.lock(KEY).await.unwrap();
+    let waiter = queue_up(&fx.peer, KEY);
+    waiters_reach(&fx.locker, KEY, 1).await;
+    guard.release().await.unwrap();
+    assert_busy(&fx.locker, KEY).await;
+    assert!(soon("the waiter acquires", waiter).await.unwrap().is_held());
+}
+
+pub async fn a_busy_process_does_not_starve_another(fx: &Fixture) {
+    let busy = Arc::new(AtomicBool::new(false));
+    let mut tasks = JoinSet::<()>::new();
+    for _ in 0..8 {
+        let (locker, busy) = (fx.locker.clone(), Arc::clone(&busy));
+        tasks.spawn(async move {
+            loop {
+                let call = locker.lock(KEY).run(|_| yield_now());
+                call.await.unwrap();
+                busy.store(true, SeqCst);
+            }
+        });
+    }
+    for _ in 0..5 {
+        eventually("the tasks get a turn", async || busy.swap(false, SeqCst)).await;
+        assert_freed(&fx.peer, KEY).await;
+    }
+}

@@ -1,0 +1,131 @@
+//! The list of cases, and the macros that make a test of each for a backend.
+//!
+//! A case that is missing from the list is reported as dead code.
+
+/// `suite!(name, deployment, [groups])` runs the core and those groups in a module `name`.
+macro_rules! suite {
+    ($name:ident, $start:expr, [$($group:ident),* $(,)?]) => {
+        mod $name {
+            fn start() -> impl crate::deployments::Deployment {
+                use super::*;
+                $start
+            }
+
+            group!(core);
+            $(group!($group);)*
+        }
+    };
+}
+
+macro_rules! cases {
+    ($module:ident: [$($case:ident,)*]) => {
+        mod $module {
+            $(
+                #[test]
+                fn $case() {
+                    crate::fixture::Fixture::run(super::start(), crate::$module::$case);
+                }
+            )*
+        }
+    };
+}
+
+macro_rules! group {
+    (core) => {
+        cases!(exclusion: [
+            run_holds_the_lock_for_the_body_and_returns_its_value,
+            a_held_lock_is_busy_and_the_body_does_not_run,
+            other_keys_stay_free,
+            exactly_one_of_many_single_tries_wins,
+            contending_tasks_lose_no_update,
+            contending_tasks_lose_no_update_without_local_handoff,
+        ]);
+        cases!(release: [
+            an_early_error_releases_before_the_call_returns,
+            a_panic_releases,
+            an_abort_releases,
+            a_timeout_releases,
+            dropping_a_guard_releases,
+            a_guard_outlives_its_runtime_and_releases_outside_any,
+            dropping_the_runtime_releases,
+            a_guard_dropped_just_before_its_runtime_releases,
+            a_call_dropped_after_any_number_of_polls_releases,
+            a_cancelled_bodys_locals_are_dropped_under_the_lock,
+            a_kept_lease_does_not_keep_the_lock,
+            thousands_of_calls_aborted_at_random_leave_nothing,
+        ]);
+        cases!(waiting: [
+            a_waiter_gets_the_lock_once_it_is_released,
+            wait_does_not_end_early_even_with_a_shorter_ttl,
+            the_builders_wait_is_the_default,
+            tasks_of_one_process_are_served_in_order,
+            a_waiter_that_gave_up_leaves_nothing,
+            the_next_task_takes_over_from_a_dropped_first_waiter,
+            a_waiter_dropped_with_the_lock_on_its_way_passes_it_on,
+        ]);
+        cases!(leases: [
+            a_lock_is_kept_past_its_ttl_while_its_holder_lives,
+            lost_resolves_on_release_and_not_before,
+            max_hold_cancels_the_body,
+            a_body_told_to_finish_outlives_its_lease,
+            a_body_is_not_polled_past_its_deadline,
+            a_body_that_finishes_late_still_has_its_value_returned,
+            max_hold_takes_the_lock_from_a_guard_that_is_kept,
+            a_waiter_does_not_inherit_the_holders_max_hold,
+        ]);
+        cases!(reentry: [
+            a_nested_call_re_enters_and_leaves_the_outer_hold,
+            a_call_re_enters_through_another_keys_body,
+            siblings_exclude_each_other,
+            siblings_exclude_each_other_inside_an_outer_holder,
+            a_future_beside_the_body_in_the_same_task_does_not_re_enter,
+            a_spawned_task_inherits_nothing,
+            a_bare_guard_opens_no_scope,
+            a_guard_taken_inside_a_body_re_enters,
+            a_re_entered_guard_that_escapes_never_overlaps_the_next_holder,
+            the_scope_ends_with_the_body,
+            losing_the_outer_lease_cancels_the_nested_body,
+        ]);
+        cases!(fencing: [
+            numbers_rise_from_holder_to_holder_and_fit_an_i64,
+            a_released_lease_gets_no_number,
+            the_successor_of_a_lost_lease_gets_a_higher_number,
+        ]);
+        cases!(keys: [
+            awkward_keys_are_all_different_locks,
+            random_keys_are_all_different_locks,
+            the_longest_keys_differ_by_their_last_byte,
+            an_empty_or_oversized_key_is_invalid,
+        ]);
+        cases!(status: [
+            a_free_lock_has_no_status,
+            status_names_the_holder,
+            held_for_counts_up_from_the_grant,
+            status_counts_each_waiting_task_once,
+        ]);
+        cases!(shutdown: [
+            every_clone_refuses_locks_after_shutdown,
+        ]);
+    };
+    (separate_lockers) => {
+        cases!(separate_lockers: [
+            another_locker_does_not_re_enter,
+            lockers_share_locks_only_under_the_same_prefix,
+            shutdown_finishes_pending_releases,
+            a_guard_outlives_its_locker,
+        ]);
+    };
+    (expiry) => {
+        cases!(expiry: [
+            status_shows_the_time_left_of_the_requested_ttl,
+            a_lock_that_was_waited_for_gets_the_waiters_own_ttl,
+        ]);
+    };
+    (fairness) => {
+        cases!(fairness: [
+            processes_are_served_in_order,
+            a_releaser_cannot_take_the_lock_back_ahead_of_a_waiter,
+            a_busy_process_does_not_starve_another,
+        ]);
+    };
+}

@@ -1,0 +1,187 @@
+//! Bad input gets a quick error that names the cause, and leaves nothing on the server.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use distlock::{Error, ErrorKind, Locker};
+use distlock_test_support::{RedisServer, ReservedPort, assert_fails, assert_free, soon};
+
+use crate::logs::Logs;
+use crate::rig::{KEY, SHORT_TIMEOUT, connect};
+
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+const TOO_LONG: [Duration; 2] = [Duration::from_secs(YEAR.as_secs() + 1), Duration::MAX];
+const TOO_SHORT: [Duration; 2] = [Duration::ZERO, Duration::from_millis(9)];
+
+/// The message with its causes, as `anyhow` would print it.
+fn message(error: &Error) -> String {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
+}
+
+#[track_caller]
+fn assert_names<T>(result: Result<T, Error>, kind: ErrorKind, cause: &str) -> Error {
+    let error = assert_fails(result, kind);
+    let message = message(&error);
+    let named = message.to_lowercase().contains(&cause.to_lowercase());
+    assert!(named, "{message:?} does not name {cause:?}");
+    error
+}
+
+async fn try_connect(url: &str) -> Result<Locker, Error> {
+    let builder = Locker::builder(url).request_timeout(SHORT_TIMEOUT);
+    soon("connect returns", builder.connect()).await
+}
+
+#[tokio::test]
+async fn a_wrong_url_is_a_config_error() {
+    let port = ReservedPort::any();
+    let address = port.address();
+    for (url, cause) in [
+        (String::new(), "url"),
+        ("not a url".to_owned(), "url"),
+        (address.to_string(), "url"),
+        (format!("reddis://{address}"), "reddis"),
+        (format!("http://{address}"), "http"),
+        ("redis://127.0.0.1:99999".to_owned(), "port"),
+        (format!("redis://{address}/seven"), "database"),
+        (format!("redis://{address}?prefx=a"), "prefx"),
+        ("memory://?colour=red".to_owned(), "colour"),
+    ] {
+        println!("{url:?}");
+        assert_names(try_connect(&url).await, ErrorKind::Config, cause);
+    }
+}
+
+#[tokio::test]
+async fn a_file_url_that_is_no_directory_names_the_path() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let path = file.path().to_str().unwrap();
+    let result = try_connect(&format!("file://{path}")).await;
+    assert_names(result, ErrorKind::Config, path);
+}
+
+#[tokio::test]
+async fn an_unreachable_server_is_unavailable() {
+    let port = ReservedPort::any();
+    let address = port.address().to_string();
+    let result = try_connect(&format!("redis://{address}")).await;
+    assert_names(result, ErrorKind::Unavailable, &address);
+}
+
+#[tokio::test]
+async fn a_server_that_never_answers_is_unavailable() {
+    let server = RedisServer::start();
+    server.pause();
+    let (result, address) = (try_connect(&server.url()).await, server.address());
+    assert_names(result, ErrorKind::Unavailable, &address.to_string());
+}
+
+#[tokio::test]
+async fn a_wrong_or_missing_password_is_a_config_error() {
+    let server = RedisServer::builder().password("right").start();
+    for credentials in [":wrong@", "nobody:right@", ""] {
+        let result = try_connect(&format!("redis://{credentials}{}", server.address())).await;
+        assert_names(result, ErrorKind::Config, "password");
+    }
+    assert_free(&connect(&server.url()).await, KEY).await;
+    assert_eq!(server.keys(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_database_that_the_server_lacks_is_a_config_error() {
+    let server = RedisServer::builder().args(&["--databases", "2"]).start();
+    let result = try_connect(&format!("{}/2", server.url())).await;
+    assert_fails(result, ErrorKind::Config);
+}
+
+#[tokio::test]
+async fn no_error_log_or_debug_output_shows_the_password() {
+    const SECRET: &str = "hunter2";
+    let logs = Logs::collect();
+    let mut server = RedisServer::builder().password(SECRET).start();
+    let (address, closed) = (server.address(), ReservedPort::any());
+    let mut shown = Vec::new();
+    let mut errors = Vec::new();
+
+    for url in [
+        format!("redis://:{SECRET}-not@{address}"),
+        format!("redis://:{SECRET}@{}", closed.address()),
+        format!("reddis://:{SECRET}@{address}"),
+        format!("redis://:{SECRET}@{address}?colour=red"),
+        format!("redis://:{SECRET}@127.0.0.1:99999"),
+        format!("redis://{address}?password={SECRET}"),
+        format!(":{SECRET}@{address}"),
+    ] {
+        shown.push(format!("{:?}", Locker::builder(&url)));
+        errors.push(try_connect(&url).await.unwrap_err());
+    }
+
+    let locker = try_connect(&server.url()).await.unwrap();
+    let guard = locker.lock(KEY).await.unwrap();
+    shown.push(format!("{locker:?} {guard:?} {:?}", locker.lock(KEY)));
+    server.stop();
+    errors.push(guard.release().await.unwrap_err());
+    errors.push(locker.lock(KEY).wait(Duration::ZERO).await.unwrap_err());
+
+    shown.extend(errors.iter().map(|e| format!("{} {e:?}", message(e))));
+    for text in shown {
+        assert!(!text.contains(SECRET), "{text}");
+    }
+    assert!(logs.mentions(SECRET).is_empty());
+}
+
+#[tokio::test]
+async fn a_bad_key_is_invalid_and_never_sent() {
+    let server = RedisServer::start();
+    let locker = connect(&server.url()).await;
+    let before = server.script_calls();
+    assert_names(locker.lock("").await, ErrorKind::Invalid, "empty");
+
+    let oversized = locker.lock("k".repeat(1 << 20)).await;
+    let error = assert_names(oversized, ErrorKind::Invalid, "bytes");
+    assert!(message(&error).len() < 500, "it quotes the whole key");
+    assert_eq!((server.script_calls(), server.keys().len()), (before, 0));
+}
+
+#[tokio::test]
+async fn a_zero_or_absurd_duration_is_invalid_and_never_sent() {
+    let server = RedisServer::start();
+    let locker = connect(&server.url()).await;
+    let before = server.script_calls();
+    let lock = || locker.lock(KEY);
+    for bad in [TOO_SHORT, TOO_LONG].concat() {
+        assert_names(lock().ttl(bad).await, ErrorKind::Invalid, "ttl");
+        assert_names(lock().max_hold(bad).await, ErrorKind::Invalid, "max_hold");
+    }
+    for bad in TOO_LONG {
+        assert_names(lock().wait(bad).await, ErrorKind::Invalid, "wait");
+    }
+    assert_eq!((server.script_calls(), server.keys().len()), (before, 0));
+}
+
+#[tokio::test]
+async fn the_longest_durations_work() {
+    let server = RedisServer::start();
+    let locker = connect(&server.url()).await;
+    let request = locker.lock(KEY).ttl(YEAR).wait(YEAR).max_hold(YEAR);
+    let guard = request.await.unwrap();
+    let status = locker.status(KEY).await.unwrap().unwrap();
+    assert!(status.time_left.unwrap() > YEAR * 99 / 100);
+    guard.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_bad_default_is_refused_at_connect() {
+    let builder = || Locker::builder("memory://");
+    for (builder, cause) in [
+        (builder().ttl(Duration::ZERO), "ttl"),
+        (builder().ttl(Duration::MAX), "ttl"),
+        (builder().wait(Duration::MAX), "wait"),
+        (builder().request_timeout(Duration::ZERO), "timeout"),
+        (builder().request_timeout(Duration::MAX), "timeout"),
+        (builder().local_handoff(Duration::MAX), "handoff"),
+    ] {
+        assert_names(builder.connect().await, ErrorKind::Invalid, cause);
+    }
+}

@@ -1,0 +1,17 @@
+//! What happens when things go wrong: links, servers, processes and the caller's input.
+
+mod bad_input;
+mod classic_mistakes;
+mod footprint;
+mod foreign_holders;
+mod global;
+mod logs;
+mod lost_messages;
+mod outages;
+mod processes;
+mod renewal;
+mod responses;
+mod rig;
+mod runtimes;
+mod wake_ups;
+mod worker;

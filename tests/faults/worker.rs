@@ -1,0 +1,86 @@
+//! The program of the worker processes, which is this test binary run again.
+//!
+//! A worker prints a line at each step, and goes on when it is told to.
+
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use distlock::Locker;
+use distlock_test_support::{TestProcess, is_child};
+use tokio::sync::oneshot;
+
+use crate::rig::{KEY, connect};
+
+/// How many times a counting worker adds one.
+pub const INCREMENTS: usize = 100;
+const TASKS: usize = 4;
+
+/// Starts a worker that waits for [`KEY`] and says `holding`. When told, it says `went on`.
+/// Its last line is `done`, or `failed` and the error's kind.
+pub fn holder(url: &str, ttl: Duration) -> TestProcess {
+    let ttl = ttl.as_millis().to_string();
+    TestProcess::start("worker::main", &[("WORKER_URL", url), ("WORKER_TTL", &ttl)])
+}
+
+/// Starts a worker that says `ready`, and when told, counts up in `file` and says `done`.
+pub fn counter(url: &str, file: &Path) -> TestProcess {
+    let env = [("WORKER_URL", url), ("WORKER_FILE", file.to_str().unwrap())];
+    TestProcess::start("worker::main", &env)
+}
+
+#[tokio::test]
+#[ignore = "not a test: the entry point of the worker processes"]
+async fn main() {
+    if !is_child() {
+        return;
+    }
+    let variable = |name| std::env::var(name).ok();
+    let locker = connect(&variable("WORKER_URL").unwrap()).await;
+    match variable("WORKER_FILE") {
+        Some(file) => count(&locker, Path::new(&file)).await,
+        None => hold(&locker, variable("WORKER_TTL").unwrap().parse().unwrap()).await,
+    }
+}
+
+async fn hold(locker: &Locker, ttl_ms: u64) {
+    let request = locker.lock(KEY).ttl(Duration::from_millis(ttl_ms));
+    let call = request.wait_forever().run(|_| async {
+        println!("holding");
+        told().await;
+        println!("went on");
+    });
+    match call.await {
+        Ok(()) => println!("done"),
+        Err(error) => println!("failed {:?}", error.kind()),
+    }
+    locker.shutdown().await;
+    println!("shut down");
+}
+
+async fn count(locker: &Locker, file: &Path) {
+    println!("ready");
+    told().await;
+    let task = async || {
+        for _ in 0..INCREMENTS / TASKS {
+            let call = locker.lock(KEY).wait_forever().run(|_| async {
+                let seen: usize = std::fs::read_to_string(file).unwrap().parse().unwrap();
+                tokio::task::yield_now().await;
+                // Truncating would cost a flush on some file systems, and the number only grows.
+                let mut file = std::fs::File::options().write(true).open(file).unwrap();
+                write!(file, "{}", seen + 1).unwrap();
+            });
+            call.await.unwrap();
+        }
+    };
+    futures_util::future::join_all((0..TASKS).map(|_| task())).await;
+    locker.shutdown().await;
+    println!("done");
+}
+
+/// Waits for a line on standard input, on a thread that the runtime will not wait for.
+async fn told() {
+    let (sender, line) = oneshot::channel();
+    std::thread::spawn(move || sender.send(std::io::stdin().read_line(&mut String::new())));
+    line.await.unwrap().unwrap();
+}

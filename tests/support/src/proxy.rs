@@ -1,0 +1,255 @@
+//! A TCP proxy that delays, drops and cuts.
+//!
+//! It knows nothing of the protocol, and has its own thread so that it goes on while a test blocks
+//! or drops its runtime. Like TCP, it never loses bytes from the middle of a stream: a connection
+//! that has dropped something stays silent.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+
+use crate::runtime::Flavor;
+use crate::wait::eventually;
+
+/// What happens to one chosen request. Other connections are not affected.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trap {
+    /// The connection is cut before the server sees the request.
+    LoseRequest,
+    /// The server acts on the request, and the connection is cut in place of the reply.
+    LoseReply,
+    /// The request, and all behind it, waits for [`Proxy::heal`], even if the client hangs up.
+    Stall,
+}
+
+#[derive(Default)]
+struct State {
+    delay: Duration,
+    holding_replies: bool,
+    holding_requests: bool,
+    stalling: bool,
+    refusing: bool,
+    /// Connections are numbered from 0 as they are accepted.
+    accepted: u64,
+    cut_below: u64,
+    silent_below: u64,
+    trap: Option<(Vec<u8>, Trap)>,
+    stopped: bool,
+}
+
+type Shared = Arc<watch::Sender<State>>;
+
+/// A link to one server, on a loopback port of its own. It is closed on drop.
+pub struct Proxy {
+    address: SocketAddr,
+    state: Shared,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Proxy {
+    pub fn start(server: SocketAddr) -> Self {
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("bind");
+        listener.set_nonblocking(true).expect("set non-blocking");
+        let address = listener.local_addr().expect("a bound address");
+        let state = Shared::default();
+        let shared = Arc::clone(&state);
+        let thread = std::thread::spawn(move || {
+            let runtime = Flavor::CurrentThread.runtime();
+            runtime.block_on(serve(listener, server, shared));
+        });
+        Self {
+            address,
+            state,
+            thread: Some(thread),
+        }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Delays what is sent, each way.
+    pub fn delay(&self, delay: Duration) {
+        self.state.send_modify(|state| state.delay = delay);
+    }
+
+    /// Keeps back what clients send, until [`heal`](Self::heal).
+    pub fn hold_requests(&self) {
+        self.state.send_modify(|s| s.holding_requests = true);
+    }
+
+    /// Keeps back what the server sends, until [`heal`](Self::heal).
+    pub fn hold_replies(&self) {
+        self.state.send_modify(|s| s.holding_replies = true);
+    }
+
+    /// The open connections drop everything from now on, without closing. New ones work.
+    pub fn silence(&self) {
+        self.state.send_modify(|s| s.silent_below = s.accepted);
+    }
+
+    /// Closes the open connections. New ones work.
+    pub fn cut(&self) {
+        self.state.send_modify(|s| s.cut_below = s.accepted);
+    }
+
+    /// Closes the open connections, and new ones until [`heal`](Self::heal).
+    pub fn refuse(&self) {
+        self.state.send_modify(|state| {
+            state.refusing = true;
+            state.cut_below = state.accepted;
+        });
+    }
+
+    /// Sets a trap for the next request that contains `text`, which must arrive in one read.
+    pub fn trap(&self, text: &str, trap: Trap) {
+        self.state.send_modify(|state| {
+            state.trap = Some((text.into(), trap));
+            state.stalling = trap == Trap::Stall;
+        });
+    }
+
+    /// Waits until the trap has caught a request.
+    pub async fn sprung(&self) {
+        eventually("the trap springs", async || {
+            self.state.borrow().trap.is_none()
+        })
+        .await;
+    }
+
+    /// Delivers what was kept back, and stops delaying and refusing.
+    pub fn heal(&self) {
+        self.state.send_modify(|state| {
+            state.delay = Duration::ZERO;
+            state.holding_replies = false;
+            state.holding_requests = false;
+            state.stalling = false;
+            state.refusing = false;
+        });
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.state.send_modify(|state| state.stopped = true);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+async fn until(state: &Shared, condition: impl FnMut(&State) -> bool) {
+    let _ = state.subscribe().wait_for(condition).await;
+}
+
+async fn serve(listener: std::net::TcpListener, server: SocketAddr, state: Shared) {
+    let listener = TcpListener::from_std(listener).expect("register the listener");
+    loop {
+        let client = tokio::select! {
+            Ok((client, _)) = listener.accept() => client,
+            () = until(&state, |state| state.stopped) => return,
+        };
+        let mut number = None;
+        state.send_modify(|state| {
+            number = (!state.refusing).then_some(state.accepted);
+            state.accepted += 1;
+        });
+        if let Some(number) = number {
+            let link = Link {
+                number,
+                state: Arc::clone(&state),
+                losing_reply: AtomicBool::new(false),
+            };
+            tokio::spawn(link.relay(client, server));
+        }
+    }
+}
+
+/// One client's connection. An error from either direction closes both.
+struct Link {
+    number: u64,
+    state: Shared,
+    losing_reply: AtomicBool,
+}
+
+impl Link {
+    async fn relay(self, mut client: TcpStream, server: SocketAddr) -> io::Result<()> {
+        let mut server = TcpStream::connect(server).await?;
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
+        let (from_client, to_client) = client.split();
+        let (from_server, to_server) = server.split();
+        let both = async {
+            tokio::try_join!(
+                self.requests(from_client, to_server),
+                self.replies(from_server, to_client)
+            )
+        };
+        tokio::select! {
+            biased;
+            () = until(&self.state, |state| self.number < state.cut_below) => Ok(()),
+            result = both => result.map(drop),
+        }
+    }
+
+    async fn requests(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+        while let Some(bytes) = read(&mut from).await? {
+            match self.spring_trap(&bytes) {
+                Some(Trap::LoseRequest) => return Err(io::ErrorKind::ConnectionAborted.into()),
+                Some(Trap::LoseReply) => self.losing_reply.store(true, SeqCst),
+                Some(Trap::Stall) => until(&self.state, |state| !state.stalling).await,
+                None => {}
+            }
+            until(&self.state, |state| !state.holding_requests).await;
+            self.forward(&bytes, &mut to).await?;
+        }
+        to.shutdown().await
+    }
+
+    async fn replies(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+        while let Some(bytes) = read(&mut from).await? {
+            if self.losing_reply.load(SeqCst) {
+                return Err(io::ErrorKind::ConnectionAborted.into());
+            }
+            until(&self.state, |state| !state.holding_replies).await;
+            self.forward(&bytes, &mut to).await?;
+        }
+        to.shutdown().await
+    }
+
+    async fn forward(&self, bytes: &[u8], to: &mut WriteHalf<'_>) -> io::Result<()> {
+        let delay = self.state.borrow().delay;
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
+        if self.number < self.state.borrow().silent_below {
+            return Ok(());
+        }
+        to.write_all(bytes).await
+    }
+
+    fn spring_trap(&self, request: &[u8]) -> Option<Trap> {
+        let mut sprung = None;
+        self.state.send_if_modified(|state| {
+            sprung = state
+                .trap
+                .take_if(|(text, _)| request.windows(text.len()).any(|part| part == text));
+            false
+        });
+        sprung.map(|(_, trap)| trap)
+    }
+}
+
+async fn read(from: &mut ReadHalf<'_>) -> io::Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::with_capacity(64 * 1024);
+    let count = from.read_buf(&mut bytes).await?;
+    Ok((count > 0).then_some(bytes))
+}
