@@ -1,0 +1,168 @@
+//! The annotated function. Its body stays raw tokens: that is cheap, and survives half-typed code.
+
+use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
+use quote::{TokenStreamExt, quote};
+use syn::parse::{Parse, ParseStream};
+use syn::visit_mut::{self, VisitMut};
+use syn::{
+    AssocType, Attribute, Error, Meta, PathSegment, Result, ReturnType, Signature, Token, Type,
+    Visibility, parse_quote,
+};
+
+use crate::tokens::{is_punct, refill};
+
+/// Attributes of the language, which pay no attention to the names of parameters.
+const BUILT_IN: &[&str] = &[
+    "allow",
+    "cfg",
+    "cold",
+    "deny",
+    "deprecated",
+    "doc",
+    "expect",
+    "forbid",
+    "inline",
+    "must_use",
+    "warn",
+];
+
+#[derive(Clone)]
+pub(crate) struct Function {
+    attributes: Vec<Attribute>,
+    visibility: Visibility,
+    pub(crate) signature: Signature,
+    inner_attributes: TokenStream,
+    /// The body, without its inner attributes.
+    pub(crate) block: Group,
+}
+
+impl Parse for Function {
+    fn parse(input: ParseStream) -> Result<Self> {
+        let attributes = input.call(Attribute::parse_outer)?;
+        let visibility = input.parse()?;
+        let signature: Signature = input.parse().map_err(|error| {
+            Error::new(error.span(), "`#[distributed_lock]` goes on an `async fn`")
+        })?;
+        if input.peek(Token![;]) {
+            let message = "there is no body to lock; put the attribute on each implementation";
+            return Err(Error::new(signature.ident.span(), message));
+        }
+        let block = braces(input.parse()?)?;
+        let (inner_attributes, block) = split_inner_attributes(block);
+        Ok(Self {
+            attributes,
+            visibility,
+            signature,
+            inner_attributes,
+            block,
+        })
+    }
+}
+
+impl Function {
+    /// Removes the further `#[distributed_lock(..)]` attributes, and returns their options.
+    pub(crate) fn take_stacked_locks(&mut self) -> Vec<(TokenStream, Span)> {
+        let mut stacked = Vec::new();
+        self.attributes.retain(|attribute| {
+            let name = attribute.path().segments.last().map(|last| &last.ident);
+            match (name, &attribute.meta) {
+                (Some(name), Meta::List(list)) if name == "distributed_lock" => {
+                    stacked.push((list.tokens.clone(), name.span()));
+                    false
+                }
+                _ => true,
+            }
+        });
+        stacked
+    }
+
+    /// Whether another macro will read the signature after this one.
+    pub(crate) fn awaits_another_macro(&self) -> bool {
+        let is_built_in = |it: &Attribute| BUILT_IN.iter().any(|name| it.path().is_ident(name));
+        !self.attributes.iter().all(is_built_in)
+    }
+
+    /// The type that awaiting the function gives, in a form that an expression can name.
+    pub(crate) fn output(&self) -> Type {
+        let ReturnType::Type(_, declared) = &self.signature.output else {
+            return parse_quote!(());
+        };
+        let mut output = (**declared).clone();
+        if self.signature.asyncness.is_none() {
+            let mut search = FutureOutput(None);
+            search.visit_type_mut(&mut output);
+            output = search.0.unwrap_or_else(|| parse_quote!(_));
+        }
+        InferUnnameable.visit_type_mut(&mut output);
+        output
+    }
+
+    /// The function, with `statements` for its body.
+    pub(crate) fn with_body(&self, statements: &TokenStream) -> TokenStream {
+        let Self {
+            attributes,
+            visibility,
+            signature,
+            inner_attributes,
+            block,
+        } = self;
+        let mut tokens = quote!(#(#attributes)* #visibility #signature);
+        tokens.append(refill(block, quote!(#inner_attributes #statements)));
+        tokens
+    }
+}
+
+/// A `$body:block` of `macro_rules!` arrives inside an invisible group.
+fn braces(token: TokenTree) -> Result<Group> {
+    match token {
+        TokenTree::Group(group) if group.delimiter() == Delimiter::None => {
+            braces(syn::parse2(group.stream())?)
+        }
+        TokenTree::Group(group) => Ok(group),
+        other => Err(Error::new(other.span(), "expected the function's body")),
+    }
+}
+
+fn split_inner_attributes(block: Group) -> (TokenStream, Group) {
+    let tokens: Vec<_> = block.stream().into_iter().collect();
+    let attributes = tokens
+        .chunks_exact(3)
+        .take_while(|it| is_punct(&it[0], '#') && is_punct(&it[1], '!'));
+    match tokens.split_at(3 * attributes.count()) {
+        ([], _) => (TokenStream::new(), block),
+        (attributes, rest) => (quote!(#(#attributes)*), refill(&block, quote!(#(#rest)*))),
+    }
+}
+
+/// Finds the `T` of `Future<Output = T>`.
+struct FutureOutput(Option<Type>);
+
+impl VisitMut for FutureOutput {
+    fn visit_path_segment_mut(&mut self, segment: &mut PathSegment) {
+        // An alias such as `BoxFuture` may have another future's `Output` among its arguments.
+        if ["Pin", "Box", "Future"]
+            .iter()
+            .any(|name| segment.ident == name)
+        {
+            visit_mut::visit_path_segment_mut(self, segment);
+        }
+    }
+
+    fn visit_assoc_type_mut(&mut self, binding: &mut AssocType) {
+        if binding.ident == "Output" {
+            self.0.get_or_insert_with(|| binding.ty.clone());
+        }
+    }
+}
+
+/// Puts `_` in place of `impl Trait` and `!`, which only a signature may name.
+struct InferUnnameable;
+
+impl VisitMut for InferUnnameable {
+    fn visit_type_mut(&mut self, ty: &mut Type) {
+        match ty {
+            Type::ImplTrait(_) | Type::Never(_) => *ty = parse_quote!(_),
+            _ => visit_mut::visit_type_mut(self, ty),
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! The options between the attribute's parentheses.
+
+use std::time::Duration;
+
+use proc_macro2::{Ident, Span, TokenStream, TokenTree};
+use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::parse::{ParseStream, Parser};
+use syn::{Error, Expr, ExprLit, Lit, LitStr, Path, Result, Token};
+
+use crate::duration::{self, SHORTEST_LEASE};
+use crate::suggest;
+
+/// Each option, with a value to show in messages.
+const OPTIONS: &[(&str, &str)] = &[
+    ("key", "\"order:<id>\""),
+    ("ttl", "\"30s\""),
+    ("wait", "\"5s\""),
+    ("max_hold", "\"10m\""),
+    ("lease", "lease"),
+    ("on_lost", "\"finish\""),
+    ("or_else", "|error| .."),
+    ("locker", "self.locks"),
+    ("crate", "::distlock"),
+];
+
+#[derive(Default)]
+pub(crate) struct Options {
+    pub(crate) key: Option<LitStr>,
+    /// Only those written, so that the locker's defaults apply to the rest.
+    pub(crate) settings: Vec<Setting>,
+    pub(crate) lease: Option<Ident>,
+    pub(crate) or_else: Option<TokenStream>,
+    pub(crate) locker: Option<TokenStream>,
+    krate: Option<Path>,
+}
+
+/// A call of one method on the lock request.
+pub(crate) struct Setting {
+    pub(crate) method: Ident,
+    pub(crate) value: Value,
+}
+
+pub(crate) enum Value {
+    None,
+    Duration(Duration),
+    OnLost(Ident),
+    Expression(TokenStream),
+}
+
+impl Options {
+    /// Returns the first error beside all that could be read, which the fallback needs.
+    pub(crate) fn parse(tokens: TokenStream) -> (Self, Result<()>) {
+        let mut options = Self::default();
+        let mut first_error = Ok(());
+        let parser = |input: ParseStream| {
+            let mut seen = Vec::new();
+            while !input.is_empty() {
+                if let Err(error) = options.parse_one(input, &mut seen) {
+                    first_error = first_error.clone().and(Err(error));
+                    while !input.is_empty() && !input.peek(Token![,]) {
+                        input.parse::<TokenTree>()?;
+                    }
+                }
+                input.parse::<Option<Token![,]>>()?;
+            }
+            Ok(())
+        };
+        let outcome = parser.parse2(tokens);
+        (options, first_error.and(outcome))
+    }
+
+    /// The path of the runtime crate.
+    pub(crate) fn krate(&self) -> TokenStream {
+        let path = self.krate.as_ref();
+        path.map_or_else(|| quote!(::distlock), Path::to_token_stream)
+    }
+
+    /// The user's expressions that run before the lock is taken.
+    pub(crate) fn request_expressions(&self) -> impl Iterator<Item = &TokenStream> {
+        let settings = self
+            .settings
+            .iter()
+            .filter_map(|setting| match &setting.value {
+                Value::Expression(expression) => Some(expression),
+                _ => None,
+            });
+        settings.chain(&self.locker)
+    }
+
+    fn parse_one(&mut self, input: ParseStream, seen: &mut Vec<&'static str>) -> Result<()> {
+        let ident = input.call(Ident::parse_any).map_err(|error| {
+            Error::new(
+                error.span(),
+                "expected an option, such as `key = \"order:<id>\"`",
+            )
+        })?;
+        let &(name, example) = OPTIONS
+            .iter()
+            .find(|(name, _)| ident == name)
+            .ok_or_else(|| unknown_option(&ident))?;
+        if seen.contains(&name) {
+            let message = format!("`{name}` is given twice; remove one");
+            return Err(Error::new(ident.span(), message));
+        }
+        seen.push(name);
+        if input.parse::<Token![=]>().is_err() || input.is_empty() || input.peek(Token![,]) {
+            let message = format!("`{name}` needs a value; write `{name} = {example}`");
+            return Err(Error::new(ident.span(), message));
+        }
+
+        let value = ungroup(input.parse()?);
+        let expected = |what: &str| {
+            let message = format!("`{name}` takes {what}; write `{name} = {example}`");
+            Error::new_spanned(&value, message)
+        };
+        match name {
+            "key" => self.key = Some(string(&value).ok_or_else(|| expected("a string literal"))?),
+            "ttl" | "max_hold" => self.set(name, length(name, &value, SHORTEST_LEASE)?),
+            "wait" if string(&value).is_some_and(|text| text.value() == "forever") => {
+                self.set("wait_forever", Value::None);
+            }
+            "wait" => self.set(name, length(name, &value, Duration::ZERO)?),
+            "on_lost" => {
+                let variant = match string(&value).map(|text| text.value()).as_deref() {
+                    Some("cancel") => "Cancel",
+                    Some("finish") => "Finish",
+                    _ => return Err(expected("\"cancel\" or \"finish\"")),
+                };
+                self.set(name, Value::OnLost(Ident::new(variant, Span::mixed_site())));
+            }
+            "lease" => {
+                let name = syn::parse2(value.to_token_stream());
+                self.lease = Some(name.map_err(|_| expected("a variable name"))?);
+            }
+            "crate" => {
+                let path = Path::parse_mod_style.parse2(value.to_token_stream());
+                self.krate = Some(path.map_err(|_| expected("a path"))?);
+            }
+            _ if matches!(value, Expr::Lit(_)) => return Err(expected("code, not a literal")),
+            "or_else" => self.or_else = Some(value.into_token_stream()),
+            _ => self.locker = Some(value.into_token_stream()),
+        }
+        if input.is_empty() || input.peek(Token![,]) {
+            Ok(())
+        } else {
+            Err(input.error("expected `,` between options"))
+        }
+    }
+
+    fn set(&mut self, method: &str, value: Value) {
+        let method = Ident::new(method, Span::mixed_site());
+        self.settings.push(Setting { method, value });
+    }
+}
+
+fn unknown_option(ident: &Ident) -> Error {
+    let names: Vec<_> = OPTIONS.iter().map(|(name, _)| *name).collect();
+    let fix = match suggest::misspelling_of(&ident.to_string(), &names) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => format!("the options are {}", suggest::list(&names)),
+    };
+    Error::new(ident.span(), format!("unknown option `{ident}`; {fix}"))
+}
+
+/// A duration: a literal is checked now, and any other expression is left to the runtime.
+fn length(option: &str, value: &Expr, shortest: Duration) -> Result<Value> {
+    let Expr::Lit(ExprLit { lit, .. }) = value else {
+        return Ok(Value::Expression(value.to_token_stream()));
+    };
+    let number = |digits: &str| match lit.suffix() {
+        unit @ ("ms" | "s" | "m" | "h") => {
+            format!("a duration goes in quotes; write \"{digits}{unit}\"")
+        }
+        _ => duration::missing_unit(option, digits),
+    };
+    let parsed = match lit {
+        Lit::Str(text) => duration::parse(option, &text.value(), shortest),
+        Lit::Int(int) => Err(number(int.base10_digits())),
+        Lit::Float(float) => Err(number(float.base10_digits())),
+        _ => Err(format!(
+            "`{option}` takes a duration; write `{option} = \"30s\"`"
+        )),
+    };
+    parsed
+        .map(Value::Duration)
+        .map_err(|message| Error::new(lit.span(), message))
+}
+
+fn string(value: &Expr) -> Option<LitStr> {
+    match value {
+        Expr::Lit(ExprLit {
+            lit: Lit::Str(text),
+            ..
+        }) => Some(text.clone()),
+        _ => None,
+    }
+}
+
+/// Looks through the invisible groups that `macro_rules!` puts around a fragment.
+fn ungroup(mut value: Expr) -> Expr {
+    while let Expr::Group(group) = value {
+        value = *group.expr;
+    }
+    value
+}

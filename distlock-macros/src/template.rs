@@ -1,0 +1,177 @@
+//! The grammar of a key template, on plain strings.
+
+#[cfg(test)]
+mod tests;
+
+use std::mem;
+
+const LONGEST_KEY: usize = 4096;
+
+/// A template: leading text, then each placeholder with the text that follows it.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Template {
+    pub(crate) head: String,
+    pub(crate) tail: Vec<(Placeholder, String)>,
+}
+
+/// `<root.field.0>`. Names carry no `r#`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Placeholder {
+    pub(crate) root: String,
+    pub(crate) fields: Vec<Field>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Field {
+    Named(String),
+    Index(u16),
+}
+
+impl Template {
+    /// An error is a message for the user.
+    pub(crate) fn parse(source: &str) -> Result<Self, String> {
+        if source.is_empty() {
+            return Err("the key is empty; name what is locked, such as \"order:<id>\"".into());
+        }
+        let (head, mut rest) = take_text(source)?;
+        let mut tail = Vec::new();
+        while let Some(opened) = rest.strip_prefix('<') {
+            let (inside, after) = take_placeholder(opened)?;
+            let placeholder = Placeholder::parse(inside)?;
+            let (text, next) = take_text(after)?;
+            if text.is_empty() && !next.is_empty() {
+                return Err(format!(
+                    "nothing separates `<{inside}>` from the next placeholder, so 1 and 23 would \
+                     share a key with 12 and 3; put `:` between them"
+                ));
+            }
+            tail.push((placeholder, text));
+            rest = next;
+        }
+        let template = Self { head, tail };
+        let length: usize = template.texts().map(str::len).sum();
+        if length > LONGEST_KEY {
+            return Err(format!(
+                "the key has {length} bytes of text; shorten it to {LONGEST_KEY} or fewer"
+            ));
+        }
+        Ok(template)
+    }
+
+    /// Refuses `{id}` and `#id` where `id` is an argument: every call would share one lock.
+    pub(crate) fn refuse_foreign_placeholders(&self, arguments: &[&str]) -> Result<(), String> {
+        for text in self.texts() {
+            for (at, opener) in text.match_indices(['{', '#']) {
+                let rest = &text[at + 1..];
+                let path = leading_path(rest);
+                let root = path.split('.').next().unwrap_or(path);
+                if !arguments.contains(&unraw(root)) {
+                    continue;
+                }
+                let after = &rest[path.len()..];
+                let written = match (opener, after.split_once('}')) {
+                    ("#", _) => format!("#{path}"),
+                    (_, Some((format, _))) if format.is_empty() || format.starts_with(':') => {
+                        format!("{{{path}{format}}}")
+                    }
+                    _ => continue,
+                };
+                return Err(format!(
+                    "`{written}` is plain text in a key, so every call would share one lock; \
+                     write `<{path}>`"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        let tail = self.tail.iter().map(|(_, text)| text.as_str());
+        [self.head.as_str()].into_iter().chain(tail)
+    }
+}
+
+impl Placeholder {
+    fn parse(inside: &str) -> Result<Self, String> {
+        if inside.trim().is_empty() {
+            return Err(
+                "empty placeholder; name an argument in it, or write `<<>>` for \
+                        literal brackets"
+                    .into(),
+            );
+        }
+        let malformed = || {
+            format!(
+                "`<{inside}>` is not a placeholder; write `<arg>` or `<arg.field>`, or `<<` and \
+                 `>>` for literal brackets"
+            )
+        };
+        let mut segments = inside.split('.');
+        let root = segments.next().map(unraw).filter(|root| is_name(root));
+        let fields: Option<_> = segments.map(Field::parse).collect();
+        Ok(Self {
+            root: root.ok_or_else(malformed)?.to_owned(),
+            fields: fields.ok_or_else(malformed)?,
+        })
+    }
+}
+
+impl Field {
+    fn parse(segment: &str) -> Option<Self> {
+        if let Ok(index) = segment.parse::<u16>() {
+            return (index.to_string() == segment).then_some(Self::Index(index));
+        }
+        let name = unraw(segment);
+        // No field can have these names, and a raw identifier made of one panics.
+        let reserved = matches!(name, "_" | "self" | "Self" | "super" | "crate");
+        (is_name(name) && !reserved).then(|| Self::Named(name.to_owned()))
+    }
+}
+
+/// Unescapes text up to the next placeholder, and returns it with what remains.
+fn take_text(mut rest: &str) -> Result<(String, &str), String> {
+    let mut text = String::new();
+    while let Some(at) = rest.find(['<', '>']) {
+        text.push_str(&rest[..at]);
+        rest = &rest[at..];
+        if rest.starts_with("<<") || rest.starts_with(">>") {
+            text.push_str(&rest[..1]);
+            rest = &rest[2..];
+        } else if rest.starts_with('<') {
+            return Ok((text, rest));
+        } else {
+            return Err("`>` closes no placeholder; write `>>` for a literal bracket".into());
+        }
+    }
+    text.push_str(mem::take(&mut rest));
+    Ok((text, rest))
+}
+
+/// Splits what follows a `<` at the `>` that closes it.
+fn take_placeholder(opened: &str) -> Result<(&str, &str), String> {
+    opened
+        .split_once('>')
+        .filter(|(inside, _)| !inside.contains('<'))
+        .ok_or_else(|| {
+            format!(
+                "unclosed placeholder `<{}`; close it with `>`, or write `<<` for a literal bracket",
+                leading_path(opened)
+            )
+        })
+}
+
+/// The `name.field` at the start of `text`, which may be empty.
+fn leading_path(text: &str) -> &str {
+    let raw = text.len() - unraw(text).len();
+    let rest = text[raw..].trim_start_matches(|c| c == '.' || unicode_ident::is_xid_continue(c));
+    text[..text.len() - rest.len()].trim_end_matches('.')
+}
+
+fn unraw(name: &str) -> &str {
+    name.strip_prefix("r#").unwrap_or(name)
+}
+
+fn is_name(text: &str) -> bool {
+    text.starts_with(|c| c == '_' || unicode_ident::is_xid_start(c))
+        && text.chars().all(unicode_ident::is_xid_continue)
+}

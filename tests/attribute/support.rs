@@ -1,0 +1,58 @@
+use std::sync::{Arc, Mutex};
+
+use distlock::Locker;
+use tokio::sync::OnceCell;
+
+/// A store that no other test shares.
+pub async fn locker() -> Locker {
+    Locker::connect("memory://").await.unwrap()
+}
+
+/// The global locker. Tests share it, so each uses keys of its own.
+pub async fn global() -> &'static Locker {
+    static SET: OnceCell<()> = OnceCell::const_new();
+    SET.get_or_init(|| async { distlock::set_global(locker().await).unwrap() })
+        .await;
+    distlock::global().unwrap()
+}
+
+pub async fn is_held(locks: &Locker, key: &str) -> bool {
+    locks.status(key).await.unwrap().is_some()
+}
+
+pub fn require_send<T: Send>(value: T) -> T {
+    value
+}
+
+/// Events in the order that they happened.
+#[derive(Clone, Default)]
+pub struct Log(Arc<Mutex<Vec<&'static str>>>);
+
+impl Log {
+    pub fn push(&self, event: &'static str) {
+        self.0.lock().unwrap().push(event);
+    }
+
+    pub fn take(&self) -> Vec<&'static str> {
+        std::mem::take(&mut self.0.lock().unwrap())
+    }
+
+    pub fn noisy(&self, name: &'static str) -> Noisy {
+        Noisy {
+            name,
+            log: self.clone(),
+        }
+    }
+}
+
+/// Logs its name when it is dropped. It is neither `Clone` nor `Debug`.
+pub struct Noisy {
+    pub name: &'static str,
+    log: Log,
+}
+
+impl Drop for Noisy {
+    fn drop(&mut self) {
+        self.log.push(self.name);
+    }
+}
