@@ -23,7 +23,7 @@ pub(crate) async fn acquire(
     loop {
         let line = lines.line(key);
         let runtime = tokio::runtime::Handle::try_current().ok().map(|r| r.id());
-        let place = line.join(Wish { terms, runtime });
+        let place = line.join(Wish { terms, runtime }, patience.is_short());
         let mut waiter = Waiter {
             store,
             terms,

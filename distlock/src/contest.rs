@@ -32,6 +32,12 @@ impl Patience {
         Self { until, overtime }
     }
 
+    /// Whether the wait could end before one of this process's own releases has.
+    pub(crate) fn is_short(&self) -> bool {
+        self.until
+            .is_some_and(|until| until < Instant::now() + Duration::from_secs(1))
+    }
+
     pub(crate) fn is_over(&self) -> bool {
         self.until.is_some_and(|until| Instant::now() >= until)
     }
@@ -129,14 +135,15 @@ impl Contest {
             }
         };
         tokio::select! {
-            biased;
-            call = poll_fn(|cx| ticket.poll_call(cx)) => Ok(Some(call)),
-            () = pause => {
-                // An inherited refusal that is due to be checked again is no answer to give.
-                let is_stale = !asked && Instant::now() >= *retry_at;
-                if patience.is_over() && !is_stale { Err(error.clone()) } else { Ok(None) }
-            }
-        }
+                   biased;
+                   // In an outage a call is only the connection closing, and no reason to hurry.
+        call = poll_fn(|cx| ticket.poll_call(cx)), if !error.is_outage() => Ok(Some(call)),
+                   () = pause => {
+                       // An inherited refusal that is due to be checked again is no answer to give.
+                       let is_stale = !asked && Instant::now() >= *retry_at;
+                       if patience.is_over() && !is_stale { Err(error.clone()) } else { Ok(None) }
+                   }
+               }
     }
 }
 

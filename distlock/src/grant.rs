@@ -37,15 +37,42 @@ pub(crate) struct Grant {
     on_loss: Notify,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Expiry {
+    /// Until when we count on the key.
+    safe: Instant,
+    /// The earliest that the store may let it go.
+    at: Instant,
+}
+
+impl Expiry {
+    fn new(sent: Instant, lease: Duration) -> Self {
+        Self {
+            safe: sent + lease.saturating_sub(margin(lease)),
+            at: sent + lease,
+        }
+    }
+}
+
+/// One percent for clocks that run at different rates, and a little for the timers' grain.
+fn margin(lease: Duration) -> Duration {
+    lease / 100 + Duration::from_millis(2)
+}
+
+enum Timer {
+    Keeper(Alarm),
+    /// On the caller's runtime, whose clock may be paused.
+    Task(tokio::task::AbortHandle),
+}
+
 struct State {
-    /// The earliest that the store may let the key go.
-    expires: Option<Instant>,
+    expiry: Option<Expiry>,
     /// The end of `max_hold`.
     end: Option<Instant>,
     /// The end of `min_hold`.
     keep_until: Option<Instant>,
     renew_at: Option<Instant>,
-    alarm: Option<Alarm>,
+    timer: Option<Timer>,
     loss: Option<Loss>,
     /// Whether the release has begun, which happens once.
     finished: bool,
@@ -80,18 +107,17 @@ impl Grant {
         self.store.profile.clock.now()
     }
 
-    /// One percent for clocks that run at different rates, and a little for the timers' grain.
-    fn margin(&self) -> Duration {
-        let drift = self.terms.ttl / 100;
-        let expires = !self.store.profile.in_process;
-        Duration::from_millis(2) + if expires { drift } else { Duration::ZERO }
+    /// How long the holder has to stop, between its deadline and the key being let go.
+    fn grace(&self) -> Duration {
+        match self.store.profile.in_process {
+            true => margin(Duration::ZERO),
+            false => margin(self.terms.ttl),
+        }
     }
 
     fn deadline(&self, state: &State) -> Option<Instant> {
-        let safe = state.expires.map(|expires| expires - self.margin());
-        earliest(safe, state.end)
+        earliest(state.expiry.map(|expiry| expiry.safe), state.end)
     }
-
     fn loss_in(&self, state: &State) -> Option<Loss> {
         state.loss.or_else(|| {
             self.deadline(state).filter(|&t| self.now() >= t)?;
@@ -145,12 +171,16 @@ impl Grant {
 
     /// Sets the one alarm for whatever comes next.
     fn arm(self: &Arc<Self>, state: &mut State) {
-        state.alarm.take().into_iter().for_each(keeper::cancel);
+        match state.timer.take() {
+            Some(Timer::Keeper(alarm)) => keeper::cancel(alarm),
+            Some(Timer::Task(task)) => task.abort(),
+            None => {}
+        }
         let at = match state.loss {
             _ if state.finished => None,
             None => earliest(state.renew_at, self.deadline(state)),
-            // The margin is the body's time to stop before the key is let go under it.
-            Some(Loss::Expired | Loss::MaxHold) => self.deadline(state).map(|t| t + self.margin()),
+
+            Some(Loss::Expired | Loss::MaxHold) => self.deadline(state).map(|t| t + self.grace()),
             Some(_) => Some(self.now()),
         };
         let Some(at) = at else { return };
@@ -160,12 +190,16 @@ impl Grant {
         ) {
             (Clock::Tokio, Ok(runtime)) => {
                 let grant = Arc::downgrade(self);
-                runtime.spawn(async move {
+                let task = runtime.spawn(async move {
                     tokio::time::sleep_until(at.into()).await;
                     grant.upgrade().into_iter().for_each(Sleeper::wake);
                 });
+                state.timer = Some(Timer::Task(task.abort_handle()));
             }
-            _ => state.alarm = Some(keeper::set(self.store.background, at, self.clone())),
+            _ => {
+                let alarm = keeper::set(self.store.background, at, self.clone());
+                state.timer = Some(Timer::Keeper(alarm));
+            }
         }
     }
 
@@ -191,7 +225,7 @@ impl Grant {
                 return;
             }
             let left = |t: Instant| t.saturating_duration_since(sent);
-            let to_end = state.end.map_or(Duration::MAX, |t| left(t) + self.margin());
+            let to_end = state.end.map_or(Duration::MAX, |t| left(t) + self.grace());
             let lease = self.terms.ttl.min(to_end);
             (
                 lease,
@@ -206,7 +240,7 @@ impl Grant {
         }
         match answer {
             Ok(true) => {
-                state.expires = state.expires.map(|expires| expires.max(sent + lease));
+                state.expiry = state.expiry.map(|old| old.max(Expiry::new(sent, lease)));
                 state.renew_at = self.next_renewal(sent);
             }
             Ok(false) => {
@@ -216,10 +250,19 @@ impl Grant {
             Err(error) => {
                 tracing::debug!(key = &**self.key(), %error, "a renewal failed");
                 let retry = (self.terms.ttl / 20).min(Duration::from_millis(250));
-                state.renew_at = earliest(state.renew_at, Some(self.now() + retry));
+                state.renew_at = earliest(state.renew_at, Some(self.retry_at(&state, retry)));
             }
         }
         self.arm(&mut state);
+    }
+
+    /// After `pause`, or sooner if the deadline is near, as that of a hand-off's claim is.
+    fn retry_at(&self, state: &State, pause: Duration) -> Instant {
+        let now = self.now();
+        let left = state
+            .expiry
+            .map_or(Duration::MAX, |expiry| expiry.safe - now);
+        now + pause.min(left / 3 + Duration::from_millis(1))
     }
 
     /// A third of `ttl` after `sent`, moved back to a common beat so that renewals travel together.
@@ -297,7 +340,7 @@ impl State {
     /// Whether `max_hold` ends the lease before its expiry can, so that renewal has no use.
     fn lasts_to_its_end(&self) -> bool {
         self.end
-            .is_some_and(|end| self.expires.is_none_or(|expires| expires >= end))
+            .is_some_and(|end| self.expiry.is_none_or(|expiry| expiry.at >= end))
     }
 }
 
@@ -317,11 +360,10 @@ impl Sleeper for Grant {
             }
             (None, None) => {
                 if state.renew_at.is_some_and(|at| at <= now) {
-                    let is_fixed = state.expires.is_some() && state.lasts_to_its_end();
-                    let needed = !is_fixed || state.keep_until > state.expires;
-                    let again = self.terms.ttl / 6;
-                    let left = state.expires.map_or(again, |t| t - now);
-                    state.renew_at = needed.then(|| now + again.min(left / 2));
+                    let needed = state.expiry.is_none_or(|expiry| {
+                        !state.lasts_to_its_end() || state.keep_until > Some(expiry.at)
+                    });
+                    state.renew_at = needed.then(|| self.retry_at(&state, self.terms.ttl / 6));
                     if needed {
                         self.store.background.spawn(self.clone().renew());
                     }
@@ -356,8 +398,8 @@ impl Hold {
         validity: Validity,
     ) -> Self {
         let received = store.profile.clock.now();
-        let (since, expires) = match validity {
-            Validity::Until { sent, lease } => (sent, Some(sent + lease)),
+        let (since, expiry) = match validity {
+            Validity::Until { sent, lease } => (sent, Some(Expiry::new(sent, lease))),
             Validity::Unlimited => (received, None),
         };
         let grant = Arc::new(Grant {
@@ -368,18 +410,18 @@ impl Hold {
             received,
             since,
             state: Mutex::new(State {
-                expires,
+                expiry,
                 end: None,
                 keep_until: None,
                 renew_at: None,
-                alarm: None,
+                timer: None,
                 loss: None,
                 finished: false,
             }),
             on_loss: Notify::new(),
         });
         let mut state = grant.state.lock();
-        let is_claim = expires.is_some_and(|expires| expires < since + terms.ttl);
+        let is_claim = expiry.is_some_and(|expiry| expiry.at < since + terms.ttl);
         let extend = is_claim.then(|| received + EXTEND_CLAIM_AFTER);
         state.renew_at = earliest(grant.next_renewal(since), extend);
         grant.arm(&mut state);

@@ -68,8 +68,9 @@ struct State<H, C> {
     tail: Option<usize>,
     /// Whether a task here holds the key exclusively.
     held: bool,
-    /// Releases whose first try has not ended. An only try must not run into them.
-    releasing: usize,
+    /// How many releases have begun, and how many of those have had their first try.
+    releases_begun: u64,
+    releases_tried: u64,
     /// Left for the head by the one before it.
     contest: Option<C>,
     /// Why the head's last try failed.
@@ -85,6 +86,9 @@ struct Waiter<H> {
     prev: Option<usize>,
     next: Option<usize>,
     waker: Option<Waker>,
+    hurried: bool,
+    /// The releases begun when its turn came. Later ones, of other readers, must not hold it up.
+    releases_ahead: Option<u64>,
     overdue: bool,
     /// Set when the task is taken out of the list by someone else.
     outcome: Option<Result<H, Error>>,
@@ -143,8 +147,9 @@ impl<H, C> Line<H, C> {
         result
     }
 
-    pub(crate) fn join(&self, wish: Wish) -> Place {
-        self.with(|state, _| Place(state.push(wish)))
+    /// A `hurried` task may get one try only, so it lets this process's releases go first.
+    pub(crate) fn join(&self, wish: Wish, hurried: bool) -> Place {
+        self.with(|state, _| Place(state.push(wish, hurried)))
     }
 
     pub(crate) fn poll_turn(
@@ -197,7 +202,7 @@ impl<H, C> Line<H, C> {
                 }
                 state.wake_head(wakers);
             }
-            state.releasing += usize::from(contest.is_some());
+            state.releases_begun += u64::from(contest.is_some());
             Leftovers {
                 hold: waiter.outcome.and_then(Result::ok),
                 contest,
@@ -221,7 +226,7 @@ impl<H, C> Line<H, C> {
     pub(crate) fn vacate(&self, mode: Mode, pause: Option<Instant>) {
         self.with(|state, wakers| {
             state.held &= mode != Mode::Exclusive;
-            state.releasing += 1;
+            state.releases_begun += 1;
             state.pause = pause.filter(|_| state.head.is_some());
             state.wake_head(wakers);
         });
@@ -229,10 +234,8 @@ impl<H, C> Line<H, C> {
 
     pub(crate) fn released(&self) {
         self.with(|state, wakers| {
-            state.releasing -= 1;
-            if state.releasing == 0 {
-                state.wake_head(wakers);
-            }
+            state.releases_tried += 1;
+            state.wake_head(wakers);
         });
     }
 }
@@ -248,7 +251,8 @@ impl<H, C> State<H, C> {
             head: None,
             tail: None,
             held: false,
-            releasing: 0,
+            releases_begun: 0,
+            releases_tried: 0,
             contest: None,
             finding: None,
             overdue: Vec::new(),
@@ -262,7 +266,11 @@ impl<H, C> State<H, C> {
         if let Some(outcome) = waiter.outcome.take() {
             return Poll::Ready(outcome.map_or_else(Turn::Refused, Turn::Passed));
         }
-        if is_head && !self.held && (!overdue || self.releasing == 0) {
+        let may_lead = is_head && !self.held && {
+            let ahead = *waiter.releases_ahead.get_or_insert(self.releases_begun);
+            !(waiter.hurried || overdue) || self.releases_tried >= ahead
+        };
+        if may_lead {
             waiter.overdue = false;
             waiter.waker = None;
             return Poll::Ready(Turn::Lead(self.contest.take(), self.pause.take()));
@@ -307,12 +315,14 @@ impl<H, C> State<H, C> {
         }
     }
 
-    fn push(&mut self, wish: Wish) -> usize {
+    fn push(&mut self, wish: Wish, hurried: bool) -> usize {
         let index = self.waiters.insert(Waiter {
             wish,
             prev: self.tail,
             next: None,
             waker: None,
+            hurried,
+            releases_ahead: None,
             overdue: false,
             outcome: None,
             linked: true,

@@ -250,7 +250,7 @@ impl LockRequest {
         let on_lost = self.on_lost;
         let guard = self.await?;
         // In a block, so that the body is dropped before the guard however this ends.
-        let value = {
+        let outcome = {
             let mut body = pin!(body(Lease::clone(&guard)));
             let mut lost = pin!(guard.lost());
             let mut must_hold = true;
@@ -265,10 +265,10 @@ impl LockRequest {
                 }
                 poll.map(Ok)
             })
-            .await?
+            .await
         };
-        release_after_body(guard).await;
-        Ok(value)
+        release_after_body(guard, outcome.is_ok()).await;
+        outcome
     }
 
     fn terms(&self) -> Result<Terms> {
@@ -313,7 +313,16 @@ impl LockRequest {
                     hold.map(|hold| Seat::own(hold, terms.mode))
                 }
             };
-            seats.push(seat.map_err(|error| error.for_key(key))?);
+            match seat {
+                Ok(seat) => seats.push(seat),
+                Err(error) => {
+                    // All or none, by the time we return; an outage is not waited out twice.
+                    if !seats.is_empty() && !error.is_outage() {
+                        let _ = Box::pin(Guard::new(seats, None).release()).await;
+                    }
+                    return Err(error.for_key(key));
+                }
+            }
         }
 
         // Both holds count from the last grant, and only once every key is ours.
@@ -334,7 +343,10 @@ impl LockRequest {
                 .collect(),
         };
         let guard = Guard::new(seats, end);
-        guard.check()?;
+        if let Err(error) = guard.check() {
+            let _ = Box::pin(guard.release()).await;
+            return Err(error);
+        }
         for (grant, is_nested) in kept {
             grant.keep_for(terms.min_hold, is_nested);
         }
@@ -348,9 +360,11 @@ fn why_lost(lease: &Lease) -> Error {
 }
 
 /// Boxed and not generic, to keep each locked function's future small and quick to compile.
-fn release_after_body(guard: Guard) -> Pin<Box<dyn Future<Output = ()> + Send>> {
-    Box::pin(async {
-        if let Err(error) = guard.release().await {
+fn release_after_body(guard: Guard, finished: bool) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+    Box::pin(async move {
+        if let Err(error) = guard.release().await
+            && finished
+        {
             let key = error.key();
             tracing::warn!(key, %error, "the body finished, but its release did not go well");
         }

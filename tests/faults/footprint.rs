@@ -97,7 +97,8 @@ async fn waiting_on_ten_thousand_keys_takes_no_more_connections_and_leaves_nothi
     const CONNECTIONS: usize = 4;
     let server = RedisServer::start();
     let (holder, waiting) = (connect(&server.url()).await, connect(&server.url()).await);
-    let size = || server.query::<usize>(&["DBSIZE"]);
+    // Not DBSIZE, which counts expired keys until the server gets round to them.
+    let size = || server.query::<usize>(&["EVAL", "return #redis.call('KEYS', '*')", "0"]);
     let assert_bounded = || {
         assert!(server.connections() <= CONNECTIONS);
         assert!(server.channels() <= CONNECTIONS);
@@ -106,7 +107,7 @@ async fn waiting_on_ten_thousand_keys_takes_no_more_connections_and_leaves_nothi
     let size_reaches = async |expected| {
         let poll = async {
             while size() != expected {
-                tokio::time::sleep(Duration::from_millis(20)).await;
+                tokio::time::sleep(Duration::from_millis(100)).await;
             }
         };
         let reached = tokio::time::timeout(Duration::from_secs(60), poll).await;

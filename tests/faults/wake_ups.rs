@@ -121,3 +121,24 @@ async fn users_who_are_denied_channels_still_take_turns() {
     }
     server_empties(&server).await;
 }
+
+#[tokio::test]
+async fn a_hand_off_works_with_a_ttl_far_longer_than_its_claim() {
+    let rig = Rig::start().await;
+    let guard = rig.direct.lock(KEY).await.unwrap();
+    let waiter = rig.faulty.lock(KEY).ttl(Duration::from_secs(24 * 3600));
+    let waiter = tokio::spawn(waiter.run(|_| tokio::time::sleep(SHORT_TTL)));
+    waiters_reach(&rig.direct, KEY, 1).await;
+    guard.release().await.unwrap();
+    soon("the body ends", waiter).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_short_wait_is_not_refused_by_the_callers_own_dropped_guard() {
+    let rig = Rig::start().await;
+    rig.proxy.delay(Duration::from_millis(20));
+    for _ in 0..10 {
+        let request = rig.faulty.lock(KEY).wait(Duration::from_millis(5));
+        drop(request.await.unwrap());
+    }
+}

@@ -93,9 +93,10 @@ fn failed(path: &Path, cause: io::Error) -> Error {
     .because(cause)
 }
 
-/// A lock file's text: `dl1 <since> <keep until> <pid> <host>`, a newline, and the prefixed key.
+/// A lock file's text: `dl1 <x or s> <since> <keep until> <pid> <host>`, a newline, and the prefixed key.
 /// Times are microseconds since 1970.
 struct Record {
+    shared: bool,
     since: Duration,
     keep_until: Duration,
     holder: Holder,
@@ -111,9 +112,11 @@ impl Record {
         let mut text = String::new();
         file.rewind().and(file.read_to_string(&mut text)).ok()?;
         let (head, name) = text.strip_prefix("dl1 ")?.split_once('\n')?;
-        let mut fields = head.splitn(4, ' ');
+        let mut fields = head.splitn(5, ' ');
+        let shared = fields.next()? == "s";
         let mut time = || fields.next()?.parse().ok().map(Duration::from_micros);
         Some(Self {
+            shared,
             since: time()?,
             keep_until: time()?,
             holder: Holder {
@@ -127,7 +130,11 @@ impl Record {
     fn write(&self, mut file: &File) -> io::Result<()> {
         let (since, keep_until) = (self.since.as_micros(), self.keep_until.as_micros());
         let Holder { host, pid } = &self.holder;
-        let text = format!("dl1 {since} {keep_until} {pid} {host}\n{}", self.name);
+        let mode = if self.shared { "s" } else { "x" };
+        let text = format!(
+            "dl1 {mode} {since} {keep_until} {pid} {host}\n{}",
+            self.name
+        );
         file.rewind()?;
         file.write_all(text.as_bytes())?;
         file.set_len(text.len() as u64)
@@ -212,10 +219,19 @@ impl FileTicket {
             holder: record.map(|record| record.holder),
             retry: None,
         };
+        let mut retries = 0..200;
         let locked = loop {
             let handle = Handle::from_file(open_or_create(&self.path)?)?;
             if !try_lock(handle.as_file(), self.terms.mode)? {
-                return Ok(busy(Record::read(handle.as_file())));
+                let record = Record::read(handle.as_file());
+                // A reader shuts out readers only for the moment that it removes the file.
+                let is_tidying =
+                    self.terms.mode == Mode::Shared && record.as_ref().is_some_and(|r| r.shared);
+                if !is_tidying || retries.next().is_none() {
+                    return Ok(busy(record));
+                }
+                std::thread::sleep(Duration::from_micros(50));
+                continue;
             }
             let locked = Locked(handle);
             if self.is_in_place(&locked)? {
@@ -227,6 +243,7 @@ impl FileTicket {
             return Ok(busy(Some(record)));
         }
         let record = Record {
+            shared: self.terms.mode == Mode::Shared,
             since: wall_clock(),
             keep_until: keep_until(self.terms.min_hold),
             holder: Holder::this_process().clone(),

@@ -265,10 +265,11 @@ impl Driver<'_> {
                 self.retired = true;
                 return Poll::Ready(Ok(()));
             }
-            if self.pipeline.is_idle() {
+            let was_idle = self.pipeline.is_idle();
+            self.pipeline.send(self.gathered.drain(..));
+            if was_idle && !self.pipeline.is_idle() {
                 *self.state.silent_since.lock() = Some(Instant::now());
             }
-            self.pipeline.send(self.gathered.drain(..));
         }
     }
 

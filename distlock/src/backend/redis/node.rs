@@ -28,6 +28,13 @@ impl Node {
         }
     }
 
+    /// Sends later requests over a new connection.
+    pub(super) fn retire(&self, link: &Arc<Link>) {
+        self.links
+            .write()
+            .retain(|(_, known)| !Arc::ptr_eq(known, link));
+    }
+
     /// This runtime's link. With `patience`, one that has been silent for longer is left to
     /// finish by itself, and another takes its place.
     pub(super) fn link(&self, patience: Option<Duration>) -> Result<Arc<Link>> {

@@ -83,9 +83,13 @@ impl Op {
         self
     }
 
+    pub(super) fn is_acquire(&self) -> bool {
+        self.verb == Verb::Acquire
+    }
+
     /// It has run, or never will.
     pub(super) fn settle(&self) {
-        if self.verb == Verb::Acquire {
+        if self.is_acquire() {
             self.subject.unanswered.fetch_sub(1, Ordering::SeqCst);
         }
     }

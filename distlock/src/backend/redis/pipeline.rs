@@ -78,6 +78,8 @@ impl Pipeline {
                 self.send_group(&mut group);
             }
             match request.payload {
+                // Its caller has given up, and may have sent the release long ago.
+                Payload::Op(op) if op.is_acquire() && request.reply.is_closed() => op.settle(),
                 Payload::Op(op) => group.push((op, request.reply)),
                 Payload::Commands(commands) => {
                     self.send_group(&mut group);

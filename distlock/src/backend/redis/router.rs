@@ -40,6 +40,10 @@ impl Router {
             match link.submit(payload(&link), alone).await {
                 Ok(value) => {
                     if let Some(refusal) = first_refusal(&value) {
+                        // The name may lead to the new primary by now.
+                        if refusal.code() == "READONLY" {
+                            self.node.retire(&link);
+                        }
                         return Err(refused(link.endpoint(), refusal));
                     }
                     return Ok(Exchange {

@@ -101,6 +101,10 @@ local function dismiss(value, token, mode)
   return follow_holders() and value
 end
 
+local function leave_queue(token, entry)
+  if entry ~= '' then call('ZREM', queue, entry, 'seen ' .. token) end
+end
+
 local function is_polling(token, number)
   local recently = now_ms() - SILENT_MS
   return number / 1000 > recently
@@ -127,7 +131,7 @@ local function serve(value, me)
     -- A dead writer must not keep readers out, so one that blocks the way is asked for a sign.
     if alive and not fits and (set_mode(value) == mode or reaches(how, channel, '')) then break end
 
-    call('ZREM', queue, head[1], 'seen ' .. (token or ''))
+    leave_queue(token or '', head[1])
     if fits then
       -- Granted before it is told: a failure between the two must not leave a false message.
       value = admit(value, token, mode, claim)
@@ -158,6 +162,8 @@ local function acquire(token, mode, ms, entry)
   local value = read()
   if owns(value, token, mode) then
     extend(token, mode, ms)
+    -- An entry left behind would be served again, and cut the lease back to a claim.
+    leave_queue(token, entry)
     return 1
   end
   if call('ZSCORE', queue, 'gone ' .. token) then return { '', -1, 0 } end
@@ -166,7 +172,7 @@ local function acquire(token, mode, ms, entry)
   value, first = serve(value, token)
   if first and has_room(value, mode) then
     admit(value, token, mode, ms)
-    if entry ~= '' then call('ZREM', queue, entry, 'seen ' .. token) end
+    leave_queue(token, entry)
     return 1
   end
 
@@ -185,7 +191,7 @@ end
 
 -- Frees the lock after `keep` milliseconds. 1 if it was ours.
 local function release(token, mode, keep, entry)
-  if entry ~= '' then call('ZREM', queue, entry, 'seen ' .. token) end
+  leave_queue(token, entry)
   local value = read()
   local ours = owns(value, token, mode)
   if ours and keep ~= '0' then
