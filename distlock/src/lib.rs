@@ -24,6 +24,8 @@
 //! its keys. Where a late write would do harm, pass [`Lease::fence`] along with it.
 
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
+// Parts of the core serve only the backends that have a server.
+#![cfg_attr(not(feature = "redis"), allow(dead_code, unused_variables))]
 
 // Each module uses only those listed below it.
 mod global;
@@ -52,7 +54,11 @@ mod clock;
 mod error;
 mod key;
 mod status;
+mod sync;
 mod terms;
+
+#[cfg(test)]
+mod model_check;
 
 #[doc(hidden)]
 #[path = "private.rs"]

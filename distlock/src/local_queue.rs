@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
-use parking_lot::Mutex;
+use crate::sync::Mutex;
 use slab::Slab;
 
 use crate::error::Error;
@@ -112,6 +112,11 @@ impl<H, C> Lines<H, C> {
             lines: self.clone(),
             state: entry.state.clone(),
         }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
     }
 
     /// How many tasks wait for `key`, and whether their head has been turned away by the store.

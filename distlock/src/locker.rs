@@ -116,6 +116,12 @@ impl Locker {
         Ok(status.map(|status| self.with_local_waiters(status)))
     }
 
+    #[cfg(test)]
+    pub(crate) fn is_idle(&self) -> bool {
+        use futures_util::FutureExt;
+        self.0.lines.is_empty() && self.0.store.releases.finished().now_or_never().is_some()
+    }
+
     fn with_local_waiters(&self, mut status: Status) -> Status {
         let (tasks, head_is_queued) = self.0.lines.waiting(&status.key);
         status.waiters = status.waiters.saturating_sub(head_is_queued.into()) + tasks;
@@ -263,7 +269,7 @@ impl LockerBuilder {
         Ok(locker)
     }
 
-    fn build(self) -> Result<Locker> {
+    pub(crate) fn build(self) -> Result<Locker> {
         check_duration("ttl", self.ttl, SHORTEST_LEASE)?;
         check_duration("wait", self.wait, Duration::ZERO)?;
         check_duration("request_timeout", self.request_timeout, SHORTEST_LEASE)?;

@@ -135,6 +135,10 @@ pub(crate) fn open(
         "redis" | "valkey" | "redis+unix" | "valkey+unix" => {
             redis::open(address, prefix, request_timeout)
         }
+        #[cfg(not(feature = "redis"))]
+        "redis" | "valkey" | "redis+unix" | "valkey+unix" => Err(Error::config(format!(
+            "{scheme}:// needs distlock's cargo feature \"redis\""
+        ))),
         _ => Err(Error::config(format!(
             "unknown URL scheme {scheme:?}; use redis, valkey, redis+unix, file or memory"
         ))),
