@@ -1,0 +1,126 @@
+import com.sun.management.OperatingSystemMXBean;
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import java.lang.management.ManagementFactory;
+import java.time.Instant;
+import java.time.temporal.ChronoUnit;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.Map;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
+import java.util.stream.LongStream;
+import org.redisson.Redisson;
+import org.redisson.api.RBucket;
+import org.redisson.api.RLock;
+import org.redisson.api.RedissonClient;
+import org.redisson.client.codec.StringCodec;
+import org.redisson.config.Config;
+
+/** Drives Redisson's locks. The protocol is described in ../../src/protocol.rs. */
+public final class Worker {
+    private static final Map<String, RedissonClient> CLIENTS = new HashMap<>();
+    private static final OperatingSystemMXBean SYSTEM =
+            ManagementFactory.getPlatformMXBean(OperatingSystemMXBean.class);
+
+    record Job(RedissonClient client, boolean fair, long leaseSeconds, int tasks, String key, boolean hot) {
+        static Job parse(String[] words) {
+            return new Job(
+                    CLIENTS.computeIfAbsent(words[3], Worker::connect),
+                    words[1].equals("redisson-fair"),
+                    words[2].equals("default") ? 0 : Long.parseLong(words[2]),
+                    Integer.parseInt(words[4]),
+                    words[5],
+                    Boolean.parseBoolean(words[6]));
+        }
+    }
+
+    record Window(long start, long open, long close) {
+        static Window parse(String[] words) {
+            long offset = System.nanoTime() - ChronoUnit.NANOS.between(Instant.EPOCH, Instant.now());
+            return new Window(
+                    Long.parseLong(words[1]) * 1000 + offset,
+                    Long.parseLong(words[2]) * 1000 + offset,
+                    Long.parseLong(words[3]) * 1000 + offset);
+        }
+    }
+
+    record Tally(long locks, long bodies, long[] waits) {}
+
+    public static void main(String[] args) {
+        // Redisson's threads would keep the process alive.
+        try {
+            serve();
+            System.exit(0);
+        } catch (Exception error) {
+            error.printStackTrace();
+            System.exit(1);
+        }
+    }
+
+    private static void serve() throws Exception {
+        var input = new BufferedReader(new InputStreamReader(System.in));
+        var threads = Executors.newCachedThreadPool();
+        for (String line; (line = input.readLine()) != null; ) {
+            var job = Job.parse(line.split(" "));
+            System.out.println("ready");
+            var window = Window.parse(input.readLine().split(" "));
+
+            var tasks = new ArrayList<Future<Tally>>();
+            for (int task = 0; task < job.tasks; task++) {
+                var key = job.hot ? job.key : job.key + ":" + task;
+                tasks.add(threads.submit(() -> contend(job, key, window)));
+            }
+            sleepUntil(window.open);
+            long cpu = SYSTEM.getProcessCpuTime();
+            sleepUntil(window.close);
+            cpu = SYSTEM.getProcessCpuTime() - cpu;
+
+            long locks = 0;
+            long bodies = 0;
+            var waits = new StringBuilder();
+            for (var task : tasks) {
+                var tally = task.get();
+                locks += tally.locks;
+                bodies += tally.bodies;
+                for (long wait : tally.waits) waits.append(' ').append(wait);
+            }
+            System.out.println("done " + locks + " " + bodies + " " + cpu / 1000 + waits);
+        }
+    }
+
+    private static RedissonClient connect(String address) {
+        var config = new Config().setTcpNoDelay(true);
+        // A ping could time out while the worker is frozen between its turns.
+        config.useSingleServer().setAddress("redis://" + address).setPingConnectionInterval(0);
+        return Redisson.create(config);
+    }
+
+    private static Tally contend(Job job, String key, Window window) {
+        RLock lock = job.fair ? job.client.getFairLock(key) : job.client.getLock(key);
+        RBucket<String> counter = job.client.getBucket(key + ":count", StringCodec.INSTANCE);
+        var waits = LongStream.builder();
+        long locks = 0;
+        long bodies = 0;
+        sleepUntil(window.start);
+        for (long asked; (asked = System.nanoTime()) < window.close; ) {
+            if (job.leaseSeconds == 0) lock.lock();
+            else lock.lock(job.leaseSeconds, TimeUnit.SECONDS);
+            long granted = System.nanoTime();
+            if (job.hot) counter.set(Long.toString(Long.parseLong(counter.get()) + 1));
+            lock.unlock();
+
+            bodies++;
+            if (granted < window.open) continue;
+            if (granted < window.close) locks++;
+            waits.add((Math.min(granted, window.close) - asked) / 1000);
+        }
+        return new Tally(locks, bodies, waits.build().toArray());
+    }
+
+    private static void sleepUntil(long time) {
+        for (long left; (left = time - System.nanoTime()) > 0; ) LockSupport.parkNanos(left);
+    }
+}

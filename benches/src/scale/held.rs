@@ -1,0 +1,80 @@
+//! Many locks held at once, through several renewals.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use distlock::distributed_lock;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::process::{bare_task_bytes, resident_bytes, threads};
+use crate::server::Server;
+use crate::table::{self, number, verdict, whole};
+
+pub const TITLE: &str = "Locks held at once for 10 s, with a 3 s ttl";
+pub const COLUMNS: &str = "locks | lost | connections | threads | bare task B | lock B | under 1 KiB | take µs each | release µs each | Redis CPU % | client CPU %";
+
+const HOLD: Duration = Duration::from_secs(10);
+/// Requests under way at once. Without a bound, the memory would be that of the rush to acquire.
+const IN_FLIGHT: u32 = 256;
+
+#[distributed_lock(key = "held:<id>", ttl = "3s")]
+async fn hold(
+    id: usize,
+    asking: OwnedSemaphorePermit,
+    end: &Semaphore,
+) -> Result<(), distlock::Error> {
+    drop(asking);
+    let _ = end.acquire().await;
+    Ok(())
+}
+
+pub async fn run(size: usize, server: &mut Server) -> Result<()> {
+    static END: Semaphore = Semaphore::const_new(0);
+    let (task_bytes, _bare_tasks) = bare_task_bytes(size)?;
+    let memory = resident_bytes()?;
+    let micros_each = |since: Instant| number(since.elapsed().as_secs_f64() * 1e6 / size as f64);
+
+    let began = Instant::now();
+    let in_flight = Arc::new(Semaphore::new(IN_FLIGHT as usize));
+    let mut tasks = Vec::with_capacity(size);
+    for id in 0..size {
+        tasks.push(tokio::spawn(hold(
+            id,
+            in_flight.clone().acquire_owned().await?,
+            &END,
+        )));
+    }
+    drop(in_flight.acquire_many(IN_FLIGHT).await?);
+    let take = micros_each(began);
+
+    let (usage, cpu) = (server.usage()?, cpu_time::ProcessTime::now());
+    tokio::time::sleep(HOLD).await;
+    let (usage, cpu) = (server.usage_since(&usage)?, cpu.elapsed());
+    let lock_bytes = (resident_bytes()? - memory) / size as f64 - task_bytes;
+    let connections = server.info::<usize>("connected_clients")? - 1;
+    let (threads, on_server) = (threads(), server.query::<usize>(&["DBSIZE"])?);
+
+    let began = Instant::now();
+    END.close();
+    let mut lost = 0;
+    for task in tasks {
+        lost += usize::from(task.await?.is_err());
+    }
+    let lost = lost.max(size.saturating_sub(on_server));
+    table::row(&[
+        whole(size as f64),
+        lost.to_string(),
+        connections.to_string(),
+        threads,
+        whole(task_bytes),
+        whole(lock_bytes),
+        verdict(lock_bytes < 1024.0).into(),
+        take,
+        micros_each(began),
+        number(100.0 * usage.cpu_seconds / HOLD.as_secs_f64()),
+        number(100.0 * cpu.div_duration_f64(HOLD)),
+    ]);
+    ensure!(lost == 0, "{lost} locks were lost");
+    Ok(())
+}

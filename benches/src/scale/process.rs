@@ -1,0 +1,23 @@
+//! What this process takes from the system.
+
+use anyhow::{Context, Result};
+use tokio::task::JoinHandle;
+
+pub fn resident_bytes() -> Result<f64> {
+    let stats = memory_stats::memory_stats().context("this system tells no memory use")?;
+    Ok(stats.physical_mem as f64)
+}
+
+/// Only Linux tells.
+pub fn threads() -> String {
+    std::fs::read_dir("/proc/self/task").map_or("unknown".into(), |tasks| tasks.count().to_string())
+}
+
+/// What a task and its handle take with no lock. The tasks stay, so that their memory is not reused.
+pub fn bare_task_bytes(count: usize) -> Result<(f64, Vec<JoinHandle<()>>)> {
+    let before = resident_bytes()?;
+    let tasks = (0..count)
+        .map(|_| tokio::spawn(std::future::pending()))
+        .collect();
+    Ok(((resident_bytes()? - before) / count as f64, tasks))
+}

@@ -1,0 +1,148 @@
+//! The Rust contenders, and the body that they guard.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use distlock::{ErrorKind, Locker, distributed_lock};
+use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+use redis::{AsyncCommands, AsyncConnectionConfig, Client, IntoConnectionInfo, Script};
+use rslock::{LockError, LockManager};
+
+use crate::protocol::{DEFAULT, Job};
+
+const TTL: Duration = Duration::from_secs(30);
+
+pub enum Body {
+    Empty,
+    Increment(MultiplexedConnection, String),
+}
+
+impl Body {
+    /// Returns when it began, which is when the wait ended.
+    async fn run(&mut self) -> Result<Instant> {
+        let began = Instant::now();
+        if let Self::Increment(store, counter) = self {
+            let count: u64 = store.get(&*counter).await?;
+            let () = store.set(&*counter, count + 1).await?;
+        }
+        Ok(began)
+    }
+}
+
+pub enum Lock {
+    Distlock,
+    Rslock(LockManager),
+    Loop {
+        store: MultiplexedConnection,
+        release: Script,
+        pause: Duration,
+    },
+    Limit(tokio::sync::Mutex<()>),
+    Broken,
+}
+
+impl Lock {
+    pub async fn connect(job: &Job) -> Result<Self> {
+        let pause = match job.setting.as_str() {
+            DEFAULT => None,
+            millis => Some(Duration::from_millis(millis.parse()?)),
+        };
+        Ok(match job.lock.as_str() {
+            "distlock" => {
+                distlock::set_global(Locker::connect(format!("redis://{}", job.address)).await?)?;
+                Self::Distlock
+            }
+            "rslock" => {
+                let mut manager = LockManager::from_clients(vec![client(&job.address)?]);
+                if let Some(pause) = pause {
+                    manager.set_retry(u32::MAX, pause);
+                }
+                Self::Rslock(manager)
+            }
+            "loop" => Self::Loop {
+                store: connect(&job.address).await?,
+                release: Script::new(include_str!("release.lua")),
+                pause: pause.unwrap_or(Duration::from_millis(100)),
+            },
+            "limit" => Self::Limit(tokio::sync::Mutex::new(())),
+            "broken" => Self::Broken,
+            other => bail!("no Rust lock is named {other}"),
+        })
+    }
+
+    /// Runs `body` under the lock and returns when it began. It may give up after `close`.
+    pub async fn run(&self, key: &str, body: &mut Body, close: Instant) -> Result<Option<Instant>> {
+        loop {
+            let began = self.attempt(key, body).await?;
+            if began.is_some() || Instant::now() >= close {
+                return Ok(began);
+            }
+        }
+    }
+
+    async fn attempt(&self, key: &str, body: &mut Body) -> Result<Option<Instant>> {
+        let began = match self {
+            Self::Distlock => match guarded(key, body).await {
+                Err(error) if error.kind() == ErrorKind::Busy => return Ok(None),
+                outcome => outcome?,
+            },
+            Self::Rslock(manager) => {
+                let lock = match manager.lock(key, TTL).await {
+                    Err(LockError::Unavailable) => return Ok(None),
+                    outcome => outcome?,
+                };
+                let began = body.run().await;
+                manager.unlock(&lock).await;
+                began
+            }
+            Self::Loop {
+                store,
+                release,
+                pause,
+            } => {
+                let (mut store, token) = (store.clone(), fastrand::u64(..));
+                let mut set = redis::cmd("SET");
+                set.arg(key)
+                    .arg(token)
+                    .arg("NX")
+                    .arg("PX")
+                    .arg(TTL.as_millis() as u64);
+                if !set.query_async::<bool>(&mut store).await? {
+                    // Even a sleep of zero would last until the timer's next tick.
+                    if !pause.is_zero() {
+                        tokio::time::sleep(*pause).await;
+                    }
+                    return Ok(None);
+                }
+                let began = body.run().await;
+                let () = release.key(key).arg(token).invoke_async(&mut store).await?;
+                began
+            }
+            Self::Limit(mutex) => {
+                let _guard = mutex.lock().await;
+                body.run().await
+            }
+            Self::Broken => body.run().await,
+        };
+        began.map(Some)
+    }
+}
+
+#[distributed_lock(key = "<key>")]
+async fn guarded(key: &str, body: &mut Body) -> Result<Result<Instant>, distlock::Error> {
+    Ok(body.run().await)
+}
+
+fn client(address: &str) -> Result<Client> {
+    let info = format!("redis://{address}").into_connection_info()?;
+    let no_delay = TcpSettings::default().set_nodelay(true);
+    Ok(Client::open(info.set_tcp_settings(no_delay))?)
+}
+
+pub async fn connect(address: &str) -> Result<MultiplexedConnection> {
+    let config = AsyncConnectionConfig::new().set_response_timeout(None);
+    Ok(client(address)?
+        .get_multiplexed_async_connection_with_config(&config)
+        .await?)
+}
