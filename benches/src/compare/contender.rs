@@ -46,8 +46,11 @@ impl Lock {
         match (self, workload) {
             (Self::Rueidislock, _) | (Self::Redsync, Spread) => &[1],
             (Self::Redisson, Single | Spread) => &[30],
-            (Self::Rslock | Self::Redsync | Self::Loop, Fleet | FleetDelayed) => &[1],
-            (Self::Rslock | Self::Redsync | Self::Loop, Crowd | CrowdDelayed) => &[10],
+            // rslock sleeps a random whole number of ms below its delay, so at 1 it spins.
+            (Self::Rslock, Fleet | FleetDelayed) => &[2],
+            (Self::Redsync | Self::Loop, Fleet | FleetDelayed) => &[1],
+            (Self::Rslock | Self::Redsync, Crowd | CrowdDelayed) => &[20],
+            (Self::Loop, Crowd | CrowdDelayed) => &[10],
             _ => &[],
         }
     }
