@@ -3,6 +3,7 @@
 
 use once_cell::sync::OnceCell;
 use tokio::runtime::{Builder, Handle};
+use tokio::task::JoinHandle;
 
 use crate::error::{Error, Result};
 
@@ -33,6 +34,20 @@ fn start() -> std::io::Result<Handle> {
 pub(crate) async fn run<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
-    let outcome = runtime()?.spawn(work).await;
+    joined(runtime()?.spawn(work)).await
+}
+
+pub(crate) async fn joined<T>(task: JoinHandle<Result<T>>) -> Result<T> {
+    let outcome = task.await;
     outcome.map_err(|cause| Error::unavailable("the lease thread failed").because(cause))?
+}
+
+/// A pause for a future that may be polled on after its first runtime is gone.
+pub(crate) async fn sleep(pause: std::time::Duration) {
+    if let Ok(timer) = runtime().map(|runtime| {
+        let _inside = runtime.enter();
+        tokio::time::sleep(pause)
+    }) {
+        timer.await;
+    }
 }

@@ -1,4 +1,4 @@
-use std::time::Instant;
+use std::time::{Duration, Instant, SystemTime};
 
 /// What a backend's leases are measured on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,4 +16,9 @@ impl Clock {
             Self::Tokio => tokio::time::Instant::now().into_std(),
         }
     }
+}
+
+/// The time since 1970, for what is stored. No lease depends on it.
+pub(crate) fn wall_clock() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }

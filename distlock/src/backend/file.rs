@@ -9,7 +9,7 @@ use std::future::ready;
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use same_file::Handle;
@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Answer, Backend, Profile, Reply, Ticket, Validity};
 use crate::address::Address;
-use crate::clock::Clock;
+use crate::clock::{Clock, wall_clock};
 use crate::error::{Error, Result};
 use crate::status::{Holder, Status};
 use crate::terms::{Mode, Terms};
@@ -101,10 +101,6 @@ struct Record {
     keep_until: Duration,
     holder: Holder,
     name: String,
-}
-
-fn wall_clock() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 impl Record {

@@ -4,6 +4,7 @@ mod file;
 mod memory;
 #[cfg(feature = "redis")]
 mod redis;
+mod scheme;
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -12,9 +13,10 @@ use std::time::{Duration, Instant};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::future::BoxFuture;
 
+use self::scheme::Kind;
 use crate::address::Address;
 use crate::clock::Clock;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::status::{Holder, Status};
 use crate::terms::Terms;
 
@@ -68,6 +70,16 @@ pub(crate) struct Profile {
     /// Whether there is no server: grants never expire, and a release ends at its first poll.
     pub(crate) in_process: bool,
     pub(crate) clock: Clock,
+}
+
+impl Profile {
+    fn server(queues: bool) -> Self {
+        Self {
+            queues,
+            in_process: false,
+            clock: Clock::Monotonic,
+        }
+    }
 }
 
 pub(crate) enum Answer {
@@ -127,20 +139,10 @@ pub(crate) fn open(
     let prefix = prefix.or(address.take("prefix"));
     let prefix = prefix.unwrap_or_else(|| "lock:".to_owned());
     crate::key::check_prefix(&prefix)?;
-    let scheme = address.url.scheme().to_owned();
-    match scheme.as_str() {
-        "memory" => memory::open(&address),
-        "file" => file::open(&address, prefix),
+    match scheme::kind(address.url.scheme())? {
+        Kind::Memory => memory::open(&address),
+        Kind::File => file::open(&address, prefix),
         #[cfg(feature = "redis")]
-        "redis" | "valkey" | "redis+unix" | "valkey+unix" => {
-            redis::open(address, prefix, request_timeout)
-        }
-        #[cfg(not(feature = "redis"))]
-        "redis" | "valkey" | "redis+unix" | "valkey+unix" => Err(Error::config(format!(
-            "{scheme}:// needs distlock's cargo feature \"redis\""
-        ))),
-        _ => Err(Error::config(format!(
-            "unknown URL scheme {scheme:?}; use redis, valkey, redis+unix, file or memory"
-        ))),
+        Kind::Redis(form) => redis::open(address, form, prefix, request_timeout),
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use url::{Host, Url};
 
 use crate::address::{Address, decode};
+use crate::backend::scheme::Form;
 use crate::error::{Error, Result};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -23,6 +24,15 @@ impl Endpoint {
             None => return Err(Error::config("the URL names no host")),
         };
         Ok(Self::Tcp(host, url.port().unwrap_or(default_port)))
+    }
+
+    /// An address that this server gave. With no host it means this server's own.
+    pub(super) fn beside(&self, host: &str, port: u16) -> Option<Self> {
+        match (host, self) {
+            ("", Self::Tcp(own, _)) => Some(Self::Tcp(own.clone(), port)),
+            ("" | "?", _) => None,
+            _ => Some(Self::Tcp(host.to_owned(), port)),
+        }
     }
 }
 
@@ -43,31 +53,65 @@ pub(super) struct Login {
     pub(super) password: Option<String>,
     pub(super) database: u32,
     pub(super) timeout: Duration,
+    #[cfg(feature = "tls")]
+    pub(super) tls: Option<super::tls::Tls>,
 }
 
 impl Login {
-    /// From `user:password@` and a path that is the database's number.
-    pub(super) fn of(url: &Url, database: &str, timeout: Duration) -> Result<Self> {
-        let user = Some(url.username()).filter(|user| !user.is_empty());
+    pub(super) fn of(address: &mut Address, form: Form, timeout: Duration) -> Result<Self> {
+        let (user, password, database) = if form == Form::Socket {
+            // A socket's URL has no place for these but its options.
+            (
+                address.take("user"),
+                address.take("pass"),
+                address.take("db").unwrap_or_default(),
+            )
+        } else {
+            let url = &address.url;
+            let user = Some(url.username()).filter(|user| !user.is_empty());
+            let path = url.path().trim_start_matches('/');
+            let database = match form {
+                Form::Sentinel => path.split_once('/').map_or("", |(_, database)| database),
+                _ => path,
+            };
+            (
+                user.map(decode).transpose()?,
+                url.password().map(decode).transpose()?,
+                database.to_owned(),
+            )
+        };
         Ok(Self {
-            user: user.map(decode).transpose()?,
-            password: url.password().map(decode).transpose()?,
-            database: parse_database(database)?,
+            user,
+            password,
+            database: parse_database(&database)?,
             timeout,
+            #[cfg(feature = "tls")]
+            tls: crate::backend::scheme::wants_tls(address.url.scheme())
+                .then(|| super::tls::Tls::of(address))
+                .transpose()?,
         })
     }
 
-    /// A socket's URL has no place for these but its options.
-    pub(super) fn of_socket(address: &mut Address, timeout: Duration) -> Result<Self> {
-        Ok(Self {
-            user: address.take("user"),
-            password: address.take("pass"),
-            database: parse_database(&address.take("db").unwrap_or_default())?,
-            timeout,
-        })
+    #[cfg(feature = "sentinel")]
+    pub(super) fn for_sentinels(&self, address: &mut Address) -> Self {
+        Self {
+            user: address.take("sentinel_user"),
+            password: address.take("sentinel_password"),
+            database: 0,
+            ..self.clone()
+        }
     }
 }
 
+#[cfg(feature = "sentinel")]
+pub(super) fn primary_name(address: &Address) -> Result<String> {
+    match address.url.path().split('/').nth(1) {
+        None | Some("") => Err(Error::config(
+            "the URL does not name the primary, as in redis+sentinel://host:26379/mymaster",
+        )),
+        Some(name) => decode(name),
+    }
+}
 fn parse_database(text: &str) -> Result<u32> {
     match text.trim_matches('/') {
         "" => Ok(0),

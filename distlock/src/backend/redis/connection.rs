@@ -20,41 +20,71 @@ pub(super) struct Connection {
     pub(super) writer: Box<dyn AsyncWrite + Send + Unpin>,
 }
 
+/// What a connection can be told.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Hearing {
+    Nothing,
+    /// Messages on its own channel.
+    Plain,
+    /// Those, and in a cluster, messages that stay within a shard.
+    Sharded,
+}
+
 impl Connection {
-    /// Also says whether the connection is subscribed to `channel`.
+    /// Logs in, and subscribes to `channel` if the server allows that.
     pub(super) async fn open(
         endpoint: &Endpoint,
         login: &Login,
         channel: Option<&[u8]>,
-    ) -> Result<(Self, bool)> {
-        let unreachable =
-            |cause| Error::unavailable(format!("cannot reach Redis at {endpoint}")).because(cause);
-        let mut connection = Self::dial(endpoint).await.map_err(unreachable)?;
+    ) -> Result<(Self, Hearing)> {
+        let unreachable = |cause: io::Error| {
+            // How rustls reports a certificate that one side does not accept.
+            let is_tls = cause.kind() == io::ErrorKind::InvalidData
+                || cause.to_string().contains("fatal alert");
+            let kind = if is_tls {
+                ErrorKind::Config
+            } else {
+                ErrorKind::Unavailable
+            };
+            Error::new(kind, format!("cannot reach Redis at {endpoint}")).because(cause)
+        };
+        let mut connection = Self::dial(endpoint, login).await.map_err(unreachable)?;
 
         let mut commands = login_commands(login);
-        if channel.is_some() {
-            // Only RESP3 carries messages and replies on one connection.
-            commands.push(cmd("HELLO").arg(3).clone());
+        // Only RESP3 carries messages and replies on one connection. Without it, some reply still
+        // has to show that a server is there before a lock is asked of it.
+        commands.push(if channel.is_some() {
+            cmd("HELLO").arg(3).clone()
+        } else {
+            cmd("PING")
+        });
+        let replies = Value::Array(connection.exchange(&commands).await.map_err(unreachable)?);
+        if let Some(refusal) = first_refusal(&replies) {
+            return Err(refused_login(endpoint, login, refusal));
         }
-        for reply in connection.exchange(&commands).await.map_err(unreachable)? {
-            if let Value::ServerError(refusal) = reply {
-                return Err(refused_login(endpoint, login, &refusal));
+        let hearing = match channel {
+            Some(channel) if connection.subscribe(channel).await.map_err(unreachable)? => {
+                let hello = replies.as_sequence().and_then(<[_]>::last);
+                hello
+                    .and_then(has_shards)
+                    .map_or(Hearing::Plain, |()| Hearing::Sharded)
             }
-        }
-        let hears = match channel {
-            Some(channel) => connection.subscribe(channel).await.map_err(unreachable)?,
-            None => false,
+            _ => Hearing::Nothing,
         };
-        Ok((connection, hears))
+        Ok((connection, hearing))
     }
-
-    async fn dial(endpoint: &Endpoint) -> io::Result<Self> {
+    #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
+    async fn dial(endpoint: &Endpoint, login: &Login) -> io::Result<Self> {
         match endpoint {
             Endpoint::Tcp(host, port) => {
                 let socket = TcpStream::connect((host.as_str(), *port)).await?;
                 socket.set_nodelay(true)?;
                 SockRef::from(&socket)
                     .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+                #[cfg(feature = "tls")]
+                if let Some(tls) = &login.tls {
+                    return Ok(Self::over(tls.secure(host, socket).await?));
+                }
                 Ok(Self::over(socket))
             }
             #[cfg(unix)]
@@ -106,6 +136,18 @@ impl Connection {
     }
 }
 
+/// Whether the reply to `HELLO` is from a cluster node with sharded channels, which came in 7.0.
+fn has_shards(hello: &Value) -> Option<()> {
+    let field = |name: &str| {
+        let (_, value) = hello
+            .as_map_iter()?
+            .find(|(key, _)| matches!(key, Value::BulkString(key) if key == name.as_bytes()))?;
+        redis::from_redis_value_ref::<String>(value).ok()
+    };
+    let major: u32 = field("version")?.split('.').next()?.parse().ok()?;
+    (field("mode")? == "cluster" && major >= 7).then_some(())
+}
+
 fn login_commands(login: &Login) -> Vec<Cmd> {
     let mut commands = Vec::new();
     if login.user.is_some() || login.password.is_some() {
@@ -119,11 +161,18 @@ fn login_commands(login: &Login) -> Vec<Cmd> {
 }
 
 fn text(refusal: &ServerError) -> String {
-    format!(
-        "{} {}",
-        refusal.code(),
-        refusal.details().unwrap_or_default()
-    )
+    let details = refusal.details().unwrap_or_default();
+    // A server that does not know a command repeats its arguments, even a password.
+    let details = details.split(", with args").next().unwrap_or_default();
+    format!("{} {details}", refusal.code())
+}
+
+pub(super) fn first_refusal(value: &Value) -> Option<&ServerError> {
+    match value {
+        Value::ServerError(refusal) => Some(refusal),
+        Value::Array(values) => values.iter().find_map(first_refusal),
+        _ => None,
+    }
 }
 
 /// What an error reply means to the caller.
@@ -135,26 +184,33 @@ pub(super) fn refused(endpoint: &Endpoint, refusal: &ServerError) -> Error {
         "can't run this command",
         "can't access",
         "unknown command",
+        "cluster support disabled",
     ];
     let kind = match refusal.code() {
         "NOAUTH" | "WRONGPASS" | "NOPERM" | "NOPROTO" | "DENIED" => ErrorKind::Config,
         _ if denials.iter().any(|denial| text.contains(denial)) => ErrorKind::Config,
         _ => ErrorKind::Unavailable,
     };
-    Error::new(kind, format!("Redis at {endpoint} refused: {text}"))
+    let is_about_lua = kind == ErrorKind::Config
+        && ["'eval", "`eval"]
+            .iter()
+            .any(|name| text.to_lowercase().contains(name));
+    let hint = if is_about_lua {
+        " (without Lua, add scripts=off to the URL)"
+    } else {
+        ""
+    };
+    Error::new(kind, format!("Redis at {endpoint} refused{hint}: {text}"))
 }
 
 fn refused_login(endpoint: &Endpoint, login: &Login, refusal: &ServerError) -> Error {
-    let mut text = text(refusal);
-    // A server that does not know a command repeats its arguments.
-    if let Some(echo) = text.find(", with args") {
-        text.truncate(echo);
-    }
+    let text = text(refusal);
     let hint = match refusal.code() {
         "NOAUTH" if login.password.is_none() => " (the URL has no password)",
         _ => "",
     };
-    let is_passing = ["LOADING", "BUSY"].contains(&refusal.code()) || text.contains("max number");
+    let is_passing = ["LOADING", "BUSY", "MASTERDOWN", "MISCONF"].contains(&refusal.code())
+        || text.contains("max number");
     let kind = if is_passing {
         ErrorKind::Unavailable
     } else {

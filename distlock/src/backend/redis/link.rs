@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use redis::{PushKind, Value};
 use tokio::io::AsyncWrite;
@@ -21,9 +21,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Sleep;
 
 use super::config::{Endpoint, Login};
-use super::connection::Connection;
+use super::connection::{Connection, Hearing};
 use super::mailbox::Mailboxes;
-use super::pipeline::{Failure, Outcome, Payload, Pipeline, Request};
+use super::pipeline::{Failure, Manner, Outcome, Payload, Pipeline, Replication, Request};
 use crate::error::Error;
 
 /// What a link needs to connect, and where its messages go.
@@ -31,33 +31,52 @@ pub(super) struct Target {
     pub(super) endpoint: Endpoint,
     pub(super) login: Login,
     pub(super) mailboxes: Arc<Mailboxes>,
+    /// Whether the last attempt to connect failed, or the last connection went silent.
+    pub(super) is_failing: AtomicBool,
+}
+
+impl Target {
+    pub(super) fn is_failing(&self) -> bool {
+        self.is_failing.load(Ordering::Relaxed)
+    }
 }
 
 pub(super) struct Link {
     requests: mpsc::UnboundedSender<Request>,
     state: Arc<State>,
+    /// Held through a transaction, because `WATCH` belongs to the whole connection.
+    pub(super) turn: tokio::sync::Mutex<()>,
 }
 
 struct State {
     target: Arc<Target>,
     channel: Option<Vec<u8>>,
-    /// Cleared if the server denies the subscription.
-    hears: AtomicBool,
+    /// `None` until the connection is up.
+    hearing: Mutex<Option<Hearing>>,
     /// Since when a reply has been due and none has come.
     silent_since: Mutex<Option<Instant>>,
 }
 
 impl Link {
-    pub(super) fn open(runtime: &Handle, target: &Arc<Target>, channel: Option<Vec<u8>>) -> Self {
+    pub(super) fn open(
+        runtime: &Handle,
+        target: &Arc<Target>,
+        channel: Option<Vec<u8>>,
+        replication: Option<Replication>,
+    ) -> Self {
         let (requests, inbox) = mpsc::unbounded_channel();
         let state = Arc::new(State {
             target: target.clone(),
-            hears: AtomicBool::new(channel.is_some()),
+            hearing: Mutex::new(None),
             channel,
             silent_since: Mutex::new(Some(Instant::now())),
         });
-        runtime.spawn(run(state.clone(), inbox));
-        Self { requests, state }
+        runtime.spawn(run(state.clone(), inbox, Pipeline::new(replication)));
+        Self {
+            requests,
+            state,
+            turn: Default::default(),
+        }
     }
 
     pub(super) fn endpoint(&self) -> &Endpoint {
@@ -66,8 +85,14 @@ impl Link {
 
     /// The channel on which this link hears of hand-offs, as far as is known.
     pub(super) fn channel(&self) -> Option<&[u8]> {
-        let hears = self.state.hears.load(Ordering::Relaxed);
-        self.state.channel.as_deref().filter(|_| hears)
+        self.state
+            .channel
+            .as_deref()
+            .filter(|_| self.hearing() != Some(Hearing::Nothing))
+    }
+
+    pub(super) fn hearing(&self) -> Option<Hearing> {
+        *self.state.hearing.lock()
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -80,24 +105,24 @@ impl Link {
     }
 
     /// The request is on its way when this returns, whether or not the answer is awaited.
-    pub(super) fn submit(&self, payload: Payload, alone: bool) -> impl Future<Output = Outcome> {
+    pub(super) fn submit(
+        &self,
+        payload: Payload,
+        manner: Manner,
+    ) -> impl Future<Output = Outcome> + use<> {
         let (reply, answer) = oneshot::channel();
         let request = Request {
             payload,
-            alone,
+            manner,
             reply,
         };
         if let Err(mpsc::error::SendError(request)) = self.requests.send(request) {
             request.refuse(Failure::Cut(self.state.closed()));
         }
-        async {
-            answer
-                .await
-                .unwrap_or_else(|_| Err(Failure::Cut(self.state.closed())))
-        }
+        let state = self.state.clone();
+        answer.map(move |answer| answer.unwrap_or_else(|_| Err(Failure::Cut(state.closed()))))
     }
 }
-
 impl State {
     fn closed(&self) -> Error {
         let endpoint = &self.target.endpoint;
@@ -115,19 +140,22 @@ impl State {
     }
 }
 
-async fn run(state: Arc<State>, mut inbox: mpsc::UnboundedReceiver<Request>) {
+async fn run(state: Arc<State>, mut inbox: mpsc::UnboundedReceiver<Request>, pipeline: Pipeline) {
     let Target {
         endpoint,
         login,
         mailboxes,
+        is_failing,
     } = &*state.target;
     let opening = Connection::open(endpoint, login, state.channel.as_deref());
     let opened = tokio::time::timeout(login.timeout, opening).await;
-    let (connection, hears) = match opened.unwrap_or_else(|_| Err(state.silent())) {
+    let opened = opened.unwrap_or_else(|_| Err(state.silent()));
+    is_failing.store(opened.is_err(), Ordering::Relaxed);
+    let (connection, hearing) = match opened {
         Ok(opened) => opened,
         Err(error) => return refuse_rest(inbox, || Failure::Unsent(error.clone())).await,
     };
-    state.hears.store(hears, Ordering::Relaxed);
+    *state.hearing.lock() = Some(hearing);
     *state.silent_since.lock() = None;
 
     let mut driver = Driver {
@@ -135,12 +163,12 @@ async fn run(state: Arc<State>, mut inbox: mpsc::UnboundedReceiver<Request>) {
         connection,
         inbox: &mut inbox,
         gathered: Vec::new(),
-        pipeline: Pipeline::default(),
+        pipeline,
         written: 0,
         crowd_expected: false,
         retired: false,
     };
-    let mut timer = pin!(tokio::time::sleep(login.timeout));
+    let mut timer = pin!(tokio::time::sleep(login.timeout.min(TIDY)));
     let Err(cause) = poll_fn(|cx| driver.poll(cx, timer.as_mut())).await else {
         return;
     };
@@ -154,14 +182,17 @@ async fn run(state: Arc<State>, mut inbox: mpsc::UnboundedReceiver<Request>) {
     // Closed before anyone hears of it, so that a retry gets a new link.
     inbox.close();
     match cause {
-        End::Silent => pipeline.fail(|| Failure::Silent(state.silent())),
+        End::Silent => {
+            is_failing.store(true, Ordering::Relaxed);
+            pipeline.fail(|| Failure::Silent(state.silent()));
+        }
         End::Broken(cause) => {
             let error = state.closed().because(cause);
             pipeline.fail(|| Failure::Cut(error.clone()));
         }
     }
     refuse_rest(inbox, || Failure::Cut(state.closed())).await;
-    if hears {
+    if hearing != Hearing::Nothing {
         mailboxes.stir_all();
     }
 }
@@ -200,6 +231,8 @@ struct Driver<'a> {
 
 /// Bounds the output buffer, and the work between two reads.
 const GATHER: usize = 512;
+/// How often unused subscriptions are looked for.
+const TIDY: Duration = Duration::from_secs(2);
 
 impl Driver<'_> {
     fn poll(&mut self, cx: &mut Context<'_>, timer: Pin<&mut Sleep>) -> Poll<Result<(), End>> {
@@ -235,15 +268,31 @@ impl Driver<'_> {
                 }
             }
         }
+        if answered > 0 && self.state.target.is_failing() {
+            self.state.target.is_failing.store(false, Ordering::Relaxed);
+        }
+        if std::mem::take(&mut self.pipeline.is_deaf) {
+            *self.state.hearing.lock() = Some(Hearing::Nothing);
+            self.state.target.mailboxes.stir_all();
+        }
         Ok(answered)
     }
 
-    fn hear(&self, kind: &PushKind, data: &[Value]) {
-        if let (PushKind::Message, [_, Value::BulkString(message)]) = (kind, data) {
-            self.state.target.mailboxes.deliver(message);
+    fn hear(&mut self, kind: &PushKind, data: &[Value]) {
+        let mailboxes = &self.state.target.mailboxes;
+        match (kind, data) {
+            (PushKind::Message | PushKind::SMessage, [_, Value::BulkString(message)]) => {
+                mailboxes.deliver(message);
+            }
+            // The slot has moved.
+            (PushKind::SUnsubscribe, [Value::BulkString(channel), ..])
+                if self.pipeline.was_cut_off(channel) =>
+            {
+                mailboxes.stir_all()
+            }
+            _ => {}
         }
     }
-
     fn write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         loop {
             let mut writer = Pin::new(&mut self.connection.writer);
@@ -261,22 +310,34 @@ impl Driver<'_> {
             self.pipeline.out.clear();
             self.written = 0;
 
+            if self.pipeline.is_stalled() {
+                return Poll::Pending;
+            }
             if ready!(self.inbox.poll_recv_many(cx, &mut self.gathered, GATHER)) == 0 {
                 self.retired = true;
                 return Poll::Ready(Ok(()));
             }
-            let was_idle = self.pipeline.is_idle();
             self.pipeline.send(self.gathered.drain(..));
-            if was_idle && !self.pipeline.is_idle() {
-                *self.state.silent_since.lock() = Some(Instant::now());
-            }
+            self.expect_replies();
         }
     }
 
+    fn expect_replies(&self) {
+        if !self.pipeline.is_idle() {
+            self.state
+                .silent_since
+                .lock()
+                .get_or_insert_with(Instant::now);
+        }
+    }
     /// One timer serves every request, and is moved only when it fires.
-    fn watch(&self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<End> {
+    fn watch(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<End> {
         loop {
             ready!(timer.as_mut().poll(cx));
+            self.pipeline.drop_unused_subscriptions();
+            self.expect_replies();
+            // For what that has written.
+            cx.waker().wake_by_ref();
             let silence = self.state.silent_since.lock().map(|since| since.elapsed());
             match self
                 .state
@@ -285,7 +346,9 @@ impl Driver<'_> {
                 .timeout
                 .checked_sub(silence.unwrap_or_default())
             {
-                Some(left) => timer.as_mut().reset(tokio::time::Instant::now() + left),
+                Some(left) => timer
+                    .as_mut()
+                    .reset(tokio::time::Instant::now() + left.min(TIDY)),
                 None => return Poll::Ready(End::Silent),
             }
         }

@@ -1,9 +1,18 @@
-//! Redis and Valkey. docs/redis-format.md describes what is stored.
+//! Redis and Valkey, in each form that a URL can name. docs/redis-format.md describes what is stored.
 
 // Each module uses only those listed below it.
+mod quorum;
+mod scripted;
+mod unscripted;
+
+mod majority;
 mod ticket;
 
+mod server;
+
 mod router;
+
+mod topology;
 
 mod node;
 
@@ -14,118 +23,140 @@ mod mailbox;
 mod pipeline;
 
 mod op;
+mod subscriptions;
 
 mod config;
 mod names;
+#[cfg(feature = "tls")]
+mod tls;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::Value;
-
 use self::config::{Endpoint, Login};
-use self::link::Target;
-use self::mailbox::Mailboxes;
-use self::names::{Identity, lock_key, parse_token};
-use self::node::Node;
-use self::op::{Op, Subject, Verb};
-use self::pipeline::Payload;
-use self::router::{Router, unexpected};
-use self::ticket::ScriptTicket;
-use super::{Backend, Profile, Reply, Ticket};
+use self::names::Names;
+use self::node::Dialer;
+use self::pipeline::Replication;
+use self::quorum::Quorum;
+use self::router::Router;
+use self::scripted::Scripted;
+use self::server::Server;
+use self::topology::{Single, Topology};
+use self::unscripted::Unscripted;
+use super::Backend;
+use super::scheme::Form;
 use crate::address::Address;
-use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::status::Status;
-use crate::terms::{Mode, Terms};
 
 pub(super) fn open(
     mut address: Address,
+    form: Form,
     prefix: String,
     timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
-    let (endpoint, login) = if address.url.scheme().ends_with("+unix") {
-        (
-            Endpoint::Unix(address.local_path()?),
-            Login::of_socket(&mut address, timeout)?,
-        )
-    } else if let [url] = &address.hosts[..] {
-        (
-            Endpoint::of(url, 6379)?,
-            Login::of(url, url.path(), timeout)?,
-        )
-    } else {
-        return Err(Error::config("this URL scheme takes one host"));
+    let replicas = match address.take("replicas") {
+        Some(count) => count
+            .parse()
+            .map_err(|_| Error::config("URL option replicas must be a number"))?,
+        None => 0,
     };
+    let scripts = match address.take("scripts").as_deref() {
+        None | Some("on") => true,
+        Some("off") => false,
+        Some(_) => return Err(Error::config("URL option scripts must be on or off")),
+    };
+    if !scripts && (replicas > 0 || form == Form::Quorum) {
+        let other = if replicas > 0 {
+            "replicas"
+        } else {
+            "redlock://"
+        };
+        return Err(Error::unsupported(other, "Redis with scripts=off"));
+    }
+
+    let names = Names::new(prefix);
+    let dialer = Dialer {
+        login: Login::of(&mut address, form, timeout)?,
+        mailboxes: Arc::default(),
+        channel: (scripts && form != Form::Quorum).then(|| names.channel()),
+        // Half, so that a missing replica is reported as that, and not as a silent server.
+        replication: (replicas > 0).then(|| Replication {
+            replicas,
+            timeout: (timeout / 2).min(Duration::from_secs(1)),
+        }),
+    };
+    let topologies = topologies(&mut address, form, &dialer)?;
     address.finish()?;
-    let identity = Identity::new();
-    let mailboxes = Arc::<Mailboxes>::default();
-    let target = Target {
-        endpoint,
-        login,
-        mailboxes: mailboxes.clone(),
-    };
-    let channel = format!("{prefix}distlock:{}", identity.client);
-    let router = Arc::new(Router::new(Node::new(target, channel)));
-    Ok(Box::new(Redis {
-        router,
-        mailboxes,
-        identity,
-        prefix,
-    }))
-}
 
-struct Redis {
-    router: Arc<Router>,
-    mailboxes: Arc<Mailboxes>,
-    identity: Identity,
-    prefix: String,
-}
-
-impl Backend for Redis {
-    fn profile(&self) -> Profile {
-        Profile {
-            queues: true,
-            in_process: false,
-            clock: Clock::Monotonic,
-        }
-    }
-
-    fn probe(&self) -> Reply<'_, ()> {
-        let ping = |_: &_| Payload::Commands(vec![redis::cmd("PING")]);
-        Box::pin(async move { self.router.send(None, ping).await.map(drop) })
-    }
-
-    fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
-        let (serial, token) = self.identity.next_token();
-        let subject = Subject::new(lock_key(&self.prefix, key), token, terms.mode);
-        let (router, mailboxes) = (self.router.clone(), self.mailboxes.clone());
-        Arc::new(ScriptTicket::new(
-            router, mailboxes, subject, serial, *terms,
-        ))
-    }
-
-    fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
-        Box::pin(async move {
-            let subject = Subject::new(lock_key(&self.prefix, key), String::new(), Mode::Exclusive);
-            let op = |_: &_| Payload::Op(Op::new(Verb::Status, &subject, Duration::ZERO));
-            parse_status(key, &self.router.send(None, op).await?.value)
+    let has_warned = Arc::default();
+    let servers = topologies.into_iter().map(|topology| {
+        Arc::new(Server {
+            router: Router { topology, timeout },
+            mailboxes: dialer.mailboxes.clone(),
+            is_replicated: replicas > 0,
+            has_warned: Arc::clone(&has_warned),
         })
-    }
+    });
+    let servers: Vec<_> = servers.collect();
+    Ok(match &servers[..] {
+        _ if form == Form::Quorum => Box::new(Quorum::new(servers, names)),
+        [server] if scripts => Box::new(Scripted {
+            server: server.clone(),
+            names,
+        }),
+        [server] => Box::new(Unscripted {
+            server: server.clone(),
+            names,
+        }),
+        _ => {
+            return Err(Error::config(
+                "this URL scheme takes one host; for several use redis+sentinel, redis+cluster or redlock",
+            ));
+        }
+    })
 }
 
-fn parse_status(key: &str, value: &Value) -> Result<Option<Status>> {
-    use Value::{BulkString, Int};
-    let duration = |ms: &i64| u64::try_from(*ms).ok().map(Duration::from_millis);
-    match (value, value.as_sequence()) {
-        (Int(0), _) => Ok(None),
-        (_, Some([BulkString(holder), Int(left), Int(held), Int(waiters)])) => Ok(Some(Status {
-            key: key.to_owned(),
-            holder: parse_token(holder).map(|(_, holder)| holder),
-            held_for: duration(held),
-            time_left: duration(left),
-            waiters: usize::try_from(*waiters).unwrap_or(0),
-        })),
-        _ => Err(unexpected(value)),
-    }
+fn topologies(
+    address: &mut Address,
+    form: Form,
+    dialer: &Dialer,
+) -> Result<Vec<Arc<dyn Topology>>> {
+    let single = |endpoint| Arc::new(Single(dialer.node(endpoint))) as _;
+    let endpoints = |address: &Address, port| {
+        let endpoints = address.hosts.iter().map(|url| Endpoint::of(url, port));
+        endpoints.collect::<Result<Vec<_>>>()
+    };
+    Ok(match form {
+        Form::Socket => vec![single(Endpoint::Unix(address.local_path()?))],
+        #[cfg(feature = "sentinel")]
+        Form::Sentinel => {
+            let name = config::primary_name(address)?;
+            let to_sentinels = Dialer {
+                login: dialer.login.for_sentinels(address),
+                channel: None,
+                ..dialer.clone()
+            };
+            let sentinels = endpoints(address, 26379)?
+                .into_iter()
+                .map(|at| to_sentinels.node(at));
+            vec![topology::sentinel::Sentinels::watch(
+                sentinels.collect(),
+                &name,
+                dialer.clone(),
+            )?]
+        }
+        #[cfg(feature = "cluster")]
+        Form::Cluster => vec![topology::cluster::Cluster::watch(
+            endpoints(address, 6379)?,
+            dialer.clone(),
+        )?],
+        _ => {
+            let endpoints = endpoints(address, 6379)?;
+            if endpoints.iter().collect::<HashSet<_>>().len() < endpoints.len() {
+                return Err(Error::config("the URL names one server twice"));
+            }
+            endpoints.into_iter().map(single).collect()
+        }
+    })
 }

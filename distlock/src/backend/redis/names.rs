@@ -15,10 +15,15 @@ pub(super) enum Helper {
     Fence = b'f' as isize,
 }
 
-pub(super) fn lock_key(prefix: &str, key: &str) -> Vec<u8> {
-    [prefix.as_bytes(), key.as_bytes()].concat()
+/// The rule of the cluster specification: only the text in the first braces counts, if there is any.
+pub(super) fn slot(key: &[u8]) -> u16 {
+    let after_brace = key.splitn(2, |&b| b == b'{').nth(1).unwrap_or_default();
+    let tag = after_brace
+        .iter()
+        .position(|&b| b == b'}')
+        .filter(|&end| end > 0);
+    State::<XMODEM>::calculate(tag.map_or(key, |end| &after_brace[..end])) % SLOTS
 }
-
 /// No text contains the byte 0xFF, so no lock can be named like a helper.
 pub(super) fn helper_key(lock: &[u8], helper: Helper) -> Vec<u8> {
     let mut name = Vec::with_capacity(lock.len() + 4);
@@ -51,24 +56,35 @@ fn unshift(crc: u16) -> u16 {
     })
 }
 
-/// Makes the tokens of one `Locker`: `dl1:<client>:<serial>:<pid>:<host>`.
-pub(super) struct Identity {
-    pub(super) client: String,
+/// The names that one `Locker` uses.
+pub(super) struct Names {
+    prefix: String,
+    client: String,
     process: String,
     serial: AtomicU64,
 }
 
-impl Identity {
-    pub(super) fn new() -> Self {
+impl Names {
+    pub(super) fn new(prefix: String) -> Self {
         let Holder { host, pid } = Holder::this_process();
-        let host = host.replace(|c: char| c.is_whitespace() || "@~".contains(c), "_");
+        let host = host.replace(|c: char| c.is_whitespace() || "@~#".contains(c), "_");
         Self {
+            prefix,
             client: uuid::Uuid::new_v4().simple().to_string(),
             process: format!("{pid}:{host}"),
             serial: AtomicU64::new(1),
         }
     }
 
+    pub(super) fn lock(&self, key: &str) -> Vec<u8> {
+        [self.prefix.as_bytes(), key.as_bytes()].concat()
+    }
+
+    pub(super) fn channel(&self) -> String {
+        format!("{}distlock:{}", self.prefix, self.client)
+    }
+
+    /// `dl1:<client>:<serial>:<pid>:<host>`, and that serial.
     pub(super) fn next_token(&self) -> (u64, String) {
         let serial = self.serial.fetch_add(1, Ordering::Relaxed);
         let mut digits = itoa::Buffer::new();
@@ -104,16 +120,9 @@ mod tests {
     const HELPERS: [Helper; 3] = [Helper::Holders, Helper::Queue, Helper::Fence];
     const TEXT: &str = "([{}:*qhf]|\\PC){0,12}";
 
-    /// The rule of the cluster specification.
-    fn slot(key: &[u8]) -> u16 {
-        let after_brace = key.splitn(2, |&b| b == b'{').nth(1).unwrap_or_default();
-        let tag = after_brace
-            .iter()
-            .position(|&b| b == b'}')
-            .filter(|&end| end > 0);
-        State::<XMODEM>::calculate(tag.map_or(key, |end| &after_brace[..end])) % SLOTS
+    fn lock_key(prefix: &str, key: &str) -> Vec<u8> {
+        Names::new(prefix.to_owned()).lock(key)
     }
-
     proptest! {
         #![proptest_config(ProptestConfig {
             cases: 2000,
@@ -156,7 +165,7 @@ mod tests {
 
     #[test]
     fn a_token_names_its_process() {
-        let (serial, token) = Identity::new().next_token();
+        let (serial, token) = Names::new(String::new()).next_token();
         let (read, holder) = parse_token(format!("{token}@1700000000000").as_bytes()).unwrap();
         assert_eq!((read, holder.pid), (serial, std::process::id()));
     }

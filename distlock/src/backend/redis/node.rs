@@ -1,30 +1,84 @@
-//! One server, and its links: one for each runtime that uses it.
+//! One server, and its links: one for each runtime and lane in use.
 //!
 //! A connection lives and runs with the runtime that drives it, so a link shared between runtimes
 //! would stall whenever its own was idle, and would cost a thread switch for each request.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use parking_lot::RwLock;
+use redis::{Cmd, Value};
 use tokio::runtime::{Handle, Id};
 
+use super::config::{Endpoint, Login};
+use super::connection::{first_refusal, refused};
 use super::link::{Link, Target};
+use super::mailbox::Mailboxes;
+use super::pipeline::{Failure, Manner, Payload, Replication};
 use crate::error::{Error, Result};
 
-pub(super) struct Node {
-    target: Arc<Target>,
-    /// The start of each link's channel name.
-    channel: String,
-    links: RwLock<Vec<(Id, Arc<Link>)>>,
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Lane {
+    #[default]
+    Main,
+    /// For what would stall or confuse the main one: `WAIT`, or `WATCH`.
+    Side,
 }
 
-impl Node {
-    pub(super) fn new(target: Target, channel: String) -> Self {
-        Self {
-            target: Arc::new(target),
-            channel,
+/// What the nodes of one deployment have in common.
+#[derive(Clone)]
+pub(super) struct Dialer {
+    pub(super) login: Login,
+    pub(super) mailboxes: Arc<Mailboxes>,
+    /// The start of each main link's channel name; `None` where nobody is told anything.
+    pub(super) channel: Option<String>,
+    pub(super) replication: Option<Replication>,
+}
+
+impl Dialer {
+    pub(super) fn node(&self, endpoint: Endpoint) -> Arc<Node> {
+        Arc::new(Node {
+            target: Arc::new(Target {
+                endpoint,
+                login: self.login.clone(),
+                mailboxes: self.mailboxes.clone(),
+                is_failing: AtomicBool::new(false),
+            }),
+            channel: self.channel.clone(),
+            replication: self.replication,
             links: RwLock::default(),
+        })
+    }
+}
+
+pub(super) struct Node {
+    pub(super) target: Arc<Target>,
+    channel: Option<String>,
+    replication: Option<Replication>,
+    links: RwLock<Vec<(Purpose, Arc<Link>)>>,
+}
+
+type Purpose = (Id, Lane);
+
+impl Node {
+    /// The replies to `commands`, none of which may be an error.
+    pub(super) async fn query(&self, commands: Vec<Cmd>) -> Result<Vec<Value>> {
+        let link = self.link(Lane::Main, None)?;
+        match link
+            .submit(Payload::Commands(commands), Manner::default())
+            .await
+        {
+            Ok(value) => match first_refusal(&value) {
+                Some(refusal) => Err(refused(link.endpoint(), refusal)),
+                None => Ok(value.into_sequence().unwrap_or_default()),
+            },
+            Err(Failure::Unsent(error) | Failure::Cut(error) | Failure::Silent(error)) => {
+                Err(error)
+            }
+            Err(Failure::Again | Failure::Unreplicated(_)) => {
+                Err(Error::unavailable("the request was not served"))
+            }
         }
     }
 
@@ -35,14 +89,22 @@ impl Node {
             .retain(|(_, known)| !Arc::ptr_eq(known, link));
     }
 
+    /// Whether the server has owed some link a reply for longer than `patience`.
+    pub(super) fn is_silent_for(&self, patience: Duration) -> bool {
+        let links = self.links.read();
+        links
+            .iter()
+            .any(|(_, link)| !link.is_closed() && link.is_silent_for(patience))
+    }
+
     /// This runtime's link. With `patience`, one that has been silent for longer is left to
     /// finish by itself, and another takes its place.
-    pub(super) fn link(&self, patience: Option<Duration>) -> Result<Arc<Link>> {
+    pub(super) fn link(&self, lane: Lane, patience: Option<Duration>) -> Result<Arc<Link>> {
         let runtime = Handle::try_current()
             .map_err(|cause| Error::config("distlock needs a tokio runtime").because(cause))?;
-        let id = runtime.id();
-        let find = |links: &[(Id, Arc<Link>)]| {
-            let (_, link) = links.iter().find(|(owner, _)| *owner == id)?;
+        let purpose = (runtime.id(), lane);
+        let find = |links: &[(Purpose, Arc<Link>)]| {
+            let (_, link) = links.iter().find(|(known, _)| *known == purpose)?;
             let is_stuck = patience.is_some_and(|patience| link.is_silent_for(patience));
             (!link.is_closed() && !is_stuck).then(|| link.clone())
         };
@@ -54,10 +116,12 @@ impl Node {
             return Ok(link);
         }
         // The name outlives the link, so that a waiter keeps its place across a reconnection.
-        let channel = format!("{}:{id}", self.channel).into_bytes();
-        let link = Arc::new(Link::open(&runtime, &self.target, Some(channel)));
-        links.retain(|(owner, link)| *owner != id && !link.is_closed());
-        links.push((id, link.clone()));
+        let channel = self.channel.as_ref().filter(|_| lane == Lane::Main);
+        let channel = channel.map(|start| format!("{start}:{}", runtime.id()).into_bytes());
+        let replication = self.replication.filter(|_| lane == Lane::Side);
+        let link = Arc::new(Link::open(&runtime, &self.target, channel, replication));
+        links.retain(|(known, link)| *known != purpose && !link.is_closed());
+        links.push((purpose, link.clone()));
         Ok(link)
     }
 }

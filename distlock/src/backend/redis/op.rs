@@ -1,6 +1,6 @@
 //! The operations of `scripts/lock.lua`, and how a group of them becomes one command.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -17,6 +17,8 @@ pub(super) struct Subject {
     pub(super) mode: Mode,
     /// Acquires that were submitted and might still run. The link that carries one counts it off.
     unanswered: AtomicU32,
+    /// Whether any operation has been written to a connection.
+    written: AtomicBool,
 }
 
 impl Subject {
@@ -26,11 +28,16 @@ impl Subject {
             token,
             mode,
             unanswered: AtomicU32::new(0),
+            written: AtomicBool::new(false),
         })
     }
 
     pub(super) fn unanswered(&self) -> u32 {
         self.unanswered.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn was_written(&self) -> bool {
+        self.written.load(Ordering::SeqCst)
     }
 
     pub(super) fn mode_name(&self) -> std::borrow::Cow<'static, str> {
@@ -56,8 +63,17 @@ pub(super) enum Verb {
 pub(super) struct Op {
     verb: Verb,
     subject: Arc<Subject>,
-    millis: u64,
-    entry: Option<Arc<[u8]>>,
+    /// Milliseconds, or for a fence the least number to give.
+    number: u64,
+    entry: Option<Entry>,
+}
+
+/// A place in a lock's queue.
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub(super) member: Arc<[u8]>,
+    /// A channel in the lock's slot, where the connection's own will not do.
+    pub(super) shard_channel: Option<Arc<[u8]>>,
 }
 
 /// Rounded up, since an expiry must not come before the one that the holder counts on.
@@ -66,25 +82,34 @@ pub(super) fn millis(duration: Duration) -> u64 {
 }
 
 impl Op {
-    pub(super) fn new(verb: Verb, subject: &Arc<Subject>, time: Duration) -> Self {
+    pub(super) fn new(verb: Verb, subject: &Arc<Subject>, number: u64) -> Self {
         if verb == Verb::Acquire {
             subject.unanswered.fetch_add(1, Ordering::SeqCst);
         }
         Self {
             verb,
             subject: subject.clone(),
-            millis: millis(time),
+            number,
             entry: None,
         }
     }
 
-    pub(super) fn with_entry(mut self, entry: Option<Arc<[u8]>>) -> Self {
+    pub(super) fn with_entry(mut self, entry: Option<Entry>) -> Self {
         self.entry = entry;
         self
     }
 
     pub(super) fn is_acquire(&self) -> bool {
         self.verb == Verb::Acquire
+    }
+
+    /// What must be subscribed to before this runs.
+    pub(super) fn listens_on(&self) -> Option<&Arc<[u8]>> {
+        self.entry
+            .as_ref()
+            .filter(|_| self.is_acquire())?
+            .shard_channel
+            .as_ref()
     }
 
     /// It has run, or never will.
@@ -97,6 +122,7 @@ impl Op {
     fn helpers(&self) -> &'static [Helper] {
         match (self.verb, self.subject.mode) {
             (Verb::Renew, Mode::Exclusive) => &[],
+            (Verb::Renew, _) => &[Helper::Holders],
             (Verb::Fence, _) => &[Helper::Holders, Helper::Fence],
             _ => &[Helper::Holders, Helper::Queue],
         }
@@ -126,11 +152,12 @@ pub(super) fn encode<'a>(
         }
     }
     for op in ops {
+        op.subject.written.store(true, Ordering::SeqCst);
         bulk(&[op.verb as u8], out);
         bulk(op.subject.token.as_bytes(), out);
         bulk(op.subject.mode_name().as_bytes(), out);
-        bulk(itoa::Buffer::new().format(op.millis).as_bytes(), out);
-        bulk(op.entry.as_deref().unwrap_or_default(), out);
+        bulk(itoa::Buffer::new().format(op.number).as_bytes(), out);
+        bulk(op.entry.as_ref().map_or(&[], |entry| &entry.member), out);
     }
 }
 

@@ -1,11 +1,14 @@
 //! Turns requests into bytes and replies into answers, in order. It does no I/O.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
 
-use redis::{Cmd, Value};
+use redis::{Cmd, Value, cmd};
 use tokio::sync::oneshot;
 
 use super::op::{self, Op};
+use super::subscriptions::Subscriptions;
 use crate::error::Error;
 
 /// Large enough to spread the cost of a script call, small enough to keep the server responsive.
@@ -20,6 +23,8 @@ pub(super) enum Failure {
     Silent(Error),
     /// It did not run, for a reason that sending it again, on its own, cures or explains.
     Again,
+    /// It ran, and this is what the server said of its replicas.
+    Unreplicated(Value),
 }
 
 pub(super) type Outcome = Result<Value, Failure>;
@@ -30,10 +35,17 @@ pub(super) enum Payload {
     Commands(Vec<Cmd>),
 }
 
+#[derive(Clone, Copy, Default)]
+pub(super) struct Manner {
+    /// It must not share a script call.
+    pub(super) alone: bool,
+    /// It follows a key into a cluster slot that is still being moved.
+    pub(super) asking: bool,
+}
+
 pub(super) struct Request {
     pub(super) payload: Payload,
-    /// Whether it must not share a script call.
-    pub(super) alone: bool,
+    pub(super) manner: Manner,
     pub(super) reply: oneshot::Sender<Outcome>,
 }
 
@@ -47,6 +59,13 @@ impl Request {
     }
 }
 
+/// Holds every answer back until this many replicas have the writes before it.
+#[derive(Clone, Copy)]
+pub(super) struct Replication {
+    pub(super) replicas: u32,
+    pub(super) timeout: Duration,
+}
+
 type Group = Vec<(Op, oneshot::Sender<Outcome>)>;
 
 enum Expected {
@@ -56,6 +75,15 @@ enum Expected {
         values: Vec<Value>,
         reply: oneshot::Sender<Outcome>,
     },
+    /// A reply of no interest.
+    Ignored,
+    /// A change of subscription has a reply only if it fails, so a `PING` marks its end.
+    Pong {
+        channel: Arc<[u8]>,
+        subscribing: bool,
+        refused: bool,
+    },
+    Wait(u32),
 }
 
 #[derive(Default)]
@@ -64,33 +92,78 @@ pub(super) struct Pipeline {
     expected: VecDeque<Expected>,
     /// Whether the script has been sent in full on this connection.
     script_known: bool,
+    replication: Option<Replication>,
+    /// Successes that await the replicas.
+    held: Vec<(oneshot::Sender<Outcome>, Value)>,
+    subscriptions: Subscriptions,
+    /// Set when the server denies a subscription for good.
+    pub(super) is_deaf: bool,
 }
 
 impl Pipeline {
+    pub(super) fn new(replication: Option<Replication>) -> Self {
+        Self {
+            replication,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.expected.is_empty()
     }
 
+    /// `WAIT` stalls its connection, so what comes meanwhile is better saved for the next one.
+    pub(super) fn is_stalled(&self) -> bool {
+        self.replication.is_some() && !self.is_idle()
+    }
+
     pub(super) fn send(&mut self, requests: impl Iterator<Item = Request>) {
         let mut group = Group::new();
-        for request in requests {
-            if request.alone || group.len() == GROUP {
-                self.send_group(&mut group);
-            }
-            match request.payload {
+        for Request {
+            payload,
+            manner,
+            reply,
+        } in requests
+        {
+            let op = match payload {
                 // Its caller has given up, and may have sent the release long ago.
-                Payload::Op(op) if op.is_acquire() && request.reply.is_closed() => op.settle(),
-                Payload::Op(op) => group.push((op, request.reply)),
+                Payload::Op(op) if op.is_acquire() && reply.is_closed() => {
+                    op.settle();
+                    continue;
+                }
+                Payload::Op(op) => op,
                 Payload::Commands(commands) => {
                     self.send_group(&mut group);
-                    self.send_commands(&commands, request.reply);
+                    self.send_commands(&commands, reply);
+                    continue;
                 }
+            };
+            if manner.alone || group.len() == GROUP {
+                self.send_group(&mut group);
             }
-            if request.alone {
+            if let Some(channel) = op.listens_on().filter(|c| self.subscriptions.want(c)) {
+                self.change_subscription(channel.clone(), true);
+            }
+            if manner.asking {
+                self.write(&cmd("ASKING"), Expected::Ignored);
+            }
+            group.push((op, reply));
+            if manner.alone {
                 self.send_group(&mut group);
             }
         }
         self.send_group(&mut group);
+        if let Some(Replication { replicas, timeout }) = self.replication {
+            self.write(
+                cmd("WAIT").arg(replicas).arg(op::millis(timeout)),
+                Expected::Wait(replicas),
+            );
+        }
+    }
+
+    fn write(&mut self, command: &Cmd, expected: Expected) {
+        command.write_packed_command(&mut self.out);
+        self.expected.push_back(expected);
     }
 
     fn send_group(&mut self, group: &mut Group) {
@@ -117,6 +190,43 @@ impl Pipeline {
         });
     }
 
+    fn change_subscription(&mut self, channel: Arc<[u8]>, subscribing: bool) {
+        let command = if subscribing {
+            "SSUBSCRIBE"
+        } else {
+            "SUNSUBSCRIBE"
+        };
+        cmd(command)
+            .arg(&*channel)
+            .write_packed_command(&mut self.out);
+        self.write(
+            &cmd("PING"),
+            Expected::Pong {
+                channel,
+                subscribing,
+                refused: false,
+            },
+        );
+    }
+
+    pub(super) fn drop_unused_subscriptions(&mut self) {
+        for channel in self.subscriptions.take_unused() {
+            self.change_subscription(channel, false);
+        }
+    }
+
+    /// Takes the server's word that a subscription is over. False if we had asked for that.
+    pub(super) fn was_cut_off(&mut self, ended: &[u8]) -> bool {
+        let asked = matches!(
+            self.expected.front(),
+            Some(Expected::Pong { channel, subscribing: false, .. }) if **channel == *ended
+        );
+        if !asked {
+            self.subscriptions.ended(ended);
+        }
+        !asked
+    }
+
     /// Takes the next reply, and returns how many callers it answered. `None` if it fits nothing
     /// that was sent: later replies would then go to the wrong callers.
     pub(super) fn receive(&mut self, value: Value) -> Option<usize> {
@@ -139,6 +249,34 @@ impl Pipeline {
                 let _ = reply.send(Ok(Value::Array(values)));
                 Some(1)
             }
+            Expected::Ignored => Some(0),
+            Expected::Pong {
+                channel,
+                subscribing,
+                refused,
+            } => {
+                if let (Value::ServerError(refusal), false) = (&value, refused) {
+                    if subscribing {
+                        self.subscriptions.ended(&channel);
+                        self.is_deaf |= refusal.code() == "NOPERM";
+                    }
+                    self.expected.push_front(Expected::Pong {
+                        channel,
+                        subscribing,
+                        refused: true,
+                    });
+                }
+                Some(0)
+            }
+            Expected::Wait(replicas) => {
+                let enough = matches!(value, Value::Int(acks) if acks >= replicas.into());
+                let count = self.held.len();
+                for (reply, answer) in self.held.drain(..) {
+                    let outcome = enough.then_some(answer);
+                    let _ = reply.send(outcome.ok_or_else(|| Failure::Unreplicated(value.clone())));
+                }
+                Some(count)
+            }
         }
     }
 
@@ -146,9 +284,15 @@ impl Pipeline {
         let count = group.len();
         let mut group = group.into_iter();
         let mut answer = |outcome| {
-            if let Some((op, reply)) = group.next() {
-                op.settle();
-                let _ = reply.send(outcome);
+            let Some((op, reply)) = group.next() else {
+                return;
+            };
+            op.settle();
+            match outcome {
+                Ok(success @ Value::Int(1..)) if self.replication.is_some() => {
+                    self.held.push((reply, success))
+                }
+                outcome => drop(reply.send(outcome)),
             }
         };
         match value {
@@ -170,15 +314,18 @@ impl Pipeline {
     }
 
     pub(super) fn fail(self, failure: impl Fn() -> Failure) {
+        let mut replies: Vec<_> = self.held.into_iter().map(|(reply, _)| reply).collect();
         for expected in self.expected {
             match expected {
                 Expected::Script(group) => {
-                    group
-                        .into_iter()
-                        .for_each(|(_, reply)| drop(reply.send(Err(failure()))));
+                    replies.extend(group.into_iter().map(|(_, reply)| reply))
                 }
-                Expected::Commands { reply, .. } => drop(reply.send(Err(failure()))),
+                Expected::Commands { reply, .. } => replies.push(reply),
+                Expected::Ignored | Expected::Pong { .. } | Expected::Wait(_) => {}
             }
         }
+        replies
+            .into_iter()
+            .for_each(|reply| drop(reply.send(Err(failure()))));
     }
 }

@@ -1,18 +1,33 @@
-//! Gets a request to its server, and sends it again where that is the cure.
+//! Gets a request to the server that has its key, and sends it again where that is the cure.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use redis::Value;
+use redis::{ServerError, Value};
 
-use super::connection::refused;
+use super::connection::{first_refusal, refused};
 use super::link::Link;
-use super::node::Node;
-use super::pipeline::{Failure, Payload};
+use super::node::{Lane, Node};
+use super::pipeline::{Failure, Manner, Outcome, Payload};
+use super::topology::Topology;
+use crate::background;
 use crate::error::{Error, Result};
 
+/// Sendings that follow each other at once; any more are paced.
+const QUICK_TRIES: u32 = 4;
+const PAUSE: Duration = Duration::from_millis(10);
+
 pub(super) struct Router {
-    node: Node,
+    pub(super) topology: Arc<dyn Topology>,
+    pub(super) timeout: Duration,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Route {
+    pub(super) slot: u16,
+    pub(super) lane: Lane,
+    /// How long a silent connection is trusted, if less than the request timeout.
+    pub(super) patience: Option<Duration>,
 }
 
 /// How one request went.
@@ -24,54 +39,151 @@ pub(super) struct Exchange {
 }
 
 impl Router {
-    pub(super) fn new(node: Node) -> Self {
-        Self { node }
+    pub(super) async fn node(&self, slot: u16) -> Result<Arc<Node>> {
+        if let Some(node) = self.topology.node(slot) {
+            return Ok(node);
+        }
+        self.topology.next_survey().await?;
+        let unserved = || Error::unavailable(format!("no server has cluster slot {slot}"));
+        self.topology.node(slot).ok_or_else(unserved)
     }
 
     /// `payload` is called for each sending.
-    pub(super) async fn send(
+    pub(super) fn send(
         &self,
-        patience: Option<Duration>,
+        route: Route,
         mut payload: impl FnMut(&Arc<Link>) -> Payload,
+    ) -> impl Future<Output = Result<Exchange>> {
+        self.converse(route, move |link, manner| {
+            link.submit(payload(&link), manner)
+        })
+    }
+
+    /// Like `send`, for a request of several steps on one link.
+    pub(super) async fn converse<Fut: Future<Output = Outcome>>(
+        &self,
+        route: Route,
+        mut talk: impl FnMut(Arc<Link>, Manner) -> Fut,
     ) -> Result<Exchange> {
-        let (mut alone, mut repeated) = (false, false);
-        for _ in 0..4 {
-            let link = self.node.link(patience)?;
-            match link.submit(payload(&link), alone).await {
-                Ok(value) => {
-                    if let Some(refusal) = first_refusal(&value) {
-                        // The name may lead to the new primary by now.
-                        if refusal.code() == "READONLY" {
-                            self.node.retire(&link);
-                        }
-                        return Err(refused(link.endpoint(), refusal));
+        let mut alone = self.topology.is_cluster();
+        let mut repeated = false;
+        let mut importer = None;
+        let mut paced_since = None;
+        for tries in 1.. {
+            let manner = Manner {
+                alone,
+                asking: importer.is_some(),
+            };
+            let node = match importer.take() {
+                Some(node) => node,
+                None => self.node(route.slot).await?,
+            };
+            let link = node.link(route.lane, route.patience)?;
+            let error = match talk(link.clone(), manner).await {
+                Ok(value) => match first_refusal(&value) {
+                    Some(refusal) => {
+                        importer = self.follow(route.slot, &node, &link, refusal)?;
+                        refused(link.endpoint(), refusal)
                     }
-                    return Ok(Exchange {
-                        value,
-                        link,
-                        repeated,
-                    });
+                    None if manner.asking || self.still_serves(&node, route.slot) => {
+                        return Ok(Exchange {
+                            value,
+                            link,
+                            repeated,
+                        });
+                    }
+                    // What a primary says after it is known to be replaced counts for nothing.
+                    None => {
+                        repeated = true;
+                        Error::unavailable("the primary has changed")
+                    }
+                },
+                Err(Failure::Again) => {
+                    alone = true;
+                    Error::unavailable("Redis has forgotten the lock script")
                 }
-                Err(Failure::Again) => alone = true,
                 // Servers close idle connections, and a request can cross with that.
-                Err(Failure::Cut(_)) if !repeated => repeated = true,
+                Err(Failure::Cut(error)) if !repeated => {
+                    repeated = true;
+                    error
+                }
                 Err(Failure::Unsent(error) | Failure::Cut(error) | Failure::Silent(error)) => {
+                    self.topology.suspect();
                     return Err(error);
                 }
+                Err(Failure::Unreplicated(answer)) => {
+                    self.topology.suspect();
+                    return Err(unreplicated(&link, &answer));
+                }
+            };
+            if tries >= QUICK_TRIES {
+                if paced_since.get_or_insert_with(Instant::now).elapsed() > self.timeout / 2 {
+                    return Err(error);
+                }
+                background::sleep(PAUSE).await;
             }
         }
-        Err(Error::unavailable("Redis keeps forgetting the lock script"))
+        Err(Error::unavailable("the request was sent too often"))
+    }
+
+    fn still_serves(&self, node: &Arc<Node>, slot: u16) -> bool {
+        self.topology
+            .node(slot)
+            .is_some_and(|now| Arc::ptr_eq(&now, node))
+    }
+
+    /// `Ok` if the refusal says to try again: with the node that is importing the key, if one is.
+    fn follow(
+        &self,
+        slot: u16,
+        node: &Node,
+        link: &Arc<Link>,
+        refusal: &ServerError,
+    ) -> Result<Option<Arc<Node>>> {
+        let error = || refused(link.endpoint(), refusal);
+        match refusal.code() {
+            code @ ("MOVED" | "ASK") => {
+                let for_good = code == "MOVED";
+                let address = refusal
+                    .details()
+                    .and_then(|text| text.split_once(' ')?.1.rsplit_once(':'));
+                let endpoint = address
+                    .and_then(|(host, port)| link.endpoint().beside(host, port.parse().ok()?));
+                let next = self
+                    .topology
+                    .redirect(slot, endpoint.ok_or_else(error)?, for_good);
+                let next = next.ok_or_else(|| {
+                    Error::config("this server is part of a cluster; use redis+cluster://")
+                        .because(error())
+                })?;
+                Ok((!for_good).then_some(next))
+            }
+            // The lock and its helpers are on two nodes, until their slot has moved.
+            "TRYAGAIN" => Ok(None),
+            _ => {
+                let error = error();
+                // The server's name may lead to the new primary by now.
+                if error.to_string().contains("READONLY") {
+                    node.retire(link);
+                }
+                self.topology.suspect();
+                Err(error)
+            }
+        }
     }
 }
 
-fn first_refusal(value: &Value) -> Option<&redis::ServerError> {
-    match value {
-        Value::ServerError(refusal) => Some(refusal),
-        Value::Array(values) => values.iter().find_map(first_refusal),
-        _ => None,
+fn unreplicated(link: &Link, answer: &Value) -> Error {
+    match answer {
+        Value::Int(count) => Error::unavailable(format!(
+            "only {count} replicas of Redis at {} acknowledged in time, fewer than the URL asks for",
+            link.endpoint()
+        )),
+        Value::ServerError(refusal) => refused(link.endpoint(), refusal),
+        _ => unexpected(answer),
     }
 }
 
 pub(super) fn unexpected(value: &Value) -> Error {
-    Error::unavailable(format!("Redis gave an unexpected reply: {value:.200?}"))
+    Error::unavailable(format!("Redis gave an unexpected reply: {value:?}"))
 }

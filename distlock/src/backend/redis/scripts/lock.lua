@@ -1,6 +1,6 @@
 -- Every operation on a lock, many to a call. docs/redis-format.md describes what is stored.
 --
--- An operation is five arguments (verb, token, mode, milliseconds, queue entry) and its keys (the
+-- An operation is five arguments (verb, token, mode, a number, queue entry) and its keys (the
 -- lock, its holders, and its queue or fencing counter). Each is safe to run twice, and one that
 -- fails leaves the others alone. Numbers become text through string.format, which does not round.
 
@@ -226,10 +226,10 @@ local function renew(token, mode, ms)
 end
 
 -- The next fencing number, or 0. The clock is its floor, so the counter may expire or be lost.
-local function fence(token, mode)
+local function fence(token, mode, least)
   if not owns(read(), token, mode) then return 0 end
   local counter = queue
-  local number = math.max((tonumber(call('GET', counter)) or 0) + 1, now_us())
+  local number = math.max((tonumber(call('GET', counter)) or 0) + 1, now_us(), tonumber(least))
   local ahead = math.ceil((number - now_us()) / 1000)
   call('SET', counter, format('%.0f', number), 'PX', format('%.0f', FENCE_MS + ahead))
   return number
@@ -254,8 +254,8 @@ local replies, key = {}, 1
 for arg = 1, #ARGV, 5 do
   local verb, mode = ARGV[arg], ARGV[arg + 2]
   lock, holders, queue = KEYS[key], KEYS[key + 1], KEYS[key + 2]
-  -- An exclusive renewal names one key, so a cluster serves it even while its slot is moving.
-  key = key + ((verb == 'n' and mode == 'x') and 1 or 3)
+  -- A renewal names only keys that exist, so a cluster serves it even while its slot is moving.
+  key = key + (verb ~= 'n' and 3 or mode == 'x' and 1 or 2)
   local ok, reply = pcall(verbs[verb], ARGV[arg + 1], mode, ARGV[arg + 3], ARGV[arg + 4])
   if not ok then
     reply = { err = type(reply) == 'table' and reply.err or tostring(reply) }

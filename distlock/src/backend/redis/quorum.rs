@@ -1,0 +1,316 @@
+//! `redlock://`: a lock is held where a majority of independent servers grant it.
+//!
+//! Each ask is a round under a new token, since the release of a failed round may arrive late and
+//! must not undo the next. The lease counts from before the round's first request.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+
+use super::majority::{self, Pending, Votes};
+use super::names::Names;
+use super::op::Subject;
+use super::server::Server;
+use super::ticket::ScriptTicket;
+use crate::backend::{Answer, Backend, Profile, Reply, Ticket, Validity, backoff};
+use crate::background;
+use crate::error::{Error, Result};
+use crate::status::Status;
+use crate::terms::{Mode, Terms};
+
+/// Rounds in one ask, while the servers are split between contenders and nobody holds the lock.
+const ROUNDS: usize = 6;
+
+pub(super) struct Quorum(Arc<Members>);
+
+struct Members {
+    servers: Vec<Arc<Server>>,
+    names: Names,
+}
+
+impl Quorum {
+    pub(super) fn new(servers: Vec<Arc<Server>>, names: Names) -> Self {
+        Self(Arc::new(Members { servers, names }))
+    }
+}
+
+impl Backend for Quorum {
+    fn profile(&self) -> Profile {
+        Profile::server(false)
+    }
+
+    fn probe(&self) -> Reply<'_, ()> {
+        Box::pin(async move {
+            let servers = &self.0.servers;
+            let probes = servers
+                .iter()
+                .cloned()
+                .map(|s| async move { s.probe().await }.boxed());
+            let (votes, _) =
+                majority::poll(servers, probes, |votes| votes.carries(|()| true)).await;
+            votes
+                .carries(|()| true)
+                .then_some(())
+                .ok_or_else(|| votes.failure())
+        })
+    }
+
+    fn supports(&self, terms: &Terms) -> Result<()> {
+        match terms.mode {
+            Mode::Permits(_) => Err(Error::unsupported("permits", "redlock://")),
+            _ => Ok(()),
+        }
+    }
+
+    fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
+        Arc::new(QuorumTicket {
+            members: self.0.clone(),
+            key: key.clone(),
+            terms: *terms,
+            round: Mutex::default(),
+        })
+    }
+
+    fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+        Box::pin(async move {
+            let Members { servers, names } = &*self.0;
+            let asks = servers.iter().cloned().map(|server| {
+                let (lock, key) = (names.lock(key), key.to_owned());
+                async move { server.status(lock, &key).await }.boxed()
+            });
+            let (votes, _) = majority::poll(servers, asks, |_| false).await;
+            if votes.blocks(Option::is_none) {
+                return Ok(None);
+            }
+            let support = |status: &&Status| {
+                votes.count(|other| {
+                    other
+                        .as_ref()
+                        .is_some_and(|other| other.holder == status.holder)
+                })
+            };
+            match votes.carries(|_| true) {
+                true => Ok(votes.answers().flatten().max_by_key(support).cloned()),
+                false => Err(votes.failure()),
+            }
+        })
+    }
+}
+
+struct QuorumTicket {
+    members: Arc<Members>,
+    key: Arc<str>,
+    terms: Terms,
+    round: Mutex<Round>,
+}
+
+#[derive(Default)]
+struct Round {
+    /// One for each server, or none.
+    tickets: Vec<Arc<ScriptTicket>>,
+    /// Asks that were not waited for. Dropped, an unsent one would stay unsent.
+    stragglers: Option<Pending<Answer>>,
+}
+
+fn is_granted(answer: &Answer) -> bool {
+    matches!(answer, Answer::Granted(_))
+}
+
+impl QuorumTicket {
+    async fn poll<T: 'static>(
+        &self,
+        request: impl Fn(usize, Arc<ScriptTicket>) -> Reply<'static, T>,
+        settled: impl Fn(&Votes<T>) -> bool,
+    ) -> (Votes<T>, Pending<T>) {
+        let tickets = self.round.lock().tickets.clone();
+        let requests = tickets
+            .into_iter()
+            .enumerate()
+            .map(|(index, ticket)| request(index, ticket));
+        majority::poll(&self.members.servers, requests, settled).await
+    }
+
+    fn begin_round(&self) {
+        let Members { servers, names } = &*self.members;
+        let (serial, token) = names.next_token();
+        let tickets = servers.iter().map(|server| {
+            let subject = Subject::new(names.lock(&self.key), token.clone(), self.terms.mode);
+            Arc::new(ScriptTicket::new(
+                server.clone(),
+                subject,
+                serial,
+                self.terms,
+            ))
+        });
+        *self.round.lock() = Round {
+            tickets: tickets.collect(),
+            stragglers: None,
+        };
+    }
+
+    async fn acquire(&self) -> Result<Answer> {
+        let mut pauses = backoff(Duration::from_millis(8)).take(ROUNDS - 1);
+        loop {
+            // What fails here is retried in the background, and cannot touch the new round.
+            let _ = self.release(Duration::ZERO).await;
+            self.begin_round();
+            let sent = Instant::now();
+            let settled =
+                |votes: &Votes<_>| votes.carries(is_granted) || votes.blocks(|a| !is_granted(a));
+            let (votes, stragglers) = self.poll(|_, ticket| ticket.ask(false), settled).await;
+            if votes.carries(is_granted) {
+                self.round.lock().stragglers = Some(stragglers);
+                let lease = self.terms.ttl;
+                return Ok(Answer::Granted(Validity::Until { sent, lease }));
+            }
+            drop(stragglers);
+            let _ = self.release(Duration::ZERO).await;
+            self.round.lock().tickets.clear();
+            if !votes.carries(|_| true) {
+                return Err(votes.failure());
+            }
+
+            let holders = || {
+                votes.answers().filter_map(|answer| match answer {
+                    Answer::Busy { holder, .. } => Some(holder),
+                    Answer::Granted(_) => None,
+                })
+            };
+            let support = |holder: &_| holders().filter(|other| *other == holder).count();
+            let leader = holders().max_by_key(|holder| support(holder));
+            let unheard = votes.0.len() - votes.count(|_| true);
+            let is_split = leader.map_or(0, support) + unheard < votes.majority();
+            match pauses.next().filter(|_| is_split) {
+                Some(pause) => background::sleep(pause).await,
+                None => {
+                    return Ok(Answer::Busy {
+                        holder: leader.cloned().flatten(),
+                        retry: None,
+                    });
+                }
+            }
+        }
+    }
+
+    async fn keep(&self, expiry: Duration) -> Result<bool> {
+        let renew =
+            |_, ticket: Arc<ScriptTicket>| async move { ticket.renew(expiry).await }.boxed();
+        let (votes, _) = self.poll(renew, |_| false).await;
+        if votes.blocks(|ours| !ours) {
+            return Ok(false);
+        }
+        if votes.count(|ours| !ours) == 0 {
+            return votes
+                .carries(|&ours| ours)
+                .then_some(true)
+                .ok_or_else(|| votes.failure());
+        }
+        // The lease is valid and not shown lost, so nobody else has a majority, and taking the key
+        // where it is free is safe. Without that, the next server to fail would end the lease.
+        let restore = |index: usize, ticket: Arc<ScriptTicket>| match &votes.0[index] {
+            Some(Ok(false)) => ticket
+                .ask(false)
+                .map(|answer| Ok(is_granted(&answer?)))
+                .boxed(),
+            vote => {
+                std::future::ready(vote.clone().unwrap_or_else(|| Err(votes.failure()))).boxed()
+            }
+        };
+        let (restored, _) = self.poll(restore, |_| false).await;
+        restored
+            .carries(|&ours| ours)
+            .then_some(true)
+            .ok_or_else(|| restored.failure())
+    }
+
+    /// A number that a majority has seen or passed, so that any later majority meets it.
+    async fn next_fence(&self) -> Result<Option<u64>> {
+        let mut floor = 0;
+        for _ in ["read", "write"] {
+            let fence = |_, ticket: Arc<ScriptTicket>| {
+                async move { ticket.fence_from(floor).await }.boxed()
+            };
+            let (votes, _) = self
+                .poll(fence, |votes| votes.carries(Option::is_some))
+                .await;
+            if !votes.carries(Option::is_some) {
+                return votes
+                    .blocks(Option::is_none)
+                    .then_some(None)
+                    .ok_or_else(|| votes.failure());
+            }
+            if floor == 0 {
+                floor = votes.answers().flatten().copied().max().unwrap_or(0);
+            }
+        }
+        Ok(Some(floor))
+    }
+
+    async fn free(&self, keep: Duration) -> Result<bool> {
+        if self.left_nothing() {
+            return Ok(false);
+        }
+        self.round.lock().stragglers = None;
+        let release = |_, ticket: Arc<ScriptTicket>| {
+            let mut last_try = LastTry(Some(ticket.clone()), keep);
+            async move { ticket.release(keep).await.inspect(|_| last_try.cancel()) }.boxed()
+        };
+        let (votes, mut rest) = self
+            .poll(release, |votes| votes.carries(|&ours| ours))
+            .await;
+        if !rest.is_empty() {
+            background::runtime()?.spawn(async move { while rest.next().await.is_some() {} });
+        }
+        match votes.carries(|_| true) {
+            true => Ok(!votes.blocks(|ours| !ours)),
+            false => Err(votes.failure()),
+        }
+    }
+}
+
+/// Sends one server's release once more, from the library's thread, unless it is cancelled. The
+/// quorum moves on without a minority, whose keys would otherwise stay until they expire.
+struct LastTry(Option<Arc<ScriptTicket>>, Duration);
+
+impl LastTry {
+    fn cancel(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for LastTry {
+    fn drop(&mut self) {
+        if let (Some(ticket), Ok(runtime)) = (self.0.take(), background::runtime()) {
+            let keep = self.1;
+            runtime.spawn(async move { ticket.release(keep).await });
+        }
+    }
+}
+
+impl Ticket for QuorumTicket {
+    fn ask(self: Arc<Self>, _join: bool) -> Reply<'static, Answer> {
+        Box::pin(async move { self.acquire().await })
+    }
+
+    fn renew(&self, expiry: Duration) -> Reply<'_, bool> {
+        Box::pin(self.keep(expiry))
+    }
+
+    fn fence(&self) -> Reply<'_, Option<u64>> {
+        Box::pin(self.next_fence())
+    }
+
+    fn release(&self, keep: Duration) -> Reply<'_, bool> {
+        Box::pin(self.free(keep))
+    }
+
+    fn left_nothing(&self) -> bool {
+        self.round
+            .lock()
+            .tickets
+            .iter()
+            .all(|ticket| ticket.left_nothing())
+    }
+}

@@ -1,0 +1,52 @@
+//! Which server has a key.
+
+#[cfg(feature = "cluster")]
+pub(super) mod cluster;
+#[cfg(feature = "sentinel")]
+pub(super) mod sentinel;
+#[cfg(any(feature = "cluster", feature = "sentinel"))]
+mod survey;
+
+use std::future::ready;
+use std::sync::Arc;
+
+use super::config::Endpoint;
+use super::node::Node;
+use crate::backend::Reply;
+
+pub(super) trait Topology: Send + Sync {
+    /// `None` until it has been found out.
+    fn node(&self, slot: u16) -> Option<Arc<Node>>;
+
+    /// Every primary.
+    fn nodes(&self) -> Vec<Arc<Node>>;
+
+    /// Resolves when the next look at the deployment ends.
+    fn next_survey(&self) -> Reply<'_, ()> {
+        Box::pin(ready(Ok(())))
+    }
+
+    /// A request has failed in a way that a change of primary would explain.
+    fn suspect(&self) {}
+
+    fn is_cluster(&self) -> bool {
+        false
+    }
+
+    /// Follows a server's word that `slot` is at `endpoint`: from now on, or for one request.
+    fn redirect(&self, _slot: u16, _endpoint: Endpoint, _for_good: bool) -> Option<Arc<Node>> {
+        None
+    }
+}
+
+pub(super) struct Single(pub(super) Arc<Node>);
+
+impl Topology for Single {
+    fn node(&self, _slot: u16) -> Option<Arc<Node>> {
+        Some(self.0.clone())
+    }
+
+    fn nodes(&self) -> Vec<Arc<Node>> {
+        vec![self.0.clone()]
+    }
+}

@@ -1,0 +1,282 @@
+//! `scripts=off`: the same keys without Lua. `SET NX PX` acquires, and everything that must check
+//! the holder first is a transaction under `WATCH`. There is no queue, so waiters spin.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use redis::{Cmd, Value, cmd, from_redis_value_ref};
+
+use super::connection::first_refusal;
+use super::link::Link;
+use super::names::{Helper, Names, helper_key, parse_token, slot};
+use super::node::Lane;
+use super::op::millis;
+use super::pipeline::{Failure, Manner, Outcome, Payload};
+use super::router::{Exchange, Route};
+use super::server::Server;
+use super::ticket::renewal_patience;
+use crate::backend::{Answer, Backend, Profile, Reply, Ticket, Validity};
+use crate::clock::wall_clock;
+use crate::error::{Error, Result};
+use crate::status::Status;
+use crate::terms::{Mode, Terms};
+
+/// As in the script.
+const FENCE_LIFE: Duration = Duration::from_secs(60);
+
+pub(super) struct Unscripted {
+    pub(super) server: Arc<Server>,
+    pub(super) names: Names,
+}
+
+impl Backend for Unscripted {
+    fn profile(&self) -> Profile {
+        Profile::server(false)
+    }
+
+    fn probe(&self) -> Reply<'_, ()> {
+        Box::pin(self.server.probe())
+    }
+
+    fn supports(&self, terms: &Terms) -> Result<()> {
+        match terms.mode {
+            Mode::Exclusive => Ok(()),
+            Mode::Shared => Err(Error::unsupported("shared", "Redis with scripts=off")),
+            Mode::Permits(_) => Err(Error::unsupported("permits", "Redis with scripts=off")),
+        }
+    }
+
+    fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
+        Arc::new(WatchTicket {
+            server: self.server.clone(),
+            lock: self.names.lock(key),
+            token: self.names.next_token().1,
+            terms: *terms,
+            dirty: AtomicBool::new(false),
+        })
+    }
+
+    fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+        Box::pin(async move {
+            let lock = self.names.lock(key);
+            let commands = [cmd("PTTL").arg(&lock).clone(), read(&lock)];
+            let replies = send(&self.server, &lock, &commands).await?;
+            let left = replies
+                .first()
+                .and_then(|left| from_redis_value_ref::<i64>(left).ok());
+            let value = value_in(replies.get(1));
+            let since = str::from_utf8(value)
+                .ok()
+                .and_then(|v| v.rsplit_once('@')?.1.parse().ok());
+            Ok(left.filter(|&left| left != -2).map(|left| Status {
+                key: key.to_owned(),
+                holder: parse_token(value).map(|(_, holder)| holder),
+                held_for: since.map(|ms| wall_clock().saturating_sub(Duration::from_millis(ms))),
+                time_left: u64::try_from(left).ok().map(Duration::from_millis),
+                waiters: 0,
+            }))
+        })
+    }
+}
+
+/// Unlike `GET`, this does not fail on a key of another type.
+fn read(key: &[u8]) -> Cmd {
+    cmd("MGET").arg(key).clone()
+}
+
+/// The string in a reply to [`read`]; empty if there is none.
+fn value_in(reply: Option<&Value>) -> &[u8] {
+    match reply.and_then(Value::as_sequence) {
+        Some([Value::BulkString(value)]) => value,
+        _ => &[],
+    }
+}
+
+async fn send(server: &Server, lock: &[u8], commands: &[Cmd]) -> Result<Vec<Value>> {
+    let route = Route {
+        slot: slot(lock),
+        ..Route::default()
+    };
+    let exchange = server
+        .router
+        .send(route, |_| Payload::Commands(commands.to_vec()))
+        .await?;
+    Ok(exchange.value.into_sequence().unwrap_or_default())
+}
+
+struct WatchTicket {
+    server: Arc<Server>,
+    lock: Vec<u8>,
+    token: String,
+    terms: Terms,
+    /// Whether a `SET` of ours may have taken the key, or may yet.
+    dirty: AtomicBool,
+}
+
+/// What to write if the lock is ours, and the number to answer with. It is given the lock's
+/// value and the replies to the extra reads.
+type Plan<'a> = &'a (dyn Fn(&[u8], &[Value]) -> Option<(Cmd, i64)> + Sync);
+
+impl WatchTicket {
+    fn owns(&self, value: &[u8]) -> bool {
+        value
+            .strip_prefix(self.token.as_bytes())
+            .is_some_and(|rest| rest.starts_with(b"@"))
+    }
+
+    async fn acquire(&self) -> Result<Answer> {
+        let was_dirty = self.dirty.swap(true, Ordering::SeqCst);
+        let sent = Instant::now();
+        let expiry = self.terms.first_expiry();
+        let value = format!("{}@{}", self.token, wall_clock().as_millis());
+        let set = cmd("SET")
+            .arg(&self.lock)
+            .arg(value)
+            .arg(&["NX", "PX"])
+            .arg(millis(expiry))
+            .clone();
+        let replies = send(&self.server, &self.lock, &[set, read(&self.lock)]).await?;
+        let value = value_in(replies.get(1));
+        // If an earlier copy set the key, its expiry is not the one that we are about to count on.
+        if replies.first() == Some(&Value::Okay) || (self.owns(value) && self.renew(expiry).await?)
+        {
+            let lease = self.terms.ttl;
+            return Ok(Answer::Granted(Validity::Until { sent, lease }));
+        }
+        self.dirty.store(was_dirty, Ordering::SeqCst);
+        let holder = parse_token(value).map(|(_, holder)| holder);
+        Ok(Answer::Busy {
+            holder,
+            retry: None,
+        })
+    }
+
+    /// The exchange's value is the plan's number, or 0 if the lock is not ours.
+    async fn if_ours(
+        &self,
+        patience: Option<Duration>,
+        reads: &[Cmd],
+        plan: Plan<'_>,
+    ) -> Result<Exchange> {
+        let route = Route {
+            slot: slot(&self.lock),
+            lane: Lane::Side,
+            patience,
+        };
+        self.server
+            .router
+            .converse(route, |link, _| self.transact(link, reads, plan))
+            .await
+    }
+
+    async fn transact(&self, link: Arc<Link>, reads: &[Cmd], plan: Plan<'_>) -> Outcome {
+        let submit = |commands| link.submit(Payload::Commands(commands), Manner::default());
+        let _turn = link.turn.lock().await;
+        // A transaction that was dropped halfway leaves its keys watched.
+        let watch = [
+            cmd("UNWATCH"),
+            cmd("WATCH").arg(&self.lock).clone(),
+            read(&self.lock),
+        ];
+        let seen = submit([&watch, reads].concat()).await?;
+        if first_refusal(&seen).is_some() {
+            return Ok(seen);
+        }
+        let seen = seen.as_sequence().unwrap_or_default();
+        let value = value_in(seen.get(2));
+        let plan = self
+            .owns(value)
+            .then(|| plan(value, seen.get(3..)?))
+            .flatten();
+        let Some((write, number)) = plan else {
+            return Ok(Value::Int(0));
+        };
+        let done = submit(vec![cmd("MULTI"), write, cmd("EXEC")]).await?;
+        match done.as_sequence().and_then(<[_]>::last) {
+            _ if first_refusal(&done).is_some() => Ok(done),
+            Some(Value::Array(_)) => Ok(Value::Int(number)),
+            // The key was touched, perhaps by our own renewal.
+            _ => Err(Failure::Again),
+        }
+    }
+}
+
+impl Ticket for WatchTicket {
+    fn ask(self: Arc<Self>, _join: bool) -> Reply<'static, Answer> {
+        Box::pin(async move { self.acquire().await })
+    }
+
+    fn renew(&self, expiry: Duration) -> Reply<'_, bool> {
+        Box::pin(async move {
+            let plan = |_: &_, _: &_| {
+                Some((
+                    cmd("PEXPIRE").arg(&self.lock).arg(millis(expiry)).clone(),
+                    1,
+                ))
+            };
+            let patience = Some(renewal_patience(&self.terms));
+            Ok(self.if_ours(patience, &[], &plan).await?.value != Value::Int(0))
+        })
+    }
+
+    fn fence(&self) -> Reply<'_, Option<u64>> {
+        Box::pin(async move {
+            let counter = helper_key(&self.lock, Helper::Fence);
+            let reads = [
+                cmd("WATCH").arg(&counter).clone(),
+                read(&counter),
+                cmd("TIME"),
+            ];
+            let plan = |_: &_, seen: &[Value]| {
+                let last = str::from_utf8(value_in(seen.get(1)))
+                    .ok()
+                    .and_then(|n| n.parse().ok());
+                let (seconds, micros): (u32, u32) = from_redis_value_ref(seen.get(2)?).ok()?;
+                let now = i64::from(seconds) * 1_000_000 + i64::from(micros);
+                let number = now.max(last.unwrap_or(0_i64).saturating_add(1));
+                let life = FENCE_LIFE + Duration::from_micros(number.abs_diff(now));
+                Some((
+                    cmd("SET")
+                        .arg(&counter)
+                        .arg(number)
+                        .arg("PX")
+                        .arg(millis(life))
+                        .clone(),
+                    number,
+                ))
+            };
+            Ok(match self.if_ours(None, &reads, &plan).await?.value {
+                Value::Int(number @ 1..) => Some(number.unsigned_abs()),
+                _ => None,
+            })
+        })
+    }
+
+    fn release(&self, keep: Duration) -> Reply<'_, bool> {
+        Box::pin(async move {
+            if self.left_nothing() {
+                return Ok(false);
+            }
+            let plan = |value: &[u8], _: &_| {
+                let (token, since) = value.split_at_checked(self.token.len())?;
+                let write = match keep.is_zero() {
+                    true => cmd("DEL").arg(&self.lock).clone(),
+                    false => cmd("SET")
+                        .arg(&self.lock)
+                        .arg([token, b"~", since].concat())
+                        .arg("PX")
+                        .arg(millis(keep))
+                        .clone(),
+                };
+                Some((write, 1))
+            };
+            let exchange = self.if_ours(None, &[], &plan).await?;
+            Ok(exchange.value != Value::Int(0) || exchange.repeated)
+        })
+    }
+
+    fn left_nothing(&self) -> bool {
+        !self.dirty.load(Ordering::SeqCst)
+    }
+}

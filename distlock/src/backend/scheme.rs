@@ -1,0 +1,62 @@
+//! Which backend a URL's scheme names, and which cargo features that takes.
+
+use crate::error::{Error, Result};
+
+pub(super) enum Kind {
+    Memory,
+    File,
+    #[cfg(feature = "redis")]
+    Redis(Form),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    Server,
+    Socket,
+    Sentinel,
+    Cluster,
+    Quorum,
+}
+
+pub(super) fn wants_tls(scheme: &str) -> bool {
+    scheme.starts_with("rediss") || scheme.starts_with("valkeys")
+}
+
+pub(super) fn kind(scheme: &str) -> Result<Kind> {
+    let need = |feature: &str, is_on: bool| match is_on {
+        true => Ok(()),
+        false => Err(missing(scheme, feature)),
+    };
+    let form = match scheme.split_once('+').unwrap_or((scheme, "")) {
+        ("memory", "") => return Ok(Kind::Memory),
+        ("file", "") => return Ok(Kind::File),
+        ("redlock", "") => Form::Quorum,
+        ("redis" | "valkey", "unix") => Form::Socket,
+        ("redis" | "rediss" | "valkey" | "valkeys", form) => match form {
+            "" => Form::Server,
+            "sentinel" => need("sentinel", cfg!(feature = "sentinel")).map(|()| Form::Sentinel)?,
+            "cluster" => need("cluster", cfg!(feature = "cluster")).map(|()| Form::Cluster)?,
+            "redlock" => Form::Quorum,
+            _ => return Err(unknown(scheme)),
+        },
+        _ => return Err(unknown(scheme)),
+    };
+    need("tls", cfg!(feature = "tls") || !wants_tls(scheme))?;
+    #[cfg(feature = "redis")]
+    return Ok(Kind::Redis(form));
+    #[cfg(not(feature = "redis"))]
+    Err(missing(scheme, "redis"))
+}
+
+fn missing(scheme: &str, feature: &str) -> Error {
+    Error::config(format!(
+        "{scheme}:// needs distlock's cargo feature {feature:?}"
+    ))
+}
+
+fn unknown(scheme: &str) -> Error {
+    Error::config(format!(
+        "unknown URL scheme {scheme:?}; use redis, rediss, valkey, redis+unix, redis+sentinel, \
+         redis+cluster, redlock, file or memory"
+    ))
+}
