@@ -1,6 +1,9 @@
 //! What distlock's integration tests share: real servers, a faulty link, child processes,
 //! and ways to wait on a condition.
 
+mod certificates;
+mod group;
+mod launch;
 mod locks;
 mod port;
 mod process;
@@ -9,10 +12,13 @@ mod redis_server;
 mod runtime;
 mod wait;
 
+pub use certificates::Certificates;
+pub use group::{Cluster, GroupOptions, Quorum, Replicated, SentinelGroup, SlotMove};
+pub use launch::{RedisServerBuilder, with_option};
 pub use locks::{assert_busy, assert_fails, assert_free, assert_freed, queue_up, waiters_reach};
 pub use port::ReservedPort;
 pub use process::{Process, TestProcess, is_child};
 pub use proxy::{Proxy, Trap};
-pub use redis_server::{RedisServer, RedisServerBuilder};
+pub use redis_server::RedisServer;
 pub use runtime::{Flavor, on_new_runtime};
 pub use wait::{LONG, PATIENCE, eventually, eventually_blocking, soon};

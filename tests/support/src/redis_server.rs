@@ -1,105 +1,24 @@
 //! A real `redis-server` for one test.
 
-use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::net::SocketAddr;
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use redis::{Connection, FromRedisValue, RedisResult};
-use tempfile::TempDir;
 
-use crate::port::ReservedPort;
+use crate::launch::{RedisServerBuilder, Site};
 use crate::process::Process;
-use crate::wait::{PATIENCE, eventually_blocking};
-
-const BINARY_VARIABLE: &str = "DISTLOCK_TEST_REDIS_SERVER";
-const START_ATTEMPTS: usize = 5;
-
-/// How to start a [`RedisServer`].
-#[derive(Clone, Default)]
-pub struct RedisServerBuilder {
-    args: Vec<String>,
-    password: Option<String>,
-}
-
-impl RedisServerBuilder {
-    /// More arguments for the server's command line.
-    pub fn args(mut self, args: &[&str]) -> Self {
-        self.args.extend(args.iter().map(|&arg| arg.to_owned()));
-        self
-    }
-
-    /// The default user's password, which must need no escaping in a URL.
-    pub fn password(mut self, password: &str) -> Self {
-        self.password = Some(password.to_owned());
-        self.args(&["--requirepass", password])
-    }
-
-    pub fn start(self) -> RedisServer {
-        let dir = tempfile::tempdir().expect("make the server's directory");
-        let mut log = String::new();
-        // Another program may win the port, so try a few.
-        for _ in 0..START_ATTEMPTS {
-            let port = ReservedPort::for_server();
-            match self.launch(&dir, port.address()) {
-                Ok(process) => {
-                    return RedisServer {
-                        process,
-                        admin: Mutex::new(None),
-                        options: self,
-                        port,
-                        dir,
-                    };
-                }
-                Err(output) => log = output,
-            }
-        }
-        panic!("redis-server did not start:\n{log}");
-    }
-
-    /// Returns the server once it is ready, or its log if it exits.
-    fn launch(&self, dir: &TempDir, address: SocketAddr) -> Result<Process, String> {
-        let binary = std::env::var_os(BINARY_VARIABLE).unwrap_or(OsString::from("redis-server"));
-        let log_path = dir.path().join("server.log");
-        let log = File::create(&log_path).expect("create the server's log");
-        let mut process = Process::spawn(
-            Command::new(&binary)
-                .args(["--bind", &address.ip().to_string()])
-                .args(["--port", &address.port().to_string()])
-                .args(["--save", "", "--appendonly", "no", "--dir"])
-                .arg(dir.path())
-                .args(&self.args)
-                .stdin(Stdio::null())
-                .stderr(log.try_clone().expect("clone the log"))
-                .stdout(log),
-        )
-        .unwrap_or_else(|error| {
-            panic!(
-                "cannot run {binary:?}: {error}. These tests need a real Redis: run `scripts/test`, \
-                 which installs it, or set {BINARY_VARIABLE} to the server's path"
-            )
-        });
-
-        // The log, unlike an answer on the port, can only come from this very process.
-        let read_log = || fs::read_to_string(&log_path).unwrap_or_default();
-        eventually_blocking("redis-server is ready", || {
-            read_log().contains("Ready to accept connections") || process.exit_status().is_some()
-        });
-        match process.exit_status() {
-            None => Ok(process),
-            Some(_) => Err(read_log()),
-        }
-    }
-}
+use crate::wait::PATIENCE;
 
 /// A server on a loopback port of its own, with no persistence. It is stopped on drop.
 pub struct RedisServer {
     process: Process,
     admin: Mutex<Option<Connection>>,
-    options: RedisServerBuilder,
-    port: ReservedPort,
-    dir: TempDir,
+    is_up: AtomicBool,
+    pub(crate) options: RedisServerBuilder,
+    site: Site,
 }
 
 impl RedisServer {
@@ -111,37 +30,66 @@ impl RedisServer {
         RedisServerBuilder::default()
     }
 
+    pub(crate) fn running(process: Process, options: RedisServerBuilder, site: Site) -> Self {
+        Self {
+            process,
+            admin: Mutex::new(None),
+            is_up: AtomicBool::new(true),
+            options,
+            site,
+        }
+    }
+
+    /// Where clients and other servers reach it: over TLS, if it has that.
     pub fn address(&self) -> SocketAddr {
-        self.port.address()
+        self.site.address()
+    }
+
+    /// Its Unix socket, if it was built with one.
+    pub fn socket(&self) -> PathBuf {
+        self.site.socket()
     }
 
     pub fn url(&self) -> String {
-        match &self.options.password {
-            Some(password) => format!("redis://:{password}@{}", self.address()),
-            None => format!("redis://{}", self.address()),
-        }
+        self.options.url("", &[self.address()], "")
     }
 
     /// Kills the server. Its port then refuses connections.
     pub fn stop(&mut self) {
+        self.is_up.store(false, SeqCst);
         self.process.kill();
         *self.admin.get_mut().unwrap() = None;
     }
 
     /// Starts it afresh on the same port, with its keys and scripts forgotten.
     pub fn restart(&mut self) {
+        self.restart_with(&[]);
+    }
+
+    /// [`restart`](Self::restart), with more arguments for this one run.
+    pub fn restart_with(&mut self, args: &[&str]) {
         self.stop();
-        let launched = self.options.launch(&self.dir, self.address());
+        // Replication leaves a snapshot behind.
+        let _ = fs::remove_file(self.site.dir().join("dump.rdb"));
+        let launched = self.options.clone().args(args).launch(&self.site);
         self.process = launched.unwrap_or_else(|log| panic!("no restart:\n{log}"));
+        self.is_up.store(true, SeqCst);
     }
 
     /// Freezes the server: connections stay open, and nothing is answered.
     pub fn pause(&self) {
+        self.is_up.store(false, SeqCst);
         self.process.freeze();
     }
 
     pub fn resume(&self) {
         self.process.thaw();
+        self.is_up.store(true, SeqCst);
+    }
+
+    /// Neither stopped nor paused.
+    pub fn is_up(&self) -> bool {
+        self.is_up.load(SeqCst)
     }
 
     /// Runs a command on the test's own connection.
@@ -156,17 +104,59 @@ impl RedisServer {
         self.query::<redis::Value>(words);
     }
 
+    /// [`query`](Self::query), for a command that may be refused.
+    pub fn try_query<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
+        self.try_execute(redis::Cmd::new().arg(words))
+    }
+
     #[track_caller]
-    fn execute<T: FromRedisValue>(&self, command: &redis::Cmd) -> T {
+    pub fn execute<T: FromRedisValue>(&self, command: &redis::Cmd) -> T {
+        self.try_execute(command).expect("the server's reply")
+    }
+
+    fn try_execute<T: FromRedisValue>(&self, command: &redis::Cmd) -> RedisResult<T> {
         let mut admin = self.admin.lock().unwrap();
-        let connection = admin.get_or_insert_with(|| self.connect().expect("connect to Redis"));
-        command.query(connection).expect("the server's reply")
+        // A change of role, or an idle timeout, closes connections.
+        if let Some(connection) = &mut *admin {
+            match command.query(connection) {
+                Err(error) if error.is_io_error() => *admin = None,
+                reply => return reply,
+            }
+        }
+        command.query(admin.insert(self.connect()?))
     }
 
     fn connect(&self) -> RedisResult<Connection> {
-        let connection = redis::Client::open(self.url())?.get_connection_with_timeout(PATIENCE)?;
+        let url = format!(
+            "redis://{}{}",
+            self.options.login(),
+            self.site.plain_address()
+        );
+        let connection = redis::Client::open(url)?.get_connection_with_timeout(PATIENCE)?;
         connection.set_read_timeout(Some(PATIENCE))?;
         Ok(connection)
+    }
+
+    /// One field of `INFO`; empty if there is none.
+    pub fn info(&self, field: &str) -> String {
+        let info: redis::InfoDict = self.query(&["INFO"]);
+        info.get(field).unwrap_or_default()
+    }
+
+    pub fn major_version(&self) -> u32 {
+        let version = self.info("redis_version");
+        let major = version.split('.').next().and_then(|n| n.parse().ok());
+        major.expect("a version number")
+    }
+
+    pub fn is_primary(&self) -> bool {
+        self.info("role") == "master"
+    }
+
+    /// How often a command has run, inside scripts too. Its name is in lower case.
+    pub fn calls(&self, command: &str) -> usize {
+        let stats: String = self.query(&["INFO", "commandstats"]);
+        sum_after(&stats, &[&format!("cmdstat_{command}:calls=")])
     }
 
     /// A string key's value.

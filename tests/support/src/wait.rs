@@ -22,11 +22,27 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
 
 /// [`eventually`] without a runtime.
 #[track_caller]
-pub fn eventually_blocking(what: &str, mut condition: impl FnMut() -> bool) {
+pub fn eventually_blocking(what: &str, condition: impl FnMut() -> bool) {
+    poll_blocking(what, PATIENCE, POLL, condition);
+}
+
+/// Waits on a group of servers, whose elections may take several rounds.
+#[track_caller]
+pub(crate) fn until_agreed(what: &str, condition: impl FnMut() -> bool) {
+    poll_blocking(what, PATIENCE * 3, POLL * 5, condition);
+}
+
+#[track_caller]
+fn poll_blocking(
+    what: &str,
+    limit: Duration,
+    pause: Duration,
+    mut condition: impl FnMut() -> bool,
+) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
-        std::thread::sleep(POLL);
+        assert!(start.elapsed() < limit, "timed out waiting until {what}");
+        std::thread::sleep(pause);
     }
 }
 

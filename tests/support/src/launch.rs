@@ -1,0 +1,209 @@
+//! How a `redis-server` is configured and started.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use crate::certificates::Certificates;
+use crate::port::ReservedPort;
+use crate::process::Process;
+use crate::redis_server::RedisServer;
+use crate::wait::eventually_blocking;
+
+const BINARY_VARIABLE: &str = "DISTLOCK_TEST_REDIS_SERVER";
+const START_ATTEMPTS: usize = 5;
+pub(crate) const SENTINEL_FILE: &str = "sentinel.conf";
+
+/// Adds `name=value` to a URL's options.
+pub fn with_option(url: &str, option: &str) -> String {
+    let separator = if url.contains('?') { '&' } else { '?' };
+    format!("{url}{separator}{option}")
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Role {
+    #[default]
+    Server,
+    ClusterNode,
+    Sentinel,
+}
+
+/// How to start a [`RedisServer`].
+#[derive(Clone, Default)]
+pub struct RedisServerBuilder {
+    args: Vec<String>,
+    has_socket: bool,
+    pub(crate) password: Option<String>,
+    pub(crate) tls: Option<Certificates>,
+    pub(crate) role: Role,
+}
+
+/// A server's ports and directory, which last through its restarts.
+pub(crate) struct Site {
+    port: ReservedPort,
+    /// For the test's own connection, where `port` speaks TLS.
+    plain_port: Option<ReservedPort>,
+    _bus: Option<ReservedPort>,
+    dir: TempDir,
+}
+
+impl Site {
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+
+    pub(crate) fn plain_address(&self) -> SocketAddr {
+        self.plain_port.as_ref().unwrap_or(&self.port).address()
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub(crate) fn socket(&self) -> PathBuf {
+        self.dir().join("redis.sock")
+    }
+}
+
+impl RedisServerBuilder {
+    /// More arguments for the server's command line.
+    pub fn args(mut self, args: &[&str]) -> Self {
+        self.args.extend(args.iter().map(|&arg| arg.to_owned()));
+        self
+    }
+
+    /// The default user's password, which must need no escaping in a URL.
+    pub fn password(mut self, password: &str) -> Self {
+        self.password = Some(password.to_owned());
+        self.args(&["--requirepass", password, "--masterauth", password])
+    }
+
+    /// Also listens on a Unix socket.
+    pub fn socket(mut self) -> Self {
+        self.has_socket = true;
+        self
+    }
+
+    /// Speaks TLS to clients and to other servers, and asks each for a certificate.
+    pub fn tls(mut self, certificates: &Certificates) -> Self {
+        self.tls = Some(certificates.clone());
+        self.args(&["--tls-ca-cert-file", &certificates.ca()])
+            .args(&["--tls-cert-file", &certificates.cert("server")])
+            .args(&["--tls-key-file", &certificates.key("server")])
+            .args(&["--tls-replication", "yes", "--tls-cluster", "yes"])
+    }
+
+    pub fn start(self) -> RedisServer {
+        let mut log = String::new();
+        // Another program may win the port, so try a few.
+        for _ in 0..START_ATTEMPTS {
+            match self.start_at(self.site()) {
+                Ok(server) => return server,
+                Err(output) => log = output,
+            }
+        }
+        panic!("redis-server did not start:\n{log}");
+    }
+
+    pub(crate) fn start_at(&self, site: Site) -> Result<RedisServer, String> {
+        let process = self.launch(&site)?;
+        Ok(RedisServer::running(process, self.clone(), site))
+    }
+
+    pub(crate) fn site(&self) -> Site {
+        let (port, bus) = if self.role == Role::ClusterNode {
+            let (port, bus) = ReservedPort::for_cluster_node();
+            (port, Some(bus))
+        } else {
+            (ReservedPort::for_server(), None)
+        };
+        Site {
+            port,
+            plain_port: self.tls.as_ref().map(|_| ReservedPort::for_server()),
+            _bus: bus,
+            dir: tempfile::tempdir().expect("make the server's directory"),
+        }
+    }
+
+    pub(crate) fn login(&self) -> String {
+        let password = self.password.as_ref();
+        password.map_or_else(String::new, |password| format!(":{password}@"))
+    }
+
+    /// The URL of servers that were built like this. `form` is empty, or such as `+cluster`.
+    pub(crate) fn url(&self, form: &str, hosts: &[SocketAddr], path: &str) -> String {
+        let hosts = Vec::from_iter(hosts.iter().map(SocketAddr::to_string)).join(",");
+        let rest = format!("{}{hosts}{path}", self.login());
+        match &self.tls {
+            Some(tls) => format!("rediss{form}://{rest}?{}", tls.url_options()),
+            None if form == "+redlock" => format!("redlock://{rest}"),
+            None => format!("redis{form}://{rest}"),
+        }
+    }
+
+    fn command(&self, site: &Site) -> Command {
+        let binary = std::env::var_os(BINARY_VARIABLE).unwrap_or(OsString::from("redis-server"));
+        let mut command = Command::new(binary);
+        if self.role == Role::Sentinel {
+            command
+                .arg(site.dir().join(SENTINEL_FILE))
+                .arg("--sentinel");
+        } else {
+            command.args(["--save", "", "--appendonly", "no"]);
+            // A diskless copy would start and finish seconds later.
+            command.args(["--repl-diskless-sync", "no"]);
+        }
+        command
+            .args(["--bind", &site.address().ip().to_string()])
+            .args(["--port", &site.plain_address().port().to_string()])
+            .arg("--dir")
+            .arg(site.dir());
+        if self.tls.is_some() {
+            command.args(["--tls-port", &site.address().port().to_string()]);
+        }
+        if self.has_socket {
+            command.arg("--unixsocket").arg(site.socket());
+        }
+        if self.role == Role::ClusterNode {
+            command.args(["--cluster-enabled", "yes"]);
+        }
+        command.args(&self.args);
+        command
+    }
+
+    /// Returns the server once it is ready, or its log if it exits.
+    pub(crate) fn launch(&self, site: &Site) -> Result<Process, String> {
+        let log_path = site.dir().join("server.log");
+        let log = File::create(&log_path).expect("create the server's log");
+        let mut command = self.command(site);
+        command
+            .stdin(Stdio::null())
+            .stderr(log.try_clone().expect("clone the log"))
+            .stdout(log);
+        let mut process = Process::spawn(&mut command).unwrap_or_else(|error| {
+            panic!(
+                "cannot run {:?}: {error}. These tests need a real Redis: run `scripts/test`, \
+                 which installs it, or set {BINARY_VARIABLE} to the server's path",
+                command.get_program()
+            )
+        });
+
+        // The log, unlike an answer on the port, can only come from this very process.
+        let ready = match self.role {
+            Role::Sentinel => "+monitor",
+            _ => "Ready to accept connections",
+        };
+        let read_log = || fs::read_to_string(&log_path).unwrap_or_default();
+        eventually_blocking("redis-server is ready", || {
+            read_log().contains(ready) || process.exit_status().is_some()
+        });
+        match process.exit_status() {
+            None => Ok(process),
+            Some(_) => Err(read_log()),
+        }
+    }
+}
