@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use crate::sync::Mutex;
 use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
 
 use crate::backend::{Ticket, Validity};
 use crate::clock::Clock;
@@ -134,14 +135,10 @@ impl Grant {
         self.loss_in(&self.state.lock())
     }
 
-    pub(crate) async fn lost(&self) {
-        // Listen before looking, or the loss could fall between the two.
-        let told = self.on_loss.notified();
-        if self.loss().is_none() {
-            told.await;
-        }
+    /// Resolves at a loss that comes after this call.
+    pub(crate) fn next_loss(&self) -> Notified<'_> {
+        self.on_loss.notified()
     }
-
     /// Starts `max_hold`.
     pub(crate) fn end_at(self: &Arc<Self>, end: Instant) {
         let mut state = self.state.lock();

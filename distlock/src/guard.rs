@@ -10,6 +10,8 @@ use crate::grant::Hold;
 use crate::lease::Lease;
 use crate::seat::Seat;
 
+pub(crate) type Seats = smallvec::SmallVec<[Arc<Seat>; 1]>;
+
 /// A held lock, renewed until it is released or dropped. It derefs to its [`Lease`].
 ///
 /// Dropping it releases in the background, from any thread, with or without a runtime.
@@ -28,11 +30,11 @@ use crate::seat::Seat;
 #[must_use = "the lock is released when the guard is dropped"]
 pub struct Guard {
     lease: Lease,
-    seats: Vec<Arc<Seat>>,
+    seats: Seats,
 }
 
 impl Guard {
-    pub(crate) fn new(seats: Vec<Arc<Seat>>, end: Option<Instant>) -> Self {
+    pub(crate) fn new(seats: Seats, end: Option<Instant>) -> Self {
         let lease = Lease::new(&seats, end);
         Self { lease, seats }
     }
@@ -63,7 +65,7 @@ impl Guard {
             .into_iter()
             .filter_map(Seat::leave);
         if !is_single {
-            let releases = join_all(holds.map(Hold::release)).await;
+            let releases = Box::pin(join_all(holds.map(Hold::release))).await;
             return held.and(releases.into_iter().collect());
         }
         match holds.next() {

@@ -2,7 +2,12 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use crate::error::{Error, Result};
+
+/// Sorted, without repeats, and never empty.
+pub(crate) type Keys = SmallVec<[Arc<str>; 1]>;
 
 const MAX_BYTES: usize = 4096;
 const MAX_KEYS: usize = 10_000;
@@ -17,12 +22,12 @@ pub(crate) fn parse(key: &str) -> Result<Arc<str>> {
     }
 }
 
-/// Sorted and without repeats: callers that all take keys in one order cannot deadlock.
-pub(crate) fn parse_all(keys: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Arc<str>>> {
+/// Callers that all take keys in one order cannot deadlock.
+pub(crate) fn parse_all(keys: impl IntoIterator<Item: AsRef<str>>) -> Result<Keys> {
     let keys = keys.into_iter().take(MAX_KEYS + 1);
     let mut keys = keys
         .map(|key| parse(key.as_ref()))
-        .collect::<Result<Vec<_>>>()?;
+        .collect::<Result<Keys>>()?;
     if keys.is_empty() {
         return Err(Error::invalid("the list of keys is empty"));
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use futures_util::StreamExt;
-use futures_util::future::select;
+use futures_util::future::{Either, select};
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Notify;
 
@@ -30,7 +30,7 @@ pub struct Lease(Arc<Inner>);
 
 struct Inner {
     /// In the order of their keys; never empty.
-    parts: Vec<Part>,
+    parts: smallvec::SmallVec<[Part; 1]>,
     /// A re-entered call's own `max_hold`, which must not end its caller's grant.
     end: Option<Instant>,
     /// Set before the grants are released or passed on, since they may live on for someone else.
@@ -86,23 +86,28 @@ impl Lease {
     ///
     /// Dropping the future has no effect.
     pub async fn lost(&self) {
-        // Listen before looking, or the release could fall between the two.
+        // Listen before looking, or the end could fall between the two.
         let released = pin!(self.0.on_release.notified());
-        if !self.is_held() {
-            return;
-        }
-        if self.0.parts.len() == 1 && self.0.end.is_none() {
-            select(released, pin!(self.first().lost())).await;
-        } else {
-            // Boxed, so that the common case stays small.
-            select(released, Box::pin(self.any_part_lost())).await;
+        let lost = pin!(self.next_loss());
+        if self.is_held() {
+            select(released, lost).await;
         }
     }
 
+    /// Resolves at a loss that comes after this call; check for an earlier one afterwards.
+    pub(crate) fn next_loss(&self) -> impl Future<Output = ()> {
+        match self.0.parts.len() == 1 && self.0.end.is_none() {
+            true => Either::Left(self.first().next_loss()),
+            // Boxed, so that the common case stays small.
+            false => Either::Right(Box::pin(self.any_part_lost())),
+        }
+    }
     async fn any_part_lost(&self) {
-        let losses = self.0.parts.iter().map(|part| part.grant.lost());
+        let losses = self.0.parts.iter().map(|part| part.grant.next_loss());
         let mut losses: FuturesUnordered<_> = losses.collect();
-        crate::contest::before(self.0.end.map(Into::into), losses.next()).await;
+        if self.is_held() {
+            crate::contest::before(self.0.end.map(Into::into), losses.next()).await;
+        }
     }
 
     /// Checks on the server that the lock is still ours, and returns a number above every one

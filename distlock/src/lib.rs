@@ -32,6 +32,8 @@ mod global;
 mod locker;
 mod request;
 
+mod supervise;
+
 mod guard;
 mod reentry;
 

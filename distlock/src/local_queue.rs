@@ -72,7 +72,7 @@ struct State<H, C> {
     releases_begun: u64,
     releases_tried: u64,
     /// Left for the head by the one before it.
-    contest: Option<C>,
+    contest: Option<Box<C>>,
     /// Why the head's last try failed.
     finding: Option<Error>,
     /// Tasks that await a reason to be refused. An index may be stale.
@@ -198,10 +198,10 @@ impl<H, C> Line<H, C> {
             let waiter = state.remove(place.0);
             let mut contest = contest;
             if was_head {
-                contest = contest.or(state.contest.take());
+                contest = contest.or(state.contest.take().map(|boxed| *boxed));
                 let heir = state.head.map(|head| state.waiters[head].wish);
                 if heir == Some(waiter.wish) && contest.as_ref().is_some_and(worth_keeping) {
-                    state.contest = contest.take();
+                    state.contest = contest.take().map(Box::new);
                 } else {
                     state.finding = None;
                 }
@@ -252,7 +252,7 @@ fn busy_here() -> Error {
 impl<H, C> State<H, C> {
     fn new() -> Self {
         Self {
-            waiters: Slab::with_capacity(1),
+            waiters: Slab::new(),
             head: None,
             tail: None,
             held: false,
@@ -278,7 +278,10 @@ impl<H, C> State<H, C> {
         if may_lead {
             waiter.overdue = false;
             waiter.waker = None;
-            return Poll::Ready(Turn::Lead(self.contest.take(), self.pause.take()));
+            return Poll::Ready(Turn::Lead(
+                self.contest.take().map(|boxed| *boxed),
+                self.pause.take(),
+            ));
         }
         if overdue {
             if self.held {
@@ -321,6 +324,8 @@ impl<H, C> State<H, C> {
     }
 
     fn push(&mut self, wish: Wish, hurried: bool) -> usize {
+        self.waiters
+            .reserve_exact(usize::from(self.waiters.is_empty()));
         let index = self.waiters.insert(Waiter {
             wish,
             prev: self.tail,
@@ -359,12 +364,9 @@ impl<H, C> State<H, C> {
         self.unlink(index);
         let waiter = self.waiters.remove(index);
         if self.waiters.is_empty() {
-            self.overdue.clear();
-            // A long-held key must not keep the memory of a crowd that has gone.
-            if self.waiters.capacity() > 64 {
-                self.waiters = Slab::new();
-                self.overdue = Vec::new();
-            }
+            // A held key keeps no memory of those who waited for it.
+            self.waiters = Slab::new();
+            self.overdue = Vec::new();
         }
         waiter
     }

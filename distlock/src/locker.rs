@@ -79,7 +79,7 @@ impl Locker {
     /// # Ok(()) }
     /// ```
     pub fn lock(&self, key: impl AsRef<str>) -> LockRequest {
-        LockRequest::new(&self.0, key::parse(key.as_ref()).map(|key| vec![key]))
+        LockRequest::new(&self.0, key::parse(key.as_ref()).map(|key| [key].into()))
     }
 
     /// A request for up to 10,000 keys: all or none, under one `wait`, with no deadlock in any

@@ -78,13 +78,15 @@ where
 }
 
 /// Runs `body` under the lock, unless the request could not be made.
-pub async fn run<F, Fut>(request: Result<LockRequest, Error>, body: F) -> Result<Fut::Output, Error>
+pub fn run<F, Fut>(
+    request: Result<LockRequest, Error>,
+    body: F,
+) -> impl Future<Output = Result<Fut::Output, Error>>
 where
     F: FnOnce(Lease) -> Fut,
     Fut: Future,
 {
-    let request = request?;
-    request.run(body).await
+    LockRequest::run_if_ok(request, body)
 }
 
 /// Calls `or_else`. Passing a closure through here tells the compiler its signature.

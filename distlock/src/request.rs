@@ -1,21 +1,23 @@
 use std::fmt;
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::future::ready;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::Poll;
+
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::acquire::{LocalLines, acquire};
 use crate::contest::Patience;
-use crate::error::{Error, ErrorKind, Result};
-use crate::guard::Guard;
+use crate::error::{Error, Result};
+use crate::guard::{Guard, Seats};
+use crate::key::Keys;
 use crate::lease::Lease;
 use crate::reentry;
 use crate::seat::Seat;
 use crate::store::Store;
+use crate::supervise::supervise;
 use crate::terms::{Mode, Terms, check_duration};
 
 /// What the requests of one `Locker` share.
@@ -72,7 +74,7 @@ pub enum OnLost {
 #[must_use = "a request does nothing until it is awaited or run"]
 pub struct LockRequest {
     context: Arc<Context>,
-    keys: Result<Vec<Arc<str>>>,
+    keys: Result<Keys>,
     ttl: Duration,
     wait: Option<Duration>,
     max_hold: Option<Duration>,
@@ -83,7 +85,7 @@ pub struct LockRequest {
 }
 
 impl LockRequest {
-    pub(crate) fn new(context: &Arc<Context>, keys: Result<Vec<Arc<str>>>) -> Self {
+    pub(crate) fn new(context: &Arc<Context>, keys: Result<Keys>) -> Self {
         Self {
             context: context.clone(),
             keys,
@@ -236,41 +238,35 @@ impl LockRequest {
     ///
     /// # Errors
     ///
-    /// Any [`ErrorKind`] if the body did not start, and `Lost` if it was cancelled. A body that
+    /// Any [`ErrorKind`](crate::ErrorKind) if the body did not start, and `Lost` if it was cancelled. A body that
     /// finished always has its value returned; trouble at the release is then only logged.
     ///
     /// # Cancel safety
     ///
     /// Dropping the future drops the body, and then releases in the background.
-    pub async fn run<F, Fut>(self, body: F) -> Result<Fut::Output, Error>
+    pub fn run<F, Fut>(self, body: F) -> impl Future<Output = Result<Fut::Output, Error>>
     where
         F: FnOnce(Lease) -> Fut,
         Fut: Future,
     {
-        let on_lost = self.on_lost;
-        let guard = self.await?;
-        // In a block, so that the body is dropped before the guard however this ends.
-        let outcome = {
-            let mut body = pin!(body(Lease::clone(&guard)));
-            let mut lost = pin!(guard.lost());
-            let mut must_hold = true;
-            poll_fn(|cx| {
-                if must_hold {
-                    guard.check()?;
-                }
-                must_hold = on_lost == OnLost::Cancel;
-                let poll = reentry::within(&guard, || body.as_mut().poll(cx));
-                if poll.is_pending() && must_hold && lost.as_mut().poll(cx).is_ready() {
-                    return Poll::Ready(Err(why_lost(&guard)));
-                }
-                poll.map(Ok)
-            })
-            .await
-        };
-        release_after_body(guard, outcome.is_ok()).await;
-        outcome
+        Self::run_if_ok(Ok(self), body)
     }
 
+    pub(crate) fn run_if_ok<F, Fut>(
+        request: Result<Self>,
+        body: F,
+    ) -> impl Future<Output = Result<Fut::Output>>
+    where
+        F: FnOnce(Lease) -> Fut,
+        Fut: Future,
+    {
+        let cancel_on_loss = request
+            .as_ref()
+            .is_ok_and(|it| it.on_lost == OnLost::Cancel);
+        let taking =
+            request.map_or_else(|error| Box::pin(ready(Err(error))) as _, Self::into_future);
+        supervise(taking, cancel_on_loss, body)
+    }
     fn terms(&self) -> Result<Terms> {
         let mode = match (self.shared, self.permits) {
             (false, None) => Mode::Exclusive,
@@ -298,7 +294,7 @@ impl LockRequest {
         let until = self.wait.map(|wait| Instant::now() + wait);
         let is_shut_down = self.context.is_shut_down.load(Ordering::SeqCst);
 
-        let mut seats = Vec::with_capacity(keys.len());
+        let mut seats = Seats::with_capacity(keys.len());
         let mut end = None;
         for key in &keys {
             let patience = Patience::new(until, store.request_timeout);
@@ -352,23 +348,6 @@ impl LockRequest {
         }
         Ok(guard)
     }
-}
-
-fn why_lost(lease: &Lease) -> Error {
-    let unexplained = || Error::new(ErrorKind::Lost, "the lease was lost");
-    lease.check().err().unwrap_or_else(unexplained)
-}
-
-/// Boxed and not generic, to keep each locked function's future small and quick to compile.
-fn release_after_body(guard: Guard, finished: bool) -> Pin<Box<dyn Future<Output = ()> + Send>> {
-    Box::pin(async move {
-        if let Err(error) = guard.release().await
-            && finished
-        {
-            let key = error.key();
-            tracing::warn!(key, %error, "the body finished, but its release did not go well");
-        }
-    })
 }
 
 impl IntoFuture for LockRequest {

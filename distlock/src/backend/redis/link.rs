@@ -1,6 +1,6 @@
 //! One connection, driven by one task on the runtime of its callers.
 //!
-//! Requests run in the order of submission. Whatever has been submitted when the task runs goes
+//! One ticket's requests run in the order of submission. Whatever has been submitted when the task runs goes
 //! out in one write; no request ever waits on a timer for company. A link is not repaired: at the
 //! first failure it fails what it carries and ends, and the next request opens another.
 
@@ -8,7 +8,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -22,7 +22,7 @@ use tokio::time::Sleep;
 
 use super::config::{Endpoint, Login};
 use super::connection::{Connection, Hearing};
-use super::mailbox::Mailboxes;
+use super::mailbox::{LinkId, Mailboxes};
 use super::pipeline::{Failure, Manner, Outcome, Payload, Pipeline, Replication, Request};
 use crate::error::Error;
 
@@ -49,6 +49,7 @@ pub(super) struct Link {
 }
 
 struct State {
+    id: LinkId,
     target: Arc<Target>,
     channel: Option<Vec<u8>>,
     /// `None` until the connection is up.
@@ -65,7 +66,9 @@ impl Link {
         replication: Option<Replication>,
     ) -> Self {
         let (requests, inbox) = mpsc::unbounded_channel();
+        static LINKS: AtomicU64 = AtomicU64::new(1);
         let state = Arc::new(State {
+            id: LINKS.fetch_add(1, Ordering::Relaxed),
             target: target.clone(),
             hearing: Mutex::new(None),
             channel,
@@ -77,6 +80,10 @@ impl Link {
             state,
             turn: Default::default(),
         }
+    }
+
+    pub(super) fn id(&self) -> LinkId {
+        self.state.id
     }
 
     pub(super) fn endpoint(&self) -> &Endpoint {
@@ -231,8 +238,9 @@ struct Driver<'a> {
 
 /// Bounds the output buffer, and the work between two reads.
 const GATHER: usize = 512;
-/// How often unused subscriptions are looked for.
-const TIDY: Duration = Duration::from_secs(2);
+/// How often the timer fires. Below a waiter's poll, so that setting that one's timer never has to
+/// rouse the runtime's sleeping thread.
+const TIDY: Duration = Duration::from_millis(400);
 
 impl Driver<'_> {
     fn poll(&mut self, cx: &mut Context<'_>, timer: Pin<&mut Sleep>) -> Poll<Result<(), End>> {
@@ -282,7 +290,7 @@ impl Driver<'_> {
         let mailboxes = &self.state.target.mailboxes;
         match (kind, data) {
             (PushKind::Message | PushKind::SMessage, [_, Value::BulkString(message)]) => {
-                mailboxes.deliver(message);
+                mailboxes.deliver(message, self.state.id);
             }
             // The slot has moved.
             (PushKind::SUnsubscribe, [Value::BulkString(channel), ..])
@@ -335,9 +343,10 @@ impl Driver<'_> {
         loop {
             ready!(timer.as_mut().poll(cx));
             self.pipeline.drop_unused_subscriptions();
-            self.expect_replies();
-            // For what that has written.
-            cx.waker().wake_by_ref();
+            if !self.pipeline.out.is_empty() {
+                self.expect_replies();
+                cx.waker().wake_by_ref();
+            }
             let silence = self.state.silent_since.lock().map(|since| since.elapsed());
             match self
                 .state

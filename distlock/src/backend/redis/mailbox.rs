@@ -1,23 +1,32 @@
 //! Carries the server's messages to the tickets that wait for them.
+//!
+//! A connection delivers in the order in which the server acted. So a hand-off that follows the
+//! answer to a ticket's last ask, on the same connection, was made after that ask was sent. Of any
+//! other message the age is unknown, and it only prompts another ask.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::task::Waker;
 
 use parking_lot::Mutex;
 
-use super::names::parse_token;
+use super::names::parse_serial;
+use super::op::Subject;
 
-#[derive(Default)]
 struct Mailbox {
-    /// The queue number in the last hand-off message.
-    handed: Option<u64>,
-    /// A message may have been missed.
-    stirred: bool,
+    subject: Arc<Subject>,
+    /// What carries the last ask.
+    link: LinkId,
+    mail: Option<Mail>,
     waker: Option<Waker>,
 }
 
+pub(super) type LinkId = u64;
+
+#[derive(Clone, Copy)]
 pub(super) enum Mail {
-    Handed(u64),
+    /// The key was handed over after the last ask.
+    Handed,
     Stirred,
 }
 
@@ -26,10 +35,15 @@ pub(super) enum Mail {
 pub(super) struct Mailboxes(Mutex<HashMap<u64, Mailbox>>);
 
 impl Mailboxes {
-    /// Opens an empty mailbox. Call it before each ask: a message can come ahead of the answer,
-    /// and the answer tells whatever an earlier one did.
-    pub(super) fn reset(&self, serial: u64) {
-        self.0.lock().insert(serial, Mailbox::default());
+    /// Opens an empty mailbox for an ask that is counted as unanswered, and not yet submitted.
+    pub(super) fn reset(&self, subject: &Arc<Subject>, link: LinkId) {
+        let mailbox = Mailbox {
+            subject: subject.clone(),
+            link,
+            mail: None,
+            waker: None,
+        };
+        self.0.lock().insert(subject.serial, mailbox);
     }
 
     pub(super) fn close(&self, serial: u64) {
@@ -43,32 +57,29 @@ impl Mailboxes {
     pub(super) fn check(&self, serial: u64, waker: &Waker) -> Option<Mail> {
         let mut boxes = self.0.lock();
         let mailbox = boxes.get_mut(&serial)?;
-        if let Some(number) = mailbox.handed.take() {
-            return Some(Mail::Handed(number));
-        }
-        if std::mem::take(&mut mailbox.stirred) {
-            return Some(Mail::Stirred);
-        }
         mailbox.waker = Some(waker.clone());
-        None
+        mailbox.mail.take()
     }
 
-    /// Takes `<queue number> <token>`, and ignores anything else.
-    pub(super) fn deliver(&self, message: &[u8]) -> Option<()> {
-        let (number, token) = str::from_utf8(message).ok()?.split_once(' ')?;
-        let (serial, _) = parse_token(token.as_bytes())?;
+    /// Takes a token, and ignores anything else.
+    pub(super) fn deliver(&self, message: &[u8], link: LinkId) -> Option<()> {
         let mut boxes = self.0.lock();
-        let mailbox = boxes.get_mut(&serial)?;
-        mailbox.handed = Some(number.parse().ok()?);
+        let mailbox = boxes.get_mut(&parse_serial(message)?)?;
+        let follows_answer = mailbox.link == link && mailbox.subject.unanswered() == 0;
+        mailbox.mail = Some(if follows_answer {
+            Mail::Handed
+        } else {
+            Mail::Stirred
+        });
         let waker = mailbox.waker.take();
         drop(boxes);
         waker.map(Waker::wake)
     }
 
-    /// A subscription ended, so every waiter asks again.
+    /// A message may have been missed, or its sender replaced, so every waiter asks again.
     pub(super) fn stir_all(&self) {
         let stir = |mailbox: &mut Mailbox| {
-            mailbox.stirred = true;
+            mailbox.mail = Some(Mail::Stirred);
             mailbox.waker.take()
         };
         let wakers: Vec<_> = self.0.lock().values_mut().filter_map(stir).collect();

@@ -22,6 +22,9 @@ mod connection;
 mod mailbox;
 mod pipeline;
 
+mod wire;
+
+mod demand;
 mod op;
 mod subscriptions;
 
@@ -94,6 +97,7 @@ pub(super) fn open(
         Arc::new(Server {
             router: Router { topology, timeout },
             mailboxes: dialer.mailboxes.clone(),
+            demand: demand::Demand::new(),
             is_replicated: replicas > 0,
             has_warned: Arc::clone(&has_warned),
         })

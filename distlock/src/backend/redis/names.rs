@@ -1,5 +1,6 @@
 //! The names of a lock's keys, and of its holder.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crc16::{State, XMODEM};
@@ -60,56 +61,70 @@ fn unshift(crc: u16) -> u16 {
 pub(super) struct Names {
     prefix: String,
     client: String,
-    process: String,
+    /// What comes before and after the serial in a token.
+    token: (String, String),
     serial: AtomicU64,
 }
 
 impl Names {
-    pub(super) fn new(prefix: String) -> Self {
+    pub(super) fn new(prefix: String) -> Arc<Self> {
         let Holder { host, pid } = Holder::this_process();
         let host = host.replace(|c: char| c.is_whitespace() || "@~#".contains(c), "_");
-        Self {
+        let client = uuid::Uuid::new_v4().simple().to_string();
+        Arc::new(Self {
             prefix,
-            client: uuid::Uuid::new_v4().simple().to_string(),
-            process: format!("{pid}:{host}"),
+            token: (format!("dl1:{client}:"), format!(":{pid}:{host}")),
+            client,
             serial: AtomicU64::new(1),
-        }
+        })
+    }
+
+    pub(super) fn lock_parts<'a>(&'a self, key: &'a str) -> [&'a [u8]; 2] {
+        [self.prefix.as_bytes(), key.as_bytes()]
     }
 
     pub(super) fn lock(&self, key: &str) -> Vec<u8> {
-        [self.prefix.as_bytes(), key.as_bytes()].concat()
+        self.lock_parts(key).concat()
     }
 
     pub(super) fn channel(&self) -> String {
         format!("{}distlock:{}", self.prefix, self.client)
     }
 
-    /// `dl1:<client>:<serial>:<pid>:<host>`, and that serial.
-    pub(super) fn next_token(&self) -> (u64, String) {
-        let serial = self.serial.fetch_add(1, Ordering::Relaxed);
-        let mut digits = itoa::Buffer::new();
-        let parts = [
-            "dl1:",
-            &self.client,
-            ":",
-            digits.format(serial),
-            ":",
-            &self.process,
-        ];
-        (serial, parts.concat())
+    pub(super) fn next_serial(&self) -> u64 {
+        self.serial.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// `dl1:<client>:<serial>:<pid>:<host>`
+    pub(super) fn token_parts<'a>(&'a self, serial: &'a str) -> [&'a [u8]; 3] {
+        [&self.token.0, serial, &self.token.1].map(str::as_bytes)
+    }
+
+    pub(super) fn token(&self, serial: u64) -> Vec<u8> {
+        self.token_parts(itoa::Buffer::new().format(serial))
+            .concat()
     }
 }
 
-/// The serial and the holder in a token, or in a value that begins with one.
-pub(super) fn parse_token(value: &[u8]) -> Option<(u64, Holder)> {
+/// The serial, the pid and the host.
+fn token_fields(value: &[u8]) -> Option<impl Iterator<Item = &str>> {
     let token = str::from_utf8(value).ok()?.split(['@', '~']).next()?;
-    let mut fields = token.strip_prefix("dl1:")?.splitn(4, ':').skip(1);
-    let serial = fields.next()?.parse().ok()?;
-    let pid = fields.next()?.parse().ok()?;
-    let host = fields.next()?.to_owned();
-    Some((serial, Holder { host, pid }))
+    Some(token.strip_prefix("dl1:")?.splitn(4, ':').skip(1))
 }
 
+pub(super) fn parse_serial(token: &[u8]) -> Option<u64> {
+    token_fields(token)?.next()?.parse().ok()
+}
+
+/// The holder in a token, or in a value that begins with one.
+pub(super) fn parse_token(value: &[u8]) -> Option<Holder> {
+    let mut fields = token_fields(value)?.skip(1);
+    let pid = fields.next()?.parse().ok()?;
+    Some(Holder {
+        host: fields.next()?.to_owned(),
+        pid,
+    })
+}
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -165,8 +180,8 @@ mod tests {
 
     #[test]
     fn a_token_names_its_process() {
-        let (serial, token) = Names::new(String::new()).next_token();
-        let (read, holder) = parse_token(format!("{token}@1700000000000").as_bytes()).unwrap();
-        assert_eq!((read, holder.pid), (serial, std::process::id()));
+        let value = [&Names::new(String::new()).token(7)[..], b"@1700000000000+"].concat();
+        assert_eq!(parse_serial(&value), Some(7));
+        assert_eq!(parse_token(&value).unwrap().pid, std::process::id());
     }
 }

@@ -1,19 +1,18 @@
-//! The operations of `scripts/lock.lua`, and how a group of them becomes one command.
+//! One operation on one lock.
 
+use std::borrow::Cow;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use super::names::{Helper, helper_key};
+use super::names::{Helper, Names, slot};
 use crate::terms::Mode;
 
-const SOURCE: &str = include_str!("scripts/lock.lua");
-static SHA: LazyLock<String> = LazyLock::new(|| sha1_smol::Sha1::from(SOURCE).digest().to_string());
-
-/// Whose operation it is, on which lock.
+/// Whose operation it is, on which lock. Names are spelt out only when they are sent.
 pub(super) struct Subject {
-    pub(super) lock: Vec<u8>,
-    pub(super) token: String,
+    pub(super) names: Arc<Names>,
+    pub(super) key: Arc<str>,
+    pub(super) serial: u64,
     pub(super) mode: Mode,
     /// Acquires that were submitted and might still run. The link that carries one counts it off.
     unanswered: AtomicU32,
@@ -22,14 +21,19 @@ pub(super) struct Subject {
 }
 
 impl Subject {
-    pub(super) fn new(lock: Vec<u8>, token: String, mode: Mode) -> Arc<Self> {
+    pub(super) fn new(names: &Arc<Names>, key: &Arc<str>, serial: u64, mode: Mode) -> Arc<Self> {
         Arc::new(Self {
-            lock,
-            token,
+            names: names.clone(),
+            key: key.clone(),
+            serial,
             mode,
             unanswered: AtomicU32::new(0),
             written: AtomicBool::new(false),
         })
+    }
+
+    pub(super) fn slot(&self) -> u16 {
+        slot(&self.names.lock(&self.key))
     }
 
     pub(super) fn unanswered(&self) -> u32 {
@@ -40,7 +44,7 @@ impl Subject {
         self.written.load(Ordering::SeqCst)
     }
 
-    pub(super) fn mode_name(&self) -> std::borrow::Cow<'static, str> {
+    pub(super) fn mode_name(&self) -> Cow<'static, str> {
         match self.mode {
             Mode::Exclusive => "x".into(),
             Mode::Shared => "s".into(),
@@ -49,31 +53,38 @@ impl Subject {
     }
 }
 
+/// Those with a letter are the operations of `lock.lua`. The rest are short cuts for an exclusive
+/// lock, which cost the server a fraction as much.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Verb {
+    /// `SET NX PX`.
+    Take,
+    /// `release.lua`.
+    Free,
+    /// `renew.lua`.
+    Extend,
     Acquire = b'a' as isize,
+    /// An acquire by a ticket that cannot be in the queue yet.
+    Arrive = b'A' as isize,
     Release = b'r' as isize,
-    /// A release that also disarms an acquire still on its way.
-    Revoke = b'R' as isize,
     Renew = b'n' as isize,
     Fence = b'f' as isize,
     Status = b's' as isize,
 }
 
-pub(super) struct Op {
-    verb: Verb,
-    subject: Arc<Subject>,
-    /// Milliseconds, or for a fence the least number to give.
-    number: u64,
-    entry: Option<Entry>,
-}
-
 /// A place in a lock's queue.
-#[derive(Clone)]
 pub(super) struct Entry {
-    pub(super) member: Arc<[u8]>,
+    pub(super) member: Vec<u8>,
     /// A channel in the lock's slot, where the connection's own will not do.
     pub(super) shard_channel: Option<Arc<[u8]>>,
+}
+
+pub(super) struct Op {
+    pub(super) verb: Verb,
+    pub(super) subject: Arc<Subject>,
+    /// Milliseconds, or for a fence the least number to give.
+    pub(super) number: u64,
+    pub(super) entry: Option<Arc<Entry>>,
 }
 
 /// Rounded up, since an expiry must not come before the one that the holder counts on.
@@ -83,24 +94,25 @@ pub(super) fn millis(duration: Duration) -> u64 {
 
 impl Op {
     pub(super) fn new(verb: Verb, subject: &Arc<Subject>, number: u64) -> Self {
-        if verb == Verb::Acquire {
-            subject.unanswered.fetch_add(1, Ordering::SeqCst);
-        }
-        Self {
+        let op = Self {
             verb,
             subject: subject.clone(),
             number,
             entry: None,
+        };
+        if op.is_acquire() {
+            subject.unanswered.fetch_add(1, Ordering::SeqCst);
         }
+        op
     }
 
-    pub(super) fn with_entry(mut self, entry: Option<Entry>) -> Self {
+    pub(super) fn with_entry(mut self, entry: Option<Arc<Entry>>) -> Self {
         self.entry = entry;
         self
     }
 
     pub(super) fn is_acquire(&self) -> bool {
-        self.verb == Verb::Acquire
+        matches!(self.verb, Verb::Take | Verb::Acquire | Verb::Arrive)
     }
 
     /// What must be subscribed to before this runs.
@@ -112,6 +124,10 @@ impl Op {
             .as_ref()
     }
 
+    pub(super) fn mark_written(&self) {
+        self.subject.written.store(true, Ordering::SeqCst);
+    }
+
     /// It has run, or never will.
     pub(super) fn settle(&self) {
         if self.is_acquire() {
@@ -119,56 +135,13 @@ impl Op {
         }
     }
 
-    fn helpers(&self) -> &'static [Helper] {
-        match (self.verb, self.subject.mode) {
-            (Verb::Renew, Mode::Exclusive) => &[],
-            (Verb::Renew, _) => &[Helper::Holders],
-            (Verb::Fence, _) => &[Helper::Holders, Helper::Fence],
+    /// The keys that it names after the lock.
+    pub(super) fn helpers(&self) -> &'static [Helper] {
+        match self.verb {
+            Verb::Take | Verb::Free | Verb::Extend => &[],
+            Verb::Renew => &[Helper::Holders],
+            Verb::Fence => &[Helper::Holders, Helper::Fence],
             _ => &[Helper::Holders, Helper::Queue],
         }
     }
-}
-
-/// Writes one call of the script: by its hash if the server `knows` it, else in full.
-pub(super) fn encode<'a>(
-    ops: impl Iterator<Item = &'a Op> + Clone,
-    knows: bool,
-    out: &mut Vec<u8>,
-) {
-    let keys: usize = ops.clone().map(|op| 1 + op.helpers().len()).sum();
-    header(b'*', 3 + keys + 5 * ops.clone().count(), out);
-    let (command, script) = if knows {
-        ("EVALSHA", SHA.as_str())
-    } else {
-        ("EVAL", SOURCE)
-    };
-    bulk(command.as_bytes(), out);
-    bulk(script.as_bytes(), out);
-    bulk(itoa::Buffer::new().format(keys).as_bytes(), out);
-    for op in ops.clone() {
-        bulk(&op.subject.lock, out);
-        for &helper in op.helpers() {
-            bulk(&helper_key(&op.subject.lock, helper), out);
-        }
-    }
-    for op in ops {
-        op.subject.written.store(true, Ordering::SeqCst);
-        bulk(&[op.verb as u8], out);
-        bulk(op.subject.token.as_bytes(), out);
-        bulk(op.subject.mode_name().as_bytes(), out);
-        bulk(itoa::Buffer::new().format(op.number).as_bytes(), out);
-        bulk(op.entry.as_ref().map_or(&[], |entry| &entry.member), out);
-    }
-}
-
-fn header(kind: u8, length: usize, out: &mut Vec<u8>) {
-    out.push(kind);
-    out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
-    out.extend_from_slice(b"\r\n");
-}
-
-fn bulk(bytes: &[u8], out: &mut Vec<u8>) {
-    header(b'$', bytes.len(), out);
-    out.extend_from_slice(bytes);
-    out.extend_from_slice(b"\r\n");
 }

@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 
 use super::op::{self, Op};
 use super::subscriptions::Subscriptions;
+use super::wire::{self, Script};
 use crate::error::Error;
 
 /// Large enough to spread the cost of a script call, small enough to keep the server responsive.
@@ -69,7 +70,8 @@ pub(super) struct Replication {
 type Group = Vec<(Op, oneshot::Sender<Outcome>)>;
 
 enum Expected {
-    Script(Group),
+    Script(Script, Group),
+    Set(Op, oneshot::Sender<Outcome>),
     Commands {
         count: usize,
         values: Vec<Value>,
@@ -90,8 +92,11 @@ enum Expected {
 pub(super) struct Pipeline {
     pub(super) out: Vec<u8>,
     expected: VecDeque<Expected>,
-    /// Whether the script has been sent in full on this connection.
-    script_known: bool,
+    /// Which scripts have been sent in full on this connection.
+    known: [bool; 3],
+    /// What is gathered for each script, and for `SET`.
+    groups: [Group; 3],
+    sets: Group,
     replication: Option<Replication>,
     /// Successes that await the replicas.
     held: Vec<(oneshot::Sender<Outcome>, Value)>,
@@ -117,42 +122,22 @@ impl Pipeline {
         self.replication.is_some() && !self.is_idle()
     }
 
+    /// Operations on different tickets may change places, to share a call.
     pub(super) fn send(&mut self, requests: impl Iterator<Item = Request>) {
-        let mut group = Group::new();
         for Request {
             payload,
             manner,
             reply,
         } in requests
         {
-            let op = match payload {
+            match payload {
                 // Its caller has given up, and may have sent the release long ago.
-                Payload::Op(op) if op.is_acquire() && reply.is_closed() => {
-                    op.settle();
-                    continue;
-                }
-                Payload::Op(op) => op,
-                Payload::Commands(commands) => {
-                    self.send_group(&mut group);
-                    self.send_commands(&commands, reply);
-                    continue;
-                }
-            };
-            if manner.alone || group.len() == GROUP {
-                self.send_group(&mut group);
-            }
-            if let Some(channel) = op.listens_on().filter(|c| self.subscriptions.want(c)) {
-                self.change_subscription(channel.clone(), true);
-            }
-            if manner.asking {
-                self.write(&cmd("ASKING"), Expected::Ignored);
-            }
-            group.push((op, reply));
-            if manner.alone {
-                self.send_group(&mut group);
+                Payload::Op(op) if op.is_acquire() && reply.is_closed() => op.settle(),
+                Payload::Op(op) => self.gather(op, manner, reply),
+                Payload::Commands(commands) => self.send_commands(&commands, reply),
             }
         }
-        self.send_group(&mut group);
+        self.send_gathered();
         if let Some(Replication { replicas, timeout }) = self.replication {
             self.write(
                 cmd("WAIT").arg(replicas).arg(op::millis(timeout)),
@@ -166,19 +151,41 @@ impl Pipeline {
         self.expected.push_back(expected);
     }
 
-    fn send_group(&mut self, group: &mut Group) {
-        if !group.is_empty() {
-            op::encode(
-                group.iter().map(|(op, _)| op),
-                self.script_known,
-                &mut self.out,
-            );
-            self.script_known = true;
-            self.expected
-                .push_back(Expected::Script(std::mem::take(group)));
+    fn gather(&mut self, op: Op, manner: Manner, reply: oneshot::Sender<Outcome>) {
+        // A release must stay behind an ask of its own ticket.
+        if manner.alone || (!op.is_acquire() && op.subject.unanswered() > 0) {
+            self.send_gathered();
+        }
+        if let Some(channel) = op.listens_on().filter(|c| self.subscriptions.want(c)) {
+            self.change_subscription(channel.clone(), true);
+        }
+        if manner.asking {
+            self.write(&cmd("ASKING"), Expected::Ignored);
+        }
+        let group = match Script::of(op.verb) {
+            Some(script) => &mut self.groups[script as usize],
+            None => &mut self.sets,
+        };
+        group.push((op, reply));
+        if manner.alone || group.len() == GROUP {
+            self.send_gathered();
         }
     }
 
+    fn send_gathered(&mut self) {
+        for script in Script::ALL {
+            let group = std::mem::take(&mut self.groups[script as usize]);
+            if !group.is_empty() {
+                let known = std::mem::replace(&mut self.known[script as usize], true);
+                wire::call(script, group.iter().map(|(op, _)| op), known, &mut self.out);
+                self.expected.push_back(Expected::Script(script, group));
+            }
+        }
+        for (op, reply) in self.sets.drain(..) {
+            wire::set_if_absent(&op, &mut self.out);
+            self.expected.push_back(Expected::Set(op, reply));
+        }
+    }
     fn send_commands(&mut self, commands: &[Cmd], reply: oneshot::Sender<Outcome>) {
         for command in commands {
             command.write_packed_command(&mut self.out);
@@ -231,7 +238,12 @@ impl Pipeline {
     /// that was sent: later replies would then go to the wrong callers.
     pub(super) fn receive(&mut self, value: Value) -> Option<usize> {
         match self.expected.pop_front()? {
-            Expected::Script(group) => self.answer_group(group, value),
+            Expected::Script(script, group) => self.answer_group(script, group, value),
+            Expected::Set(op, reply) => {
+                op.settle();
+                let _ = reply.send(Ok(value));
+                Some(1)
+            }
             Expected::Commands {
                 count,
                 mut values,
@@ -280,7 +292,7 @@ impl Pipeline {
         }
     }
 
-    fn answer_group(&mut self, group: Group, value: Value) -> Option<usize> {
+    fn answer_group(&mut self, script: Script, group: Group, value: Value) -> Option<usize> {
         let count = group.len();
         let mut group = group.into_iter();
         let mut answer = |outcome| {
@@ -299,10 +311,14 @@ impl Pipeline {
             Value::Array(values) if values.len() == count => {
                 values.into_iter().map(Ok).for_each(answer)
             }
-            // The script catches its operations' errors, so this one kept it from starting.
+            Value::BulkString(digits) if digits.len() == count => {
+                let number = |digit: u8| Value::Int(i64::from(digit) - i64::from(b'0'));
+                digits.into_iter().map(number).map(Ok).for_each(answer);
+            }
+            // Running again, each alone, is safe, and shows whose error this is.
             Value::ServerError(refusal) => {
                 let forgotten = refusal.code() == "NOSCRIPT";
-                self.script_known = false;
+                self.known[script as usize] = false;
                 match forgotten || count > 1 {
                     true => (0..count).for_each(|_| answer(Err(Failure::Again))),
                     false => answer(Ok(Value::ServerError(refusal))),
@@ -317,10 +333,10 @@ impl Pipeline {
         let mut replies: Vec<_> = self.held.into_iter().map(|(reply, _)| reply).collect();
         for expected in self.expected {
             match expected {
-                Expected::Script(group) => {
+                Expected::Script(_, group) => {
                     replies.extend(group.into_iter().map(|(_, reply)| reply))
                 }
-                Expected::Commands { reply, .. } => replies.push(reply),
+                Expected::Commands { reply, .. } | Expected::Set(_, reply) => replies.push(reply),
                 Expected::Ignored | Expected::Pong { .. } | Expected::Wait(_) => {}
             }
         }

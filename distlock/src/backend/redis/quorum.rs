@@ -27,11 +27,11 @@ pub(super) struct Quorum(Arc<Members>);
 
 struct Members {
     servers: Vec<Arc<Server>>,
-    names: Names,
+    names: Arc<Names>,
 }
 
 impl Quorum {
-    pub(super) fn new(servers: Vec<Arc<Server>>, names: Names) -> Self {
+    pub(super) fn new(servers: Vec<Arc<Server>>, names: Arc<Names>) -> Self {
         Self(Arc::new(Members { servers, names }))
     }
 }
@@ -77,8 +77,8 @@ impl Backend for Quorum {
         Box::pin(async move {
             let Members { servers, names } = &*self.0;
             let asks = servers.iter().cloned().map(|server| {
-                let (lock, key) = (names.lock(key), key.to_owned());
-                async move { server.status(lock, &key).await }.boxed()
+                let (names, key) = (names.clone(), key.to_owned());
+                async move { server.status(&names, &key).await }.boxed()
             });
             let (votes, _) = majority::poll(servers, asks, |_| false).await;
             if votes.blocks(Option::is_none) {
@@ -134,15 +134,10 @@ impl QuorumTicket {
 
     fn begin_round(&self) {
         let Members { servers, names } = &*self.members;
-        let (serial, token) = names.next_token();
+        let serial = names.next_serial();
         let tickets = servers.iter().map(|server| {
-            let subject = Subject::new(names.lock(&self.key), token.clone(), self.terms.mode);
-            Arc::new(ScriptTicket::new(
-                server.clone(),
-                subject,
-                serial,
-                self.terms,
-            ))
+            let subject = Subject::new(names, &self.key, serial, self.terms.mode);
+            Arc::new(ScriptTicket::new(server.clone(), subject, &self.terms))
         });
         *self.round.lock() = Round {
             tickets: tickets.collect(),

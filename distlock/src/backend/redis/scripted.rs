@@ -12,7 +12,7 @@ use crate::terms::Terms;
 
 pub(super) struct Scripted {
     pub(super) server: Arc<Server>,
-    pub(super) names: Names,
+    pub(super) names: Arc<Names>,
 }
 
 impl Backend for Scripted {
@@ -25,17 +25,11 @@ impl Backend for Scripted {
     }
 
     fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
-        let (serial, token) = self.names.next_token();
-        let subject = Subject::new(self.names.lock(key), token, terms.mode);
-        Arc::new(ScriptTicket::new(
-            self.server.clone(),
-            subject,
-            serial,
-            *terms,
-        ))
+        let subject = Subject::new(&self.names, key, self.names.next_serial(), terms.mode);
+        Arc::new(ScriptTicket::new(self.server.clone(), subject, terms))
     }
 
     fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
-        Box::pin(self.server.status(self.names.lock(key), key))
+        Box::pin(self.server.status(&self.names, key))
     }
 }

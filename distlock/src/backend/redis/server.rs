@@ -7,8 +7,9 @@ use std::time::Duration;
 use futures_util::future::select_ok;
 use redis::{InfoDict, Value, cmd, from_redis_value_ref};
 
+use super::demand::Demand;
 use super::mailbox::Mailboxes;
-use super::names::{parse_token, slot};
+use super::names::{Names, parse_token};
 use super::node::{Lane, Node};
 use super::op::{Op, Subject, Verb};
 use super::pipeline::Payload;
@@ -21,6 +22,7 @@ use crate::terms::Mode;
 pub(super) struct Server {
     pub(super) router: Router,
     pub(super) mailboxes: Arc<Mailboxes>,
+    pub(super) demand: Demand,
     /// Whether a write counts only once replicas have it.
     pub(super) is_replicated: bool,
     /// Shared by the servers of one `Locker`.
@@ -50,12 +52,12 @@ impl Server {
         select_ok(checks).await.map(drop)
     }
 
-    pub(super) async fn status(&self, lock: Vec<u8>, key: &str) -> Result<Option<Status>> {
+    pub(super) async fn status(&self, names: &Arc<Names>, key: &str) -> Result<Option<Status>> {
+        let subject = Subject::new(names, &key.into(), 0, Mode::Exclusive);
         let route = Route {
-            slot: slot(&lock),
+            slot: subject.slot(),
             ..Route::default()
         };
-        let subject = Subject::new(lock, String::new(), Mode::Exclusive);
         let op = |_: &_| Payload::Op(Op::new(Verb::Status, &subject, 0));
         parse_status(key, &self.router.send(route, op).await?.value)
     }
@@ -92,7 +94,7 @@ fn parse_status(key: &str, value: &Value) -> Result<Option<Status>> {
         (Int(0), _) => Ok(None),
         (_, Some([BulkString(holder), Int(left), Int(held), Int(waiters)])) => Ok(Some(Status {
             key: key.to_owned(),
-            holder: parse_token(holder).map(|(_, holder)| holder),
+            holder: parse_token(holder),
             held_for: duration(held),
             time_left: duration(left),
             waiters: usize::try_from(*waiters).unwrap_or(0),

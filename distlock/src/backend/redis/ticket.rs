@@ -1,10 +1,10 @@
-//! One attempt at a lock, through the script.
+//! One attempt at a lock, on a server that runs scripts.
 //!
-//! A hand-off message may be old when it is read, so its claim is not counted from then. It is
-//! counted from the sending of the last ask that was answered "queued" with the message's number:
-//! the grant cannot have come before that. A claim that is half spent is confirmed by an ask.
+//! A hand-off message may be old when it is read, so its claim is not counted from then, but from
+//! the sending of the last ask that was answered "queued": the grant cannot have come before that.
+//! A claim that is half spent is confirmed by an ask.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -13,26 +13,32 @@ use redis::Value;
 
 use super::connection::Hearing;
 use super::link::Link;
-use super::mailbox::Mail;
-use super::names::{parse_token, slot, steer};
+use super::mailbox::{LinkId, Mail};
+use super::names::{parse_token, steer};
 use super::op::{Entry, Op, Subject, Verb, millis};
 use super::pipeline::Payload;
-use super::router::{Route, unexpected};
+use super::router::{Exchange, Route, unexpected};
 use super::server::Server;
-use crate::backend::{Answer, Call, Reply, Ticket, Validity};
+use crate::backend::{Answer, Call, Reply, Ticket, Validity, backoff};
+use crate::background;
 use crate::error::{Error, Result};
-use crate::terms::Terms;
+use crate::terms::{Mode, Terms};
 
 /// How long a waiter has to take up a hand-off, and so what a frozen one costs the others.
 const CLAIM: Duration = Duration::from_secs(1);
 /// Covers lost messages, keeps the place in the queue, and keeps a claim from starting out old.
 const POLL: Duration = Duration::from_millis(500);
+/// For how long an ask that was never answered is expected to turn up.
+const HAUNTING: Duration = Duration::from_secs(30);
 
 pub(super) struct ScriptTicket {
     server: Arc<Server>,
     subject: Arc<Subject>,
-    serial: u64,
-    terms: Terms,
+    /// In milliseconds, as is the next.
+    ttl: u64,
+    first_expiry: u64,
+    /// Whether a body may start on a hand-off message alone.
+    takes_claims: bool,
     state: Mutex<State>,
 }
 
@@ -40,116 +46,123 @@ pub(super) struct ScriptTicket {
 struct State {
     /// Whether an answered ask may have left a key or a queue entry.
     dirty: bool,
-    /// The queue entry, while the server may have it.
-    entry: Option<Entry>,
-    /// The number in the last "queued" answer, and when its ask was sent.
-    queued: Option<(u64, Instant)>,
-    /// What carries the ask that is in flight.
-    link: Weak<Link>,
+    /// Whether the lock was granted with nobody waiting.
+    unawaited: bool,
     /// Set by the release, after which no ask may go out.
     released: bool,
+    haunted: bool,
+    /// What carries the ask that is in flight; zero for nothing.
+    link: LinkId,
+    /// The queue entry, while the server may have it.
+    entry: Option<Arc<Entry>>,
+    /// When the last ask was sent, if it was answered "queued" and a message can follow in order.
+    queued: Option<Instant>,
 }
 
 impl ScriptTicket {
-    pub(super) fn new(
-        server: Arc<Server>,
-        subject: Arc<Subject>,
-        serial: u64,
-        terms: Terms,
-    ) -> Self {
+    pub(super) fn new(server: Arc<Server>, subject: Arc<Subject>, terms: &Terms) -> Self {
         Self {
+            takes_claims: !terms.is_timed() && !server.is_replicated,
             server,
             subject,
-            serial,
-            terms,
+            ttl: millis(terms.ttl),
+            first_expiry: millis(terms.first_expiry()),
             state: Mutex::default(),
         }
     }
 
+    fn ttl(&self) -> Duration {
+        Duration::from_millis(self.ttl)
+    }
+
     fn claim(&self) -> Duration {
-        CLAIM.min(self.terms.ttl)
+        CLAIM.min(self.ttl())
+    }
+
+    fn is_cluster(&self) -> bool {
+        self.server.router.topology.is_cluster()
     }
 
     fn route(&self) -> Route {
-        let is_cluster = self.server.router.topology.is_cluster();
+        let slot = if self.is_cluster() {
+            self.subject.slot()
+        } else {
+            0
+        };
         Route {
-            slot: if is_cluster {
-                slot(&self.subject.lock)
-            } else {
-                0
-            },
+            slot,
             ..Route::default()
         }
     }
 
-    fn entry(&self, link: &Link) -> Option<Entry> {
+    fn entry(&self, link: &Link) -> Option<Arc<Entry>> {
         let own = link.channel()?;
         let is_sharded = link.hearing() == Some(Hearing::Sharded);
-        let shard_channel =
-            is_sharded.then(|| Arc::from(steer(own.to_vec(), slot(&self.subject.lock))));
+        let shard_channel = is_sharded.then(|| Arc::from(steer(own.to_vec(), self.subject.slot())));
         let member = [
             self.subject.mode_name().as_bytes(),
             itoa::Buffer::new().format(millis(self.claim())).as_bytes(),
             if is_sharded { b"S" } else { b"P" },
-            self.subject.token.as_bytes(),
+            &self.subject.names.token(self.subject.serial),
             shard_channel.as_deref().unwrap_or(own),
         ]
         .join(&b' ');
-        Some(Entry {
-            member: member.into(),
+        Some(Arc::new(Entry {
+            member,
             shard_channel,
-        })
+        }))
     }
 
-    fn acquire_op(&self, link: &Arc<Link>, join: bool) -> Payload {
+    fn acquire_op(&self, link: &Link, mut verb: Verb, join: bool) -> Payload {
         let mut state = self.state.lock();
         if state.released {
             return Payload::Op(Op::new(Verb::Status, &self.subject, 0));
         }
-        state.link = Arc::downgrade(link);
+        state.link = link.id();
         if join && state.entry.is_none() {
             state.entry = self.entry(link);
+            verb = Verb::Arrive;
         }
+        let op = Op::new(verb, &self.subject, self.first_expiry).with_entry(state.entry.clone());
         if state.entry.is_some() {
-            self.server.mailboxes.reset(self.serial);
+            self.server.mailboxes.reset(&self.subject, link.id());
         }
-        let op = Op::new(
-            Verb::Acquire,
-            &self.subject,
-            millis(self.terms.first_expiry()),
-        );
-        Payload::Op(op.with_entry(state.entry.clone()))
+        Payload::Op(op)
     }
 
     async fn acquire(&self, join: bool) -> Result<Answer> {
-        // In a cluster, queueing takes a subscription, which a free lock should not pay for.
-        let tries_first =
-            self.server.router.topology.is_cluster() && self.state.lock().entry.is_none();
-        let mut answer = self.ask_once(join && !tries_first).await?;
-        if join && tries_first && matches!(answer, Answer::Busy { .. }) {
-            answer = self.ask_once(true).await?;
+        // A free key should pay neither for a script nor, in a cluster, for a subscription.
+        // A caller who will not wait has one try, and that must name the holder.
+        let Subject { key, mode, .. } = &*self.subject;
+        let is_first = join && !self.subject.was_written();
+        let glance = match mode {
+            Mode::Exclusive if is_first && !self.server.demand.is_high(key) => Some(Verb::Take),
+            _ if is_first && self.is_cluster() => Some(Verb::Acquire),
+            _ => None,
+        };
+        let mut answer = self
+            .ask_once(glance.unwrap_or(Verb::Acquire), join && glance.is_none())
+            .await?;
+        if glance.is_some() && matches!(answer, Answer::Busy { .. }) {
+            answer = self.ask_once(Verb::Acquire, true).await?;
         }
         if self.server.is_replicated && matches!(answer, Answer::Granted(_)) {
             // Replicas apply writes in order, so one that has this renewal has the grant.
             let sent = Instant::now();
-            if self
-                .count(Verb::Renew, millis(self.terms.first_expiry()), None)
-                .await?
-                == 0
-            {
+            if !self.renew(Duration::from_millis(self.first_expiry)).await? {
                 return Err(Error::unavailable(
                     "the grant was lost before a replica had it",
                 ));
             }
             answer = Answer::Granted(Validity::Until {
                 sent,
-                lease: self.terms.ttl,
+                lease: self.ttl(),
             });
         }
         Ok(answer)
     }
 
-    async fn ask_once(&self, join: bool) -> Result<Answer> {
+    async fn ask_once(&self, verb: Verb, join: bool) -> Result<Answer> {
         let was_dirty = {
             let mut state = self.state.lock();
             state.queued = None;
@@ -159,47 +172,56 @@ impl ScriptTicket {
         let exchange = self
             .server
             .router
-            .send(self.route(), |link| self.acquire_op(link, join))
+            .send(self.route(), |link| self.acquire_op(link, verb, join))
             .await;
-        self.state.lock().link = Weak::new();
-        let exchange =
-            exchange.inspect_err(|_| self.state.lock().dirty = self.subject.was_written())?;
-
-        if exchange.value == Value::Int(1) {
-            self.leave_queue();
-            let lease = self.terms.ttl;
-            return Ok(Answer::Granted(Validity::Until { sent, lease }));
-        }
-        let Some(
-            [
-                Value::BulkString(holder),
-                Value::Int(left),
-                Value::Int(number),
-            ],
-        ) = exchange.value.as_sequence()
-        else {
-            return Err(unexpected(&exchange.value));
-        };
-        let queued = u64::try_from(*number).ok().filter(|&number| number > 0);
         let mut state = self.state.lock();
-        state.dirty = was_dirty || queued.is_some() || exchange.repeated;
-        state.queued = queued.map(|number| (number, sent));
+        state.link = 0;
+        let Exchange {
+            value,
+            link,
+            repeated,
+        } = exchange.inspect_err(|_| state.dirty = self.subject.was_written())?;
 
-        let holder = parse_token(holder).map(|(_, holder)| holder);
+        let (holder, left) = match (&value, value.as_sequence()) {
+            (Value::Okay | Value::Int(1 | 2), _) => {
+                state.unawaited = value != Value::Int(2);
+                if verb != Verb::Take && state.unawaited {
+                    self.server.demand.note(&self.subject.key, false);
+                }
+                self.leave_queue(&mut state);
+                return Ok(Answer::Granted(Validity::Until {
+                    sent,
+                    lease: self.ttl(),
+                }));
+            }
+            (Value::Nil, _) => (None, -1),
+            (_, Some([Value::BulkString(holder), Value::Int(left)])) => {
+                (parse_token(holder), *left)
+            }
+            _ => return Err(unexpected(&value)),
+        };
+        let is_queued = state.entry.is_some();
+        state.dirty = was_dirty || is_queued || repeated;
+        // A cluster without sharded channels passes every message from node to node, out of order.
+        let is_ordered = !self.is_cluster() || link.hearing() == Some(Hearing::Sharded);
+        state.queued = (is_queued && is_ordered).then_some(sent);
+        if is_queued {
+            self.server.demand.note(&self.subject.key, true);
+        }
         // Only a distlock holder hands the key on.
-        let will_be_told =
-            queued.is_some() && holder.is_some() && exchange.link.channel().is_some();
-        let expiry = u64::try_from(*left).map_or(POLL, |ms| Duration::from_millis(ms + 1));
-        let retry = will_be_told.then_some(POLL.min(expiry));
-        Ok(Answer::Busy { holder, retry })
+        let will_be_told = is_queued && holder.is_some() && link.channel().is_some();
+        let expiry = u64::try_from(left).map_or(POLL, |ms| Duration::from_millis(ms + 1));
+        Ok(Answer::Busy {
+            holder,
+            retry: will_be_told.then_some(POLL.min(expiry)),
+        })
     }
 
     /// The key is ours, and the script has removed the entry.
-    fn leave_queue(&self) {
-        let mut state = self.state.lock();
+    fn leave_queue(&self, state: &mut State) {
         state.queued = None;
         if state.entry.is_some() {
-            self.server.mailboxes.close(self.serial);
+            self.server.mailboxes.close(self.subject.serial);
         }
         // An ask still on its way could put it back.
         if self.subject.unanswered() == 0 {
@@ -207,17 +229,64 @@ impl ScriptTicket {
         }
     }
 
-    fn release_op(&self, link: &Arc<Link>, keep: Duration) -> Payload {
-        let state = self.state.lock();
-        // An ask ahead of us on this same link cannot be overtaken.
-        let same_link = std::ptr::eq(state.link.as_ptr(), Arc::as_ptr(link));
-        let may_overtake = self.subject.unanswered() > u32::from(same_link);
-        let verb = if may_overtake {
-            Verb::Revoke
-        } else {
-            Verb::Release
+    async fn free(&self, keep: Duration) -> Result<bool> {
+        let is_simple = {
+            let mut state = self.state.lock();
+            state.released = true;
+            state.unawaited && state.entry.is_none() && self.subject.unanswered() == 0
         };
+        if self.left_nothing() {
+            return Ok(false);
+        }
+        let mut is_short = is_simple && self.subject.mode == Mode::Exclusive && keep.is_zero();
+        loop {
+            let verb = if is_short { Verb::Free } else { Verb::Release };
+            let exchange = self
+                .server
+                .router
+                .send(self.route(), |link| self.release_op(link, verb, keep))
+                .await?;
+            match number(&exchange.value)? {
+                // Someone has come to wait meanwhile.
+                2 if is_short => is_short = false,
+                // If the first copy ran, the second finds the key gone, which is no sign of a loss.
+                ours => return Ok(ours > 0 || exchange.repeated),
+            }
+        }
+    }
+
+    fn release_op(&self, link: &Link, verb: Verb, keep: Duration) -> Payload {
+        let mut state = self.state.lock();
+        // An ask ahead of us on this same link cannot be overtaken.
+        let may_overtake = self.subject.unanswered() > u32::from(state.link == link.id());
+        if may_overtake && !std::mem::replace(&mut state.haunted, true) {
+            self.release_again_later(state.entry.clone(), keep);
+        }
         Payload::Op(Op::new(verb, &self.subject, millis(keep)).with_entry(state.entry.clone()))
+    }
+
+    /// An ask that arrives after its release takes the key for nobody, and must be undone too.
+    fn release_again_later(&self, entry: Option<Arc<Entry>>, keep: Duration) {
+        let (server, subject, route) = (self.server.clone(), self.subject.clone(), self.route());
+        let began = Instant::now();
+        let repeat = async move {
+            for pause in backoff(Duration::from_secs(2)).skip(5) {
+                tokio::time::sleep(pause).await;
+                let is_last = subject.unanswered() == 0;
+                let keep = millis(keep.saturating_sub(began.elapsed()));
+                let op = |_: &_| {
+                    Payload::Op(Op::new(Verb::Release, &subject, keep).with_entry(entry.clone()))
+                };
+                if (server.router.send(route, op).await.is_ok() && is_last)
+                    || began.elapsed() > HAUNTING
+                {
+                    break;
+                }
+            }
+        };
+        if let Ok(runtime) = background::runtime() {
+            runtime.spawn(repeat);
+        }
     }
 
     /// Runs an operation whose answer is a number, with zero for "not ours".
@@ -238,9 +307,10 @@ impl ScriptTicket {
 }
 
 /// A short lease cannot wait out the request timeout on a link that has gone dead.
-pub(super) fn renewal_patience(terms: &Terms) -> Duration {
-    (terms.ttl / 8).max(Duration::from_millis(100))
+pub(super) fn renewal_patience(ttl: Duration) -> Duration {
+    (ttl / 8).max(Duration::from_millis(100))
 }
+
 fn number(value: &Value) -> Result<u64> {
     match *value {
         Value::Int(number @ 0..) => Ok(number.unsigned_abs()),
@@ -254,20 +324,13 @@ impl Ticket for ScriptTicket {
     }
 
     fn poll_call(&self, cx: &mut Context<'_>) -> Poll<Call> {
-        let handed = match self.server.mailboxes.check(self.serial, cx.waker()) {
-            None => return Poll::Pending,
-            Some(Mail::Stirred) => return Poll::Ready(Call::AskAgain),
-            Some(Mail::Handed(number)) => number,
+        let Some(mail) = self.server.mailboxes.check(self.subject.serial, cx.waker()) else {
+            return Poll::Pending;
         };
-        let (queued, lease) = (self.state.lock().queued, self.claim());
-        Poll::Ready(match queued {
-            Some((number, sent))
-                if number == handed
-                    && sent.elapsed() < lease / 2
-                    && !self.terms.is_timed()
-                    && !self.server.is_replicated =>
-            {
-                self.leave_queue();
+        let (mut state, lease) = (self.state.lock(), self.claim());
+        Poll::Ready(match (mail, state.queued) {
+            (Mail::Handed, Some(sent)) if self.takes_claims && sent.elapsed() < lease / 2 => {
+                self.leave_queue(&mut state);
                 Call::Handed(Validity::Until { sent, lease })
             }
             _ => Call::AskAgain,
@@ -275,8 +338,13 @@ impl Ticket for ScriptTicket {
     }
 
     fn renew(&self, expiry: Duration) -> Reply<'_, bool> {
-        let patience = Some(renewal_patience(&self.terms));
-        Box::pin(async move { Ok(self.count(Verb::Renew, millis(expiry), patience).await? > 0) })
+        let verb = if self.subject.mode == Mode::Exclusive {
+            Verb::Extend
+        } else {
+            Verb::Renew
+        };
+        let patience = Some(renewal_patience(self.ttl()));
+        Box::pin(async move { Ok(self.count(verb, millis(expiry), patience).await? > 0) })
     }
 
     fn fence(&self) -> Reply<'_, Option<u64>> {
@@ -284,19 +352,7 @@ impl Ticket for ScriptTicket {
     }
 
     fn release(&self, keep: Duration) -> Reply<'_, bool> {
-        Box::pin(async move {
-            self.state.lock().released = true;
-            if self.left_nothing() {
-                return Ok(false);
-            }
-            let exchange = self
-                .server
-                .router
-                .send(self.route(), |link| self.release_op(link, keep))
-                .await?;
-            // If the first copy ran, the second finds the key gone, which is no sign of a loss.
-            Ok(number(&exchange.value)? > 0 || exchange.repeated)
-        })
+        Box::pin(self.free(keep))
     }
 
     fn left_nothing(&self) -> bool {
@@ -307,7 +363,7 @@ impl Ticket for ScriptTicket {
 impl Drop for ScriptTicket {
     fn drop(&mut self) {
         if self.state.get_mut().entry.is_some() {
-            self.server.mailboxes.close(self.serial);
+            self.server.mailboxes.close(self.subject.serial);
         }
     }
 }

@@ -27,7 +27,7 @@ const FENCE_LIFE: Duration = Duration::from_secs(60);
 
 pub(super) struct Unscripted {
     pub(super) server: Arc<Server>,
-    pub(super) names: Names,
+    pub(super) names: Arc<Names>,
 }
 
 impl Backend for Unscripted {
@@ -51,7 +51,7 @@ impl Backend for Unscripted {
         Arc::new(WatchTicket {
             server: self.server.clone(),
             lock: self.names.lock(key),
-            token: self.names.next_token().1,
+            token: self.names.token(self.names.next_serial()),
             terms: *terms,
             dirty: AtomicBool::new(false),
         })
@@ -68,10 +68,10 @@ impl Backend for Unscripted {
             let value = value_in(replies.get(1));
             let since = str::from_utf8(value)
                 .ok()
-                .and_then(|v| v.rsplit_once('@')?.1.parse().ok());
+                .and_then(|v| v.rsplit_once('@')?.1.trim_end_matches('+').parse().ok());
             Ok(left.filter(|&left| left != -2).map(|left| Status {
                 key: key.to_owned(),
-                holder: parse_token(value).map(|(_, holder)| holder),
+                holder: parse_token(value),
                 held_for: since.map(|ms| wall_clock().saturating_sub(Duration::from_millis(ms))),
                 time_left: u64::try_from(left).ok().map(Duration::from_millis),
                 waiters: 0,
@@ -108,7 +108,7 @@ async fn send(server: &Server, lock: &[u8], commands: &[Cmd]) -> Result<Vec<Valu
 struct WatchTicket {
     server: Arc<Server>,
     lock: Vec<u8>,
-    token: String,
+    token: Vec<u8>,
     terms: Terms,
     /// Whether a `SET` of ours may have taken the key, or may yet.
     dirty: AtomicBool,
@@ -121,7 +121,7 @@ type Plan<'a> = &'a (dyn Fn(&[u8], &[Value]) -> Option<(Cmd, i64)> + Sync);
 impl WatchTicket {
     fn owns(&self, value: &[u8]) -> bool {
         value
-            .strip_prefix(self.token.as_bytes())
+            .strip_prefix(&self.token[..])
             .is_some_and(|rest| rest.starts_with(b"@"))
     }
 
@@ -129,7 +129,11 @@ impl WatchTicket {
         let was_dirty = self.dirty.swap(true, Ordering::SeqCst);
         let sent = Instant::now();
         let expiry = self.terms.first_expiry();
-        let value = format!("{}@{}", self.token, wall_clock().as_millis());
+        let value = [
+            &self.token,
+            format!("@{}", wall_clock().as_millis()).as_bytes(),
+        ]
+        .concat();
         let set = cmd("SET")
             .arg(&self.lock)
             .arg(value)
@@ -145,7 +149,7 @@ impl WatchTicket {
             return Ok(Answer::Granted(Validity::Until { sent, lease }));
         }
         self.dirty.store(was_dirty, Ordering::SeqCst);
-        let holder = parse_token(value).map(|(_, holder)| holder);
+        let holder = parse_token(value);
         Ok(Answer::Busy {
             holder,
             retry: None,
@@ -215,7 +219,7 @@ impl Ticket for WatchTicket {
                     1,
                 ))
             };
-            let patience = Some(renewal_patience(&self.terms));
+            let patience = Some(renewal_patience(self.terms.ttl));
             Ok(self.if_ours(patience, &[], &plan).await?.value != Value::Int(0))
         })
     }

@@ -4,10 +4,10 @@
 -- lock, its holders, and its queue or fencing counter). Each is safe to run twice, and one that
 -- fails leaves the others alone. Numbers become text through string.format, which does not round.
 
-local call, format, sub = redis.call, string.format, string.sub
+local call, format = redis.call, string.format
 
-local QUEUE_MS = 5000 -- a queue outlives its last visitor by this much
-local SILENT_MS = 1500 -- a waiter that has not polled for this long loses its place
+local QUEUE_MS = '5000' -- a queue outlives its last visitor by this much
+local SILENT_MS = 1000 -- a waiter that blocks others loses its place if it is silent this long
 local FENCE_MS = 60000 -- a fencing counter outlives its last number by this much
 
 local lock, holders, queue -- the keys of the operation in hand
@@ -25,41 +25,34 @@ local function now_ms()
   return math.floor(now_us() / 1000)
 end
 
-local stamp
-local function since()
-  stamp = stamp or format('@%.0f', now_ms())
-  return stamp
-end
-
 -- The lock's value, or false. A key of another type is someone else's lock.
 local function read()
   local value = redis.pcall('GET', lock)
   if type(value) ~= 'table' then return value end
-  if sub(value.err, 1, 9) == 'WRONGTYPE' then return '?' end
+  if value.err:sub(1, 9) == 'WRONGTYPE' then return '?' end
   error(value)
 end
 
 -- The mode of a lock that has a set of holders, or nil.
 local function set_mode(value)
-  return value and string.match(value, '^dl1%+(%w+)@')
+  return value and value:match('^dl1%+(%w+)@')
 end
 
 local function owns(value, token, mode)
   if not value then return false end
-  if mode == 'x' then return sub(value, 1, #token + 1) == token .. '@' end
+  if mode == 'x' then return value:byte(#token + 1) == 64 and value:find(token, 1, true) == 1 end
   return set_mode(value) == mode and (tonumber(call('ZSCORE', holders, token)) or 0) > now_ms()
 end
 
 -- Makes the marker and the set expire with the last holder. Returns whether there is one.
 local function follow_holders()
-  local last = call('ZRANGE', holders, -1, -1, 'WITHSCORES')[2]
-  if not last or tonumber(last) <= now_ms() then
+  local last = tonumber(call('ZRANGE', holders, '-1', '-1', 'WITHSCORES')[2])
+  if not last or last <= now_ms() then
     call('DEL', lock, holders)
     return false
   end
-  last = format('%.0f', last)
-  call('PEXPIREAT', holders, last)
-  call('PEXPIREAT', lock, last)
+  call('PEXPIREAT', holders, format('%d', last))
+  call('PEXPIREAT', lock, format('%d', last))
   return true
 end
 
@@ -67,7 +60,7 @@ local function extend(token, mode, ms)
   if mode == 'x' then
     call('PEXPIRE', lock, ms)
   else
-    call('ZADD', holders, format('%.0f', now_ms() + ms), token)
+    call('ZADD', holders, format('%d', now_ms() + ms), token)
     follow_holders()
   end
 end
@@ -75,16 +68,20 @@ end
 local function has_room(value, mode)
   if not value then return true end
   if set_mode(value) ~= mode then return false end
-  call('ZREMRANGEBYSCORE', holders, '-inf', format('%.0f', now_ms()))
-  return mode == 's' or call('ZCARD', holders) < tonumber(sub(mode, 2))
+  call('ZREMRANGEBYSCORE', holders, '-inf', format('%d', now_ms()))
+  return mode == 's' or call('ZCARD', holders) < tonumber(mode:sub(2))
 end
 
--- Adds a holder, and returns the lock's new value.
-local function admit(value, token, mode, ms)
-  if not value then
-    value = (mode == 'x' and token or 'dl1+' .. mode) .. since()
+-- Adds a holder, and returns the lock's new value. `mark` is '+' if others may be waiting.
+local function admit(value, token, mode, ms, mark)
+  if mode == 'x' then
+    value = format('%s@%d%s', token, now_ms(), mark)
     call('SET', lock, value, 'PX', ms)
-    if mode == 'x' then return value end
+    return value
+  end
+  if not value then
+    value = format('dl1+%s@%d', mode, now_ms())
+    call('SET', lock, value, 'PX', ms)
     call('DEL', holders) -- whoever is still listed lost the lock with its marker
   end
   extend(token, mode, ms)
@@ -101,14 +98,11 @@ local function dismiss(value, token, mode)
   return follow_holders() and value
 end
 
-local function leave_queue(token, entry)
-  if entry ~= '' then call('ZREM', queue, entry, 'seen ' .. token) end
-end
-
-local function is_polling(token, number)
-  local recently = now_ms() - SILENT_MS
-  return number / 1000 > recently
-    or -(tonumber(call('ZSCORE', queue, 'seen ' .. token)) or 0) > recently
+-- The first entry may carry the time at which it was found blocking others; see `blocks`.
+local function leave_queue(entry)
+  if entry == '' or call('LREM', queue, '0', entry) > 0 then return end
+  local head = call('LINDEX', queue, '0')
+  if head and head:match('^!%d+ (.*)$') == entry then call('LPOP', queue) end
 end
 
 local function reaches(how, channel, message)
@@ -116,28 +110,40 @@ local function reaches(how, channel, message)
   return type(receivers) == 'number' and receivers > 0
 end
 
--- Hands the lock to waiters, in order, while there is room and until it is `me`'s turn.
+-- Whether the first waiter, who has no room, keeps its place. A dead writer must not keep readers
+-- out, nor a frozen one for long: it is stamped, and its next poll takes the stamp off.
+local function blocks(head, stamp, how, channel)
+  if not reaches(how, channel, '') then return false end
+  if stamp ~= '' then return now_ms() - stamp < SILENT_MS end
+  call('LSET', queue, '0', format('!%d ', now_ms()) .. head)
+  return true
+end
+
+-- Hands the lock to waiters, in order, while there is room and until it is the turn of `me`.
 -- Returns the lock's value, and whether nobody is left ahead of `me`.
 local function serve(value, me)
   while not value or set_mode(value) do
-    local head = call('ZRANGEBYSCORE', queue, 0, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
-    if not head[1] then return value, true end
-    local mode, claim, how, token, channel = string.match(head[1], '^(%w+) (%d+) (%u) (%S+) (.*)$')
-    if me and token == me then return value, true end
+    local peeks = value or me
+    local head
+    if peeks then head = call('LINDEX', queue, '0') else head = call('LPOP', queue) end
+    if not head then return value, true end
+    local stamp, entry = '', head
+    if head:byte() == 33 then stamp, entry = head:match('^!(%d+) (.*)$') end
+    local mode, claim, how, token, channel = entry:match('^(%w+) (%d+) (%u) (%S+) (.*)$')
+    if me and token == me then
+      if stamp ~= '' then call('LSET', queue, '0', entry) end
+      return value, true
+    end
 
-    local number = tonumber(head[2])
-    local alive = token and is_polling(token, number)
-    local fits = alive and has_room(value, mode)
-    -- A dead writer must not keep readers out, so one that blocks the way is asked for a sign.
-    if alive and not fits and (set_mode(value) == mode or reaches(how, channel, '')) then break end
-
-    leave_queue(token or '', head[1])
-    if fits then
+    local fits = token and has_room(value, mode)
+    if token and not fits and (set_mode(value) == mode or blocks(head, stamp, how, channel)) then
+      break
+    end
+    if peeks then call('LPOP', queue) end
+    if fits and not owns(value, token, mode) then
       -- Granted before it is told: a failure between the two must not leave a false message.
-      value = admit(value, token, mode, claim)
-      if not reaches(how, channel, format('%.0f %s', number, token)) then
-        value = dismiss(value, token, mode)
-      end
+      value = admit(value, token, mode, claim, '+')
+      if not reaches(how, channel, token) then value = dismiss(value, token, mode) end
     end
   end
   return value, false
@@ -146,77 +152,70 @@ end
 -- A holder's name, and the milliseconds until a place comes free by expiry.
 local function next_to_expire(value)
   if set_mode(value) then
-    local first = call('ZRANGEBYSCORE', holders, format('(%.0f', now_ms()), '+inf',
-      'WITHSCORES', 'LIMIT', 0, 1)
+    local first = call('ZRANGEBYSCORE', holders, format('(%d', now_ms()), '+inf',
+      'WITHSCORES', 'LIMIT', '0', '1')
     if first[1] then return first[1], first[2] - now_ms() end
   end
-  return sub(value or '', 1, 512), call('PTTL', lock)
+  return (value or ''):sub(1, 512), call('PTTL', lock)
 end
 
--- 1 if granted, else {holder, milliseconds to its expiry, number in the queue or 0}.
-local function acquire(token, mode, ms, entry)
-  if mode == 'x' and call('EXISTS', queue) == 0
-    and call('SET', lock, token .. since(), 'NX', 'PX', ms) then
-    return 1
-  end
+-- 1 if granted, 2 if granted with others waiting, else {holder, milliseconds to its expiry or -1}.
+-- A refused caller with an `entry` is in the queue. With `is_new`, it cannot have been there yet.
+local function acquire(token, mode, ms, entry, is_new)
   local value = read()
   if owns(value, token, mode) then
     extend(token, mode, ms)
-    -- An entry left behind would be served again, and cut the lease back to a claim.
-    leave_queue(token, entry)
-    return 1
+    -- An entry left behind would be served again.
+    leave_queue(entry)
+    return 2
   end
-  if call('ZSCORE', queue, 'gone ' .. token) then return { '', -1, 0 } end
 
   local first
   value, first = serve(value, token)
   if first and has_room(value, mode) then
-    admit(value, token, mode, ms)
-    leave_queue(token, entry)
-    return 1
+    if not is_new then leave_queue(entry) end
+    local awaited = call('EXISTS', queue) > 0
+    admit(value, token, mode, ms, awaited and '+' or '')
+    return awaited and 2 or 1
   end
 
-  local number = 0
   if entry ~= '' then
-    number = now_us()
-    if call('ZADD', queue, 'NX', format('%.0f', number), entry) == 0 then
-      number = tonumber(call('ZSCORE', queue, entry))
-      call('ZADD', queue, format('%.0f', -now_ms()), 'seen ' .. token)
-    end
+    if is_new or not call('LPOS', queue, entry) then call('RPUSH', queue, entry) end
     call('PEXPIRE', queue, QUEUE_MS)
+    if value:sub(1, 4) == 'dl1:' then
+      if value:byte(-1) ~= 43 then
+        call('APPEND', lock, '+') -- so that its holder's release looks at the queue
+      elseif is_new then
+        return { value, -1 } -- a key in demand changes hands long before it expires
+      end
+    end
   end
-  local holder, left = next_to_expire(value)
-  return { holder, left, number }
+  return { next_to_expire(value) }
 end
 
 -- Frees the lock after `keep` milliseconds. 1 if it was ours.
 local function release(token, mode, keep, entry)
-  leave_queue(token, entry)
+  leave_queue(entry)
   local value = read()
-  local ours = owns(value, token, mode)
-  if ours and keep ~= '0' then
+  if not owns(value, token, mode) then
+    serve(value)
+    return 0
+  end
+  if keep ~= '0' then
     -- Under a changed name, which a renewal that is still on its way does not match.
     if mode == 'x' then
       call('PEXPIRE', lock, keep)
-      call('SET', lock, token .. '~' .. sub(value, #token + 1), 'PX', keep)
+      call('SET', lock, token .. '~' .. value:sub(#token + 1), 'PX', keep)
     else
       call('ZREM', holders, token)
       extend(token .. '~', mode, keep)
     end
-    return 1
+  elseif mode ~= 'x' then
+    serve(dismiss(value, token, mode))
+  elseif not serve(false) then -- a successor writes over the key
+    call('DEL', lock)
   end
-  if ours then value = dismiss(value, token, mode) end
-  serve(value)
-  return ours and 1 or 0
-end
-
--- A release that may have overtaken its own acquire, which must then do nothing.
-local function revoke(token, mode, keep, entry)
-  local ours = release(token, mode, keep, entry)
-  call('ZREMRANGEBYSCORE', queue, format('%.0f', QUEUE_MS - now_ms()), '(0')
-  call('ZADD', queue, format('%.0f', -now_ms()), 'gone ' .. token)
-  call('PEXPIRE', queue, QUEUE_MS)
-  return ours
+  return 1
 end
 
 local function renew(token, mode, ms)
@@ -231,7 +230,7 @@ local function fence(token, mode, least)
   local counter = queue
   local number = math.max((tonumber(call('GET', counter)) or 0) + 1, now_us(), tonumber(least))
   local ahead = math.ceil((number - now_us()) / 1000)
-  call('SET', counter, format('%.0f', number), 'PX', format('%.0f', FENCE_MS + ahead))
+  call('SET', counter, format('%d', number), 'PX', format('%d', FENCE_MS + ahead))
   return number
 end
 
@@ -239,24 +238,25 @@ end
 local function status()
   local value = read()
   if not value then return 0 end
-  local granted = string.match(value, '^dl1.*@(%d+)$')
+  local granted = value:match('^dl1.*@(%d+)%+?$')
   return {
     (next_to_expire(value)),
     call('PTTL', lock),
     granted and math.max(now_ms() - granted, 0) or -1,
-    call('ZCOUNT', queue, 0, '+inf'),
+    call('LLEN', queue),
   }
 end
 
-local verbs = { a = acquire, r = release, R = revoke, n = renew, f = fence, s = status }
+local verbs = { a = acquire, A = acquire, r = release, n = renew, f = fence, s = status }
 
 local replies, key = {}, 1
 for arg = 1, #ARGV, 5 do
-  local verb, mode = ARGV[arg], ARGV[arg + 2]
+  local verb = ARGV[arg]
   lock, holders, queue = KEYS[key], KEYS[key + 1], KEYS[key + 2]
   -- A renewal names only keys that exist, so a cluster serves it even while its slot is moving.
-  key = key + (verb ~= 'n' and 3 or mode == 'x' and 1 or 2)
-  local ok, reply = pcall(verbs[verb], ARGV[arg + 1], mode, ARGV[arg + 3], ARGV[arg + 4])
+  key = key + (verb == 'n' and 2 or 3)
+  local ok, reply =
+    pcall(verbs[verb], ARGV[arg + 1], ARGV[arg + 2], ARGV[arg + 3], ARGV[arg + 4], verb == 'A')
   if not ok then
     reply = { err = type(reply) == 'table' and reply.err or tostring(reply) }
   end
