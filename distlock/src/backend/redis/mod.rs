@@ -127,10 +127,6 @@ fn topologies(
     dialer: &Dialer,
 ) -> Result<Vec<Arc<dyn Topology>>> {
     let single = |endpoint| Arc::new(Single(dialer.node(endpoint))) as _;
-    let endpoints = |address: &Address, port| {
-        let endpoints = address.hosts.iter().map(|url| Endpoint::of(url, port));
-        endpoints.collect::<Result<Vec<_>>>()
-    };
     Ok(match form {
         Form::Socket => vec![single(Endpoint::Unix(address.local_path()?))],
         #[cfg(feature = "sentinel")]
@@ -155,12 +151,16 @@ fn topologies(
             endpoints(address, 6379)?,
             dialer.clone(),
         )?],
-        _ => {
-            let endpoints = endpoints(address, 6379)?;
-            if endpoints.iter().collect::<HashSet<_>>().len() < endpoints.len() {
-                return Err(Error::config("the URL names one server twice"));
-            }
-            endpoints.into_iter().map(single).collect()
-        }
+        _ => endpoints(address, 6379)?.into_iter().map(single).collect(),
     })
+}
+
+fn endpoints(address: &Address, default_port: u16) -> Result<Vec<Endpoint>> {
+    let endpoints = (address.hosts.iter()).map(|url| Endpoint::of(url, default_port));
+    let endpoints = endpoints.collect::<Result<Vec<_>>>()?;
+    // It would have two votes, in a quorum or among Sentinels.
+    if endpoints.iter().collect::<HashSet<_>>().len() < endpoints.len() {
+        return Err(Error::config("the URL names one server twice"));
+    }
+    Ok(endpoints)
 }

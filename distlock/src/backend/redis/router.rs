@@ -1,5 +1,6 @@
 //! Gets a request to the server that has its key, and sends it again where that is the cure.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -66,7 +67,9 @@ impl Router {
         mut talk: impl FnMut(Arc<Link>, Manner) -> Fut,
     ) -> Result<Exchange> {
         let mut alone = self.topology.is_cluster();
+        let is_fixed = self.topology.fixed().is_some();
         let mut repeated = false;
+        let mut redialled = false;
         let mut importer = None;
         let mut paced_since = None;
         for tries in 1.. {
@@ -74,18 +77,29 @@ impl Router {
                 alone,
                 asking: importer.is_some(),
             };
-            let node = match importer.take() {
-                Some(node) => node,
-                None => self.node(route.slot).await?,
+            let node = match (importer.take(), self.topology.fixed()) {
+                (Some(node), _) => Cow::Owned(node),
+                (None, Some(node)) => Cow::Borrowed(node),
+                (None, None) => Cow::Owned(self.node(route.slot).await?),
             };
             let link = node.link(route.lane, route.patience)?;
             let error = match talk(link.clone(), manner).await {
                 Ok(value) => match first_refusal(&value) {
+                    // The server's name may lead to the new primary by now.
+                    Some(refusal) if is_read_only(refusal) => {
+                        node.retire(&link);
+                        self.topology.suspect();
+                        let error = refused(link.endpoint(), refusal);
+                        if std::mem::replace(&mut redialled, true) {
+                            return Err(error);
+                        }
+                        error
+                    }
                     Some(refusal) => {
-                        importer = self.follow(route.slot, &node, &link, refusal)?;
+                        importer = self.follow(route.slot, &link, refusal)?;
                         refused(link.endpoint(), refusal)
                     }
-                    None if manner.asking || self.still_serves(&node, route.slot) => {
+                    None if is_fixed || manner.asking || self.still_serves(&node, route.slot) => {
                         return Ok(Exchange {
                             value,
                             link,
@@ -133,13 +147,7 @@ impl Router {
     }
 
     /// `Ok` if the refusal says to try again: with the node that is importing the key, if one is.
-    fn follow(
-        &self,
-        slot: u16,
-        node: &Node,
-        link: &Arc<Link>,
-        refusal: &ServerError,
-    ) -> Result<Option<Arc<Node>>> {
+    fn follow(&self, slot: u16, link: &Link, refusal: &ServerError) -> Result<Option<Arc<Node>>> {
         let error = || refused(link.endpoint(), refusal);
         match refusal.code() {
             code @ ("MOVED" | "ASK") => {
@@ -161,16 +169,17 @@ impl Router {
             // The lock and its helpers are on two nodes, until their slot has moved.
             "TRYAGAIN" => Ok(None),
             _ => {
-                let error = error();
-                // The server's name may lead to the new primary by now.
-                if error.to_string().contains("READONLY") {
-                    node.retire(link);
-                }
                 self.topology.suspect();
-                Err(error)
+                Err(error())
             }
         }
     }
+}
+
+/// Redis 6.2 wraps a script's error in a plain `ERR`.
+fn is_read_only(refusal: &ServerError) -> bool {
+    let details = refusal.details().unwrap_or_default();
+    refusal.code() == "READONLY" || details.contains("READONLY")
 }
 
 fn unreplicated(link: &Link, answer: &Value) -> Error {

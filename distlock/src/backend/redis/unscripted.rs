@@ -98,11 +98,30 @@ async fn send(server: &Server, lock: &[u8], commands: &[Cmd]) -> Result<Vec<Valu
         slot: slot(lock),
         ..Route::default()
     };
-    let exchange = server
-        .router
-        .send(route, |_| Payload::Commands(commands.to_vec()))
-        .await?;
+    let talk = |link: Arc<Link>, manner| async move { submit(&link, manner, commands).await };
+    let exchange = server.router.converse(route, talk).await?;
     Ok(exchange.value.into_sequence().unwrap_or_default())
+}
+
+/// Answers with a value for each command. A cluster node that is importing their slot wants
+/// `ASKING` before each one.
+async fn submit(link: &Link, manner: Manner, commands: &[Cmd]) -> Outcome {
+    if !manner.asking {
+        return link
+            .submit(Payload::Commands(commands.to_vec()), manner)
+            .await;
+    }
+    let pairs = commands
+        .iter()
+        .flat_map(|command| [cmd("ASKING"), command.clone()]);
+    let replies = link
+        .submit(Payload::Commands(pairs.collect()), manner)
+        .await?;
+    if first_refusal(&replies).is_some() {
+        return Ok(replies);
+    }
+    let replies = replies.into_sequence().unwrap_or_default().into_iter();
+    Ok(Value::Array(replies.skip(1).step_by(2).collect()))
 }
 
 struct WatchTicket {
@@ -170,12 +189,19 @@ impl WatchTicket {
         };
         self.server
             .router
-            .converse(route, |link, _| self.transact(link, reads, plan))
+            .converse(route, |link, manner| {
+                self.transact(link, manner, reads, plan)
+            })
             .await
     }
 
-    async fn transact(&self, link: Arc<Link>, reads: &[Cmd], plan: Plan<'_>) -> Outcome {
-        let submit = |commands| link.submit(Payload::Commands(commands), Manner::default());
+    async fn transact(
+        &self,
+        link: Arc<Link>,
+        manner: Manner,
+        reads: &[Cmd],
+        plan: Plan<'_>,
+    ) -> Outcome {
         let _turn = link.turn.lock().await;
         // A transaction that was dropped halfway leaves its keys watched.
         let watch = [
@@ -183,7 +209,7 @@ impl WatchTicket {
             cmd("WATCH").arg(&self.lock).clone(),
             read(&self.lock),
         ];
-        let seen = submit([&watch, reads].concat()).await?;
+        let seen = submit(&link, manner, &[&watch, reads].concat()).await?;
         if first_refusal(&seen).is_some() {
             return Ok(seen);
         }
@@ -196,7 +222,12 @@ impl WatchTicket {
         let Some((write, number)) = plan else {
             return Ok(Value::Int(0));
         };
-        let done = submit(vec![cmd("MULTI"), write, cmd("EXEC")]).await?;
+        // One `ASKING` lasts through a transaction.
+        let asking = manner.asking.then(|| cmd("ASKING"));
+        let commands = asking.into_iter().chain([cmd("MULTI"), write, cmd("EXEC")]);
+        let done = link
+            .submit(Payload::Commands(commands.collect()), manner)
+            .await?;
         match done.as_sequence().and_then(<[_]>::last) {
             _ if first_refusal(&done).is_some() => Ok(done),
             Some(Value::Array(_)) => Ok(Value::Int(number)),

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::future::select_ok;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use parking_lot::RwLock;
 use redis::{Value, cmd, from_redis_value_ref};
 
@@ -102,13 +103,7 @@ async fn poll(owner: Weak<Cluster>, mut pace: Pace) {
             let is_informant = informant.as_ref() == Some(&node.target.endpoint);
             (node.target.is_failing(), is_informant == suspicious)
         });
-        let asks = (0..).zip(&nodes).map(|(turn, node)| {
-            Box::pin(async move {
-                tokio::time::sleep(STAGGER * turn).await;
-                Ok::<_, Error>((node.target.endpoint.clone(), describe(node).await?))
-            })
-        });
-        let outcome = select_ok(asks).await.map(|((endpoint, shards), _)| {
+        let outcome = first_description(&nodes).await.map(|(endpoint, shards)| {
             informant = Some(endpoint);
             cluster.adopt(&shards);
         });
@@ -116,6 +111,26 @@ async fn poll(owner: Weak<Cluster>, mut pace: Pace) {
         drop(cluster);
         suspicious = pace.rest(INTERVAL).await;
     }
+}
+
+/// If no node gives one, the error is one that waiting would not cure, where there is such.
+async fn first_description(nodes: &[Arc<Node>]) -> Result<(Endpoint, Vec<Shard>)> {
+    let mut asks = FuturesUnordered::new();
+    for (turn, node) in (0..).zip(nodes) {
+        asks.push(async move {
+            tokio::time::sleep(STAGGER * turn).await;
+            Ok((node.target.endpoint.clone(), describe(node).await?))
+        });
+    }
+    let mut telling = Error::unavailable("no node of the cluster is known");
+    while let Some(answer) = asks.next().await {
+        match answer {
+            Ok(description) => return Ok(description),
+            Err(error) if telling.is_outage() => telling = error,
+            Err(_) => {}
+        }
+    }
+    Err(telling)
 }
 
 async fn describe(node: &Node) -> Result<Vec<Shard>> {

@@ -18,6 +18,11 @@ pub(super) trait Topology: Send + Sync {
     /// `None` until it has been found out.
     fn node(&self, slot: u16) -> Option<Arc<Node>>;
 
+    /// The one node, where there can be no other. Borrowing it keeps threads off its count.
+    fn fixed(&self) -> Option<&Arc<Node>> {
+        None
+    }
+
     /// Every primary.
     fn nodes(&self) -> Vec<Arc<Node>>;
 
@@ -42,6 +47,9 @@ pub(super) trait Topology: Send + Sync {
 pub(super) struct Single(pub(super) Arc<Node>);
 
 impl Topology for Single {
+    fn fixed(&self) -> Option<&Arc<Node>> {
+        Some(&self.0)
+    }
     fn node(&self, _slot: u16) -> Option<Arc<Node>> {
         Some(self.0.clone())
     }

@@ -126,9 +126,13 @@ async fn ask(sentinel: &Node, name: &str) -> Result<View> {
     let commands = ["MASTER", "GET-MASTER-ADDR-BY-NAME"]
         .map(|what| cmd("SENTINEL").arg(what).arg(name).clone());
     let replies = sentinel.query(commands.into()).await.map_err(|error| {
-        match error.to_string().contains("No such master") {
-            true => Error::config(format!("no primary is named {name:?}")).because(error),
-            false => error,
+        let text = error.to_string();
+        if text.contains("No such master") {
+            Error::config(format!("no primary is named {name:?}")).because(error)
+        } else if text.contains("NOAUTH") {
+            Error::config("the Sentinels need the URL option sentinel_password").because(error)
+        } else {
+            error
         }
     })?;
     let parse = || {
