@@ -123,8 +123,8 @@ impl Locker {
     }
 
     fn with_local_waiters(&self, mut status: Status) -> Status {
-        let (tasks, head_is_queued) = self.0.lines.waiting(&status.key);
-        status.waiters = status.waiters.saturating_sub(head_is_queued.into()) + tasks;
+        let (tasks, _) = self.0.lines.waiting(&status.key);
+        status.waiters += tasks;
         status
     }
 

@@ -235,15 +235,20 @@ local function fence(token, mode, least)
 end
 
 -- {holder, milliseconds left, milliseconds held or -1, waiters}, or 0 if the lock is free.
-local function status()
+-- The caller's own waiters are left out: it cannot tell which of them have reached the queue.
+local function status(token)
   local value = read()
   if not value then return 0 end
+  local own, others = token:match('^dl1:%x+:'), 0
+  for _, entry in ipairs(call('LRANGE', queue, '0', '-1')) do
+    if not entry:find(own, 1, true) then others = others + 1 end
+  end
   local granted = value:match('^dl1.*@(%d+)%+?$')
   return {
     (next_to_expire(value)),
     call('PTTL', lock),
     granted and math.max(now_ms() - granted, 0) or -1,
-    call('LLEN', queue),
+    others,
   }
 end
 
