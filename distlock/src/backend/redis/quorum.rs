@@ -152,8 +152,11 @@ impl QuorumTicket {
             let _ = self.release(Duration::ZERO).await;
             self.begin_round();
             let sent = Instant::now();
-            let settled =
-                |votes: &Votes<_>| votes.carries(is_granted) || votes.blocks(|a| !is_granted(a));
+            // Half of an even number can refuse, but it takes a majority to rule out an outage.
+            let settled = |votes: &Votes<_>| {
+                votes.carries(is_granted)
+                    || (votes.blocks(|a| !is_granted(a)) && votes.carries(|_| true))
+            };
             let (votes, stragglers) = self.poll(|_, ticket| ticket.ask(false), settled).await;
             if votes.carries(is_granted) {
                 self.round.lock().stragglers = Some(stragglers);
