@@ -1,5 +1,6 @@
 //! For backends whose locks expire on the server.
 
+use distlock::Locker;
 use distlock_test_support::{LONG, PATIENCE, eventually, queue_up, soon, waiters_reach};
 
 use crate::fixture::{Fixture, KEY};
@@ -16,18 +17,23 @@ pub async fn status_shows_the_time_left_of_the_requested_ttl(fx: &Fixture) {
 
 pub async fn a_lock_that_was_waited_for_gets_the_waiters_own_ttl(fx: &Fixture) {
     for locker in [&fx.locker, &fx.peer] {
-        let guard = fx.locker.lock(KEY).ttl(LONG * 2).await.unwrap();
-        let waiter = queue_up(locker, KEY);
-        waiters_reach(&fx.locker, KEY, 1).await;
-        guard.release().await.unwrap();
-
-        let next = soon("the waiter acquires", waiter).await.unwrap();
-        // A grant may begin as a short claim.
-        eventually("it has the full ttl", async || {
-            let status = fx.locker.status(KEY).await.unwrap().unwrap();
-            (LONG / 2..=LONG).contains(&status.time_left.unwrap())
-        })
-        .await;
-        next.release().await.unwrap();
+        assert_waiter_gets_its_ttl(fx, locker, locker).await;
     }
+}
+
+/// Releases once `observer` sees a task of `locker` waiting.
+pub async fn assert_waiter_gets_its_ttl(fx: &Fixture, locker: &Locker, observer: &Locker) {
+    let guard = fx.locker.lock(KEY).ttl(LONG * 2).await.unwrap();
+    let waiter = queue_up(locker, KEY);
+    waiters_reach(observer, KEY, 1).await;
+    guard.release().await.unwrap();
+
+    let next = soon("the waiter acquires", waiter).await.unwrap();
+    // A grant may begin as a short claim.
+    eventually("it has the full ttl", async || {
+        let status = fx.locker.status(KEY).await.unwrap().unwrap();
+        (LONG / 2..=LONG).contains(&status.time_left.unwrap())
+    })
+    .await;
+    next.release().await.unwrap();
 }

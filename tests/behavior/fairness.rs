@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use distlock_test_support::{assert_busy, assert_freed, eventually, queue_up, soon, waiters_reach};
 use tokio::task::{JoinSet, yield_now};
 
+use crate::expiry::assert_waiter_gets_its_ttl;
 use crate::fixture::{Fixture, KEY};
 
 pub async fn processes_are_served_in_order(fx: &Fixture) {
@@ -31,6 +32,10 @@ pub async fn a_releaser_cannot_take_the_lock_back_ahead_of_a_waiter(fx: &Fixture
     guard.release().await.unwrap();
     assert_busy(&fx.locker, KEY).await;
     assert!(soon("the waiter acquires", waiter).await.unwrap().is_held());
+}
+
+pub async fn a_lock_handed_to_a_queued_process_gets_that_waiters_ttl(fx: &Fixture) {
+    assert_waiter_gets_its_ttl(fx, &fx.peer, &fx.locker).await;
 }
 
 pub async fn a_busy_process_does_not_starve_another(fx: &Fixture) {

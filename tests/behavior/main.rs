@@ -15,6 +15,7 @@ mod fixture;
 mod keys;
 mod leases;
 mod memory_only;
+mod redis_forms;
 mod reentry;
 mod release;
 mod separate_lockers;
@@ -30,5 +31,51 @@ suite!(file, Directory::new(), [separate_lockers]);
 suite!(
     redis,
     RedisServer::start(),
+    [separate_lockers, expiry, fairness]
+);
+suite!(
+    redis_sentinel,
+    redis_forms::sentinel(),
+    [separate_lockers, expiry, fairness]
+);
+suite!(
+    redis_cluster,
+    redis_forms::cluster(),
+    [separate_lockers, expiry, fairness]
+);
+suite!(
+    redis_quorum,
+    redis_forms::quorum(),
+    [separate_lockers, expiry]
+);
+suite!(
+    redis_replicas,
+    redis_forms::replicas(),
+    [separate_lockers, expiry, fairness]
+);
+suite!(
+    redis_scripts_off,
+    redis_forms::scripts_off(),
+    [separate_lockers, expiry]
+);
+#[cfg(feature = "tls")]
+suite!(
+    redis_tls,
+    redis_forms::tls(),
+    [separate_lockers, expiry, fairness]
+);
+suite!(
+    redis_socket,
+    redis_forms::socket(),
+    [separate_lockers, expiry, fairness]
+);
+suite!(
+    redis_database,
+    redis_forms::database(),
+    [separate_lockers, expiry, fairness]
+);
+suite!(
+    redis_acl,
+    redis_forms::smallest_acl(),
     [separate_lockers, expiry, fairness]
 );

@@ -1,7 +1,7 @@
 //! For backends that several `Locker`s can connect to.
 
 use distlock::Locker;
-use distlock_test_support::{assert_busy, assert_free, assert_freed};
+use distlock_test_support::{assert_busy, assert_free, assert_freed, with_option};
 
 use crate::fixture::{Fixture, KEY};
 
@@ -12,9 +12,9 @@ pub async fn another_locker_does_not_re_enter(fx: &Fixture) {
 
 pub async fn lockers_share_locks_only_under_the_same_prefix(fx: &Fixture) {
     let url = fx.url();
-    let by_builder = Locker::builder(&url).prefix("app:").connect().await;
-    let separator = if url.contains('?') { '&' } else { '?' };
-    let by_url = Locker::connect(format!("{url}{separator}prefix=app:")).await;
+    // Within the keys that the narrowest ACL allows.
+    let by_builder = Locker::builder(&url).prefix("lock:app:").connect().await;
+    let by_url = Locker::connect(with_option(&url, "prefix=lock:app:")).await;
 
     let _guard = by_builder.unwrap().lock(KEY).await.unwrap();
     assert_busy(&by_url.unwrap(), KEY).await;

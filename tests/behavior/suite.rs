@@ -125,6 +125,7 @@ macro_rules! group {
         cases!(fairness: [
             processes_are_served_in_order,
             a_releaser_cannot_take_the_lock_back_ahead_of_a_waiter,
+            a_lock_handed_to_a_queued_process_gets_that_waiters_ttl,
             a_busy_process_does_not_starve_another,
         ]);
     };

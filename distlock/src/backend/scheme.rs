@@ -60,3 +60,25 @@ fn unknown(scheme: &str) -> Error {
          redis+cluster, redlock, file or memory"
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::kind;
+
+    /// `.ci/run` also runs this with the features off.
+    #[test]
+    fn a_scheme_is_known_with_its_feature_and_names_it_without() {
+        for (scheme, feature, is_on) in [
+            ("redis", "redis", cfg!(feature = "redis")),
+            ("redlock", "redis", cfg!(feature = "redis")),
+            ("rediss", "tls", cfg!(feature = "tls")),
+            ("rediss+redlock", "tls", cfg!(feature = "tls")),
+            ("redis+sentinel", "sentinel", cfg!(feature = "sentinel")),
+            ("valkey+cluster", "cluster", cfg!(feature = "cluster")),
+        ] {
+            let refusal = kind(scheme).err().map(|error| error.to_string());
+            let expected = format!("{scheme}:// needs distlock's cargo feature {feature:?}");
+            assert_eq!(refusal, (!is_on).then_some(expected));
+        }
+    }
+}

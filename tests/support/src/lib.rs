@@ -1,6 +1,7 @@
 //! What distlock's integration tests share: real servers, a faulty link, child processes,
 //! and ways to wait on a condition.
 
+mod acl;
 mod certificates;
 mod group;
 mod launch;
@@ -12,6 +13,7 @@ mod redis_server;
 mod runtime;
 mod wait;
 
+pub use acl::as_acl_user;
 pub use certificates::Certificates;
 pub use group::{Cluster, GroupOptions, Quorum, Replicated, SentinelGroup, SlotMove};
 pub use launch::{RedisServerBuilder, with_option};

@@ -32,6 +32,8 @@ pub enum Trap {
 
 #[derive(Default)]
 struct State {
+    /// Where new connections go, if not to the first server.
+    server: Option<SocketAddr>,
     delay: Duration,
     holding_replies: bool,
     holding_requests: bool,
@@ -74,6 +76,11 @@ impl Proxy {
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Sends new connections to another server, as a name that has moved would. Open ones stay.
+    pub fn point_to(&self, server: SocketAddr) {
+        self.state.send_modify(|state| state.server = Some(server));
     }
 
     /// Delays what is sent, each way.
@@ -168,6 +175,7 @@ async fn serve(listener: std::net::TcpListener, server: SocketAddr, state: Share
                 state: Arc::clone(&state),
                 losing_reply: AtomicBool::new(false),
             };
+            let server = state.borrow().server.unwrap_or(server);
             tokio::spawn(link.relay(client, server));
         }
     }

@@ -1,0 +1,19 @@
+//! What each production form of Redis promises beyond the behaviour suite, on real servers.
+//!
+//! The groups' methods block, so a test that has tasks running meanwhile is multi-threaded.
+
+mod acl;
+mod bad_urls;
+mod cluster;
+mod common;
+mod demotion;
+mod eviction;
+#[path = "../faults/logs.rs"]
+mod logs;
+mod quorum;
+mod real_life;
+mod replicas;
+mod scripts_off;
+mod sentinel;
+#[cfg(feature = "tls")]
+mod tls;

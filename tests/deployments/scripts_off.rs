@@ -1,0 +1,120 @@
+//! `scripts=off` keeps the guarantees with no Lua.
+
+use distlock::ErrorKind;
+use distlock_test_support::{
+    Proxy, RedisServer, Trap, assert_busy, assert_fails, assert_free, soon, with_option,
+};
+
+use crate::common::*;
+
+fn url(server: &RedisServer) -> String {
+    with_option(&server.url(), "scripts=off")
+}
+
+#[tokio::test]
+async fn a_server_without_lua_points_to_the_option_and_works_with_it() {
+    let server = RedisServer::builder()
+        .args(&["--rename-command", "EVAL", ""])
+        .args(&["--rename-command", "EVALSHA", ""])
+        .start();
+    let attempt = try_once(&connect(&server.url()).await, KEY).await;
+    assert_names(attempt, ErrorKind::Config, "scripts=off");
+
+    let locker = connect(&url(&server)).await;
+    let guard = locker.lock(KEY).ttl(SHORT_TTL).await.unwrap();
+    assert_outlasts_its_ttl(&guard).await;
+    guard.release().await.unwrap();
+    assert_eq!(server.keys(), [""; 0]);
+}
+
+#[tokio::test]
+async fn it_shares_locks_and_fencing_numbers_with_clients_that_use_scripts() {
+    let server = RedisServer::start();
+    let (plain, scripted) = (connect(&url(&server)).await, connect(&server.url()).await);
+    let mut last = 0;
+    for (holder, other) in [
+        (&plain, &scripted),
+        (&scripted, &plain),
+        (&plain, &scripted),
+    ] {
+        let guard = holder.lock(KEY).await.unwrap();
+        assert_busy(other, KEY).await;
+        let fence = guard.fence().await.unwrap();
+        assert!(fence > std::mem::replace(&mut last, fence));
+        guard.release().await.unwrap();
+    }
+    assert_eq!(server.keys().len(), 1, "one counter serves both");
+}
+
+#[tokio::test]
+async fn a_key_taken_between_the_check_and_the_release_is_left_alone() {
+    let server = RedisServer::start();
+    let proxy = Proxy::start(server.address());
+    let locker = connect(&format!("redis://{}?scripts=off", proxy.address())).await;
+    let guard = locker.lock(KEY).await.unwrap();
+    proxy.trap("MULTI", Trap::Stall);
+    let release = tokio::spawn(guard.release());
+    proxy.sprung().await;
+    server.run(&["SET", STORED, "theirs"]);
+    proxy.heal();
+
+    assert_fails(soon("it ends", release).await.unwrap(), ErrorKind::Lost);
+    assert_eq!(server.get(STORED).unwrap(), b"theirs");
+}
+
+#[tokio::test]
+async fn a_key_taken_between_the_check_and_the_renewal_is_left_alone() {
+    let server = RedisServer::start();
+    let proxy = Proxy::start(server.address());
+    let locker = connect(&format!("redis://{}?scripts=off", proxy.address())).await;
+    proxy.trap("MULTI", Trap::Stall);
+    let guard = locker.lock(KEY).ttl(SHORT_TTL).await.unwrap();
+    proxy.sprung().await;
+    server.run(&["SET", STORED, "theirs"]);
+    proxy.heal();
+
+    soon("the loss is told", guard.lost()).await;
+    assert_eq!(server.pttl(STORED), -1);
+}
+
+#[tokio::test]
+async fn an_acquire_whose_reply_is_lost_is_one_hold() {
+    let server = RedisServer::start();
+    let proxy = Proxy::start(server.address());
+    let locker = connect(&format!("redis://{}?scripts=off", proxy.address())).await;
+    proxy.trap("NX", Trap::LoseReply);
+    let guard = try_once(&locker, KEY).await.unwrap();
+    proxy.sprung().await;
+    guard.release().await.unwrap();
+    assert_eq!(server.keys(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_key_of_another_type_is_busy() {
+    let server = RedisServer::start();
+    let locker = connect(&url(&server)).await;
+    server.run(&["HSET", STORED, "owner", "1"]);
+    assert_busy(&locker, KEY).await;
+    server.run(&["DEL", STORED]);
+    assert_free(&locker, KEY).await;
+}
+
+/// A full server queues nothing in a transaction, not even a `DEL`.
+#[tokio::test]
+async fn a_full_server_ends_the_lease_and_a_release_waits_for_room() {
+    let server = RedisServer::start();
+    let locker = connect(&url(&server)).await;
+    let short = locker.lock("short").ttl(SHORT_TTL).await.unwrap();
+    let guard = locker.lock(KEY).await.unwrap();
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+
+    assert_names(
+        try_once(&locker, "other").await,
+        ErrorKind::Unavailable,
+        "OOM",
+    );
+    assert_names(guard.release().await, ErrorKind::Unavailable, "OOM");
+    soon("the loss is told", short.lost()).await;
+    server.run(&["CONFIG", "SET", "maxmemory", "0"]);
+    empties(|| server.keys()).await;
+}
