@@ -1,9 +1,10 @@
 //! Taking one key: a task's way through the local line, and at its head, through the store.
 
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::sync::Arc;
 
-use crate::contest::{Contest, Patience, before};
+use crate::contest::Contest;
+use crate::deadline::{Patience, before};
 use crate::error::Result;
 use crate::grant::Hold;
 use crate::local_queue::{Line, Lines, Place, Turn, Wish};
@@ -17,13 +18,19 @@ pub(crate) async fn acquire(
     store: &Arc<Store>,
     lines: &LocalLines,
     key: &Arc<str>,
-    terms: Terms,
-    patience: Patience,
+    terms: &Terms,
+    patience: &Patience,
 ) -> Result<Hold> {
     loop {
         let line = lines.line(key);
         let runtime = tokio::runtime::Handle::try_current().ok().map(|r| r.id());
-        let place = line.join(Wish { terms, runtime }, patience.is_short());
+        let place = line.join(
+            Wish {
+                terms: *terms,
+                runtime,
+            },
+            patience.is_short,
+        );
         let mut waiter = Waiter {
             store,
             terms,
@@ -40,19 +47,19 @@ pub(crate) async fn acquire(
 /// Dropped at any await, it leaves the line and undoes what it began at the store.
 struct Waiter<'a> {
     store: &'a Arc<Store>,
-    terms: Terms,
+    terms: &'a Terms,
     spot: Option<(Line<Hold, Contest>, Place)>,
     contest: Option<Contest>,
 }
 
 impl Waiter<'_> {
-    async fn wait(&mut self, patience: Patience) -> Result<Option<Hold>> {
+    async fn wait(&mut self, patience: &Patience) -> Result<Option<Hold>> {
         let (store, terms) = (self.store, self.terms);
         let Some((line, place)) = &self.spot else {
             return Ok(None);
         };
         let turn = |overdue| poll_fn(move |cx| line.poll_turn(place, overdue, cx.waker()));
-        let in_time = match patience.is_over() {
+        let in_time = match patience.is_short && patience.is_over() {
             true => None,
             false => before(patience.until, turn(false)).await,
         };
@@ -66,13 +73,16 @@ impl Waiter<'_> {
             Turn::Lead(inherited, pause) => (inherited, pause),
         };
 
-        let fresh = || Contest::new(store.backend.ticket(&line.key, &terms));
+        let fresh = || Contest::new(store.backend.ticket(&line.key, terms));
         let contest = self.contest.insert(inherited.unwrap_or_else(fresh));
         if let Some(pause) = pause.filter(|_| !patience.is_over()) {
-            before(patience.until, tokio::time::sleep_until(pause.into())).await;
+            let until = patience
+                .until
+                .map_or(pause.into(), |until| until.min(pause.into()));
+            before(Some(until), pending::<()>()).await;
         }
         let report = |finding| line.report(finding);
-        let validity = contest.pursue(store, &terms, patience, report).await?;
+        let validity = contest.pursue(store, terms, patience, report).await?;
 
         let won = self.spot.take().zip(self.contest.take());
         Ok(won.map(|((line, place), contest)| {

@@ -5,11 +5,14 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until, timeout_at};
+use futures_util::FutureExt;
+use tokio::time::Instant;
 
 use crate::backend::{Answer, Backoff, Call, Reply, Ticket, Validity, backoff};
+use crate::deadline::{Patience, before};
 use crate::error::{Error, Result};
 use crate::store::Store;
 use crate::terms::Terms;
@@ -17,46 +20,12 @@ use crate::terms::Terms;
 /// With its jitter, a spinning waiter sleeps at most 100 ms.
 const LONGEST_SPIN: Duration = Duration::from_millis(50);
 
-/// When a caller stops waiting.
-#[derive(Clone, Copy)]
-pub(crate) struct Patience {
-    /// The end of `wait`; `None` for no end.
-    pub(crate) until: Option<Instant>,
-    /// A request may be in flight at `until`, and has until then to be answered.
-    pub(crate) overtime: Option<Instant>,
-}
-
-impl Patience {
-    pub(crate) fn new(until: Option<Instant>, request_timeout: Duration) -> Self {
-        let overtime = until.map(|until| until.max(Instant::now()) + request_timeout);
-        Self { until, overtime }
-    }
-
-    /// Whether the wait could end before one of this process's own releases has.
-    pub(crate) fn is_short(&self) -> bool {
-        self.until
-            .is_some_and(|until| until < Instant::now() + Duration::from_secs(1))
-    }
-
-    pub(crate) fn is_over(&self) -> bool {
-        self.until.is_some_and(|until| Instant::now() >= until)
-    }
-}
-
-/// `None` if `limit` came first.
-pub(crate) async fn before<T>(limit: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
-    match limit {
-        Some(limit) => timeout_at(limit, work).await.ok(),
-        None => Some(work.await),
-    }
-}
-
 pub(crate) struct Contest {
     pub(crate) ticket: Arc<dyn Ticket>,
     pub(crate) asking: Option<Reply<'static, Answer>>,
     /// Why the last ask failed, and when to ask again.
     refusal: Option<(Error, Instant)>,
-    backoff: Option<Backoff>,
+    backoff: Option<Box<Backoff>>,
     /// Whether the last ask was to wait in the store's queue.
     joined: bool,
 }
@@ -82,7 +51,7 @@ impl Contest {
         &mut self,
         store: &Store,
         terms: &Terms,
-        patience: Patience,
+        patience: &Patience,
         report: impl Fn(Error),
     ) -> Result<Validity> {
         let mut asked = false;
@@ -114,7 +83,9 @@ impl Contest {
                     return Err(error);
                 }
             };
-            let spin = self.backoff.get_or_insert_with(|| backoff(LONGEST_SPIN));
+            let spin = self
+                .backoff
+                .get_or_insert_with(|| Box::new(backoff(LONGEST_SPIN)));
             let retry = retry.or_else(|| spin.next()).unwrap_or(LONGEST_SPIN);
             report(error.clone());
             self.refusal = Some((error, Instant::now() + retry));
@@ -122,31 +93,33 @@ impl Contest {
     }
 
     /// Waits until it is time to ask, or the store calls. Fails once patience is spent.
-    async fn rest(&mut self, patience: Patience, asked: bool) -> Result<Option<Call>> {
+    async fn rest(&mut self, patience: &Patience, asked: bool) -> Result<Option<Call>> {
         let Some((error, retry_at)) = &self.refusal else {
             return Ok(None);
         };
-        let ticket = &*self.ticket;
         let wake = patience.until.map_or(*retry_at, |t| t.min(*retry_at));
-        let pause = async {
-            // Not even the timer's one tick, for a caller who would not wait.
-            if wake > Instant::now() {
-                sleep_until(wake).await;
+        // In an outage a call is only the connection closing, and no reason to hurry.
+        let (ticket, listens) = (&*self.ticket, !error.is_outage());
+        let call = poll_fn(|cx| {
+            if listens {
+                ticket.poll_call(cx)
+            } else {
+                Poll::Pending
             }
+        });
+        let call = match wake > Instant::now() {
+            true => before(Some(wake), call).await,
+            // Not even the timer's one tick, for a caller who would not wait.
+            false => call.now_or_never(),
         };
-        tokio::select! {
-                   biased;
-                   // In an outage a call is only the connection closing, and no reason to hurry.
-        call = poll_fn(|cx| ticket.poll_call(cx)), if !error.is_outage() => Ok(Some(call)),
-                   () = pause => {
-                       // An inherited refusal that is due to be checked again is no answer to give.
-                       let is_stale = !asked && Instant::now() >= *retry_at;
-                       if patience.is_over() && !is_stale { Err(error.clone()) } else { Ok(None) }
-                   }
-               }
+        // An inherited refusal that is due to be checked again is no answer to give.
+        let is_stale = !asked && Instant::now() >= *retry_at;
+        match call {
+            None if patience.is_over() && !is_stale => Err(error.clone()),
+            call => Ok(call),
+        }
     }
 }
-
 fn too_slow(terms: &Terms) -> Error {
     Error::unavailable(format!(
         "the grant arrived with too little of its ttl ({:?}) left",

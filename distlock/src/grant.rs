@@ -4,15 +4,15 @@
 //! before the store's expiry. It is read and moved under one mutex, with the clock read inside, so
 //! a lease that anyone has seen expired is never revived by a late renewal.
 
-use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
+use crate::clock::{Clock, Moment};
 use crate::sync::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
 use crate::backend::{Ticket, Validity};
-use crate::clock::Clock;
 use crate::contest::Contest;
 use crate::error::{Error, ErrorKind, Result};
 use crate::keeper::{self, Alarm, Sleeper};
@@ -28,11 +28,14 @@ pub(crate) struct Grant {
     pub(crate) store: Arc<Store>,
     pub(crate) line: Line<Hold, Contest>,
     ticket: Arc<dyn Ticket>,
-    terms: Terms,
+    mode: Mode,
+    ttl: Duration,
+    /// Whether its terms let it pass from task to task.
+    is_passable: bool,
     /// When the grant was read.
-    received: Instant,
+    received: Moment,
     /// When the request that won it was sent.
-    pub(crate) since: Instant,
+    pub(crate) since: Moment,
     state: Mutex<State>,
     /// Told when `state.loss` is set.
     on_loss: Notify,
@@ -41,13 +44,13 @@ pub(crate) struct Grant {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Expiry {
     /// Until when we count on the key.
-    safe: Instant,
+    safe: Moment,
     /// The earliest that the store may let it go.
-    at: Instant,
+    at: Moment,
 }
 
 impl Expiry {
-    fn new(sent: Instant, lease: Duration) -> Self {
+    fn new(sent: Moment, lease: Duration) -> Self {
         Self {
             safe: sent + lease.saturating_sub(margin(lease)),
             at: sent + lease,
@@ -69,10 +72,10 @@ enum Timer {
 struct State {
     expiry: Option<Expiry>,
     /// The end of `max_hold`.
-    end: Option<Instant>,
+    end: Option<Moment>,
     /// The end of `min_hold`.
-    keep_until: Option<Instant>,
-    renew_at: Option<Instant>,
+    keep_until: Option<Moment>,
+    renew_at: Option<Moment>,
     timer: Option<Timer>,
     loss: Option<Loss>,
     /// Whether the release has begun, which happens once.
@@ -104,7 +107,7 @@ impl Grant {
         &self.line.key
     }
 
-    fn now(&self) -> Instant {
+    fn now(&self) -> Moment {
         self.store.profile.clock.now()
     }
 
@@ -112,11 +115,11 @@ impl Grant {
     fn grace(&self) -> Duration {
         match self.store.profile.in_process {
             true => margin(Duration::ZERO),
-            false => margin(self.terms.ttl),
+            false => margin(self.ttl),
         }
     }
 
-    fn deadline(&self, state: &State) -> Option<Instant> {
+    fn deadline(&self, state: &State) -> Option<Moment> {
         earliest(state.expiry.map(|expiry| expiry.safe), state.end)
     }
     fn loss_in(&self, state: &State) -> Option<Loss> {
@@ -140,7 +143,7 @@ impl Grant {
         self.on_loss.notified()
     }
     /// Starts `max_hold`.
-    pub(crate) fn end_at(self: &Arc<Self>, end: Instant) {
+    pub(crate) fn end_at(self: &Arc<Self>, end: Moment) {
         let mut state = self.state.lock();
         state.end = Some(end);
         self.arm(&mut state);
@@ -221,9 +224,9 @@ impl Grant {
             if state.finished {
                 return;
             }
-            let left = |t: Instant| t.saturating_duration_since(sent);
+            let left = |t: Moment| t - sent;
             let to_end = state.end.map_or(Duration::MAX, |t| left(t) + self.grace());
-            let lease = self.terms.ttl.min(to_end);
+            let lease = self.ttl.min(to_end);
             (
                 lease,
                 state.keep_until.map_or(lease, |t| lease.max(left(t))),
@@ -246,7 +249,7 @@ impl Grant {
             }
             Err(error) => {
                 tracing::debug!(key = &**self.key(), %error, "a renewal failed");
-                let retry = (self.terms.ttl / 20).min(Duration::from_millis(250));
+                let retry = (self.ttl / 20).min(Duration::from_millis(250));
                 state.renew_at = earliest(state.renew_at, Some(self.retry_at(&state, retry)));
             }
         }
@@ -254,7 +257,7 @@ impl Grant {
     }
 
     /// After `pause`, or sooner if the deadline is near, as that of a hand-off's claim is.
-    fn retry_at(&self, state: &State, pause: Duration) -> Instant {
+    fn retry_at(&self, state: &State, pause: Duration) -> Moment {
         let now = self.now();
         let left = state
             .expiry
@@ -263,15 +266,12 @@ impl Grant {
     }
 
     /// A third of `ttl` after `sent`, moved back to a common beat so that renewals travel together.
-    fn next_renewal(&self, sent: Instant) -> Option<Instant> {
-        static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+    fn next_renewal(&self, sent: Moment) -> Option<Moment> {
         if self.store.profile.clock == Clock::Tokio {
             return None;
         }
-        let due = sent + self.terms.ttl / 3;
-        let beat = (self.terms.ttl / 64).min(Duration::from_secs(1));
-        let past_beat = due.saturating_duration_since(*EPOCH).as_nanos() % beat.as_nanos();
-        Some(due - Duration::from_nanos(past_beat as u64))
+        let beat = (self.ttl / 64).min(Duration::from_secs(1));
+        Some((sent + self.ttl / 3).floor(beat))
     }
 
     /// Begins the release, unless that has happened.
@@ -297,14 +297,14 @@ impl Grant {
             let now = self.now();
             now + ((now - self.received) / 8).min(Duration::from_millis(100))
         });
-        self.line.vacate(self.terms.mode, pause);
+        self.line.vacate(self.mode, pause);
         let grant = self.clone();
         Some(Release::new(Job {
             store: self.store.clone(),
             key: self.key().clone(),
             ticket: self.ticket.clone(),
             keep_until,
-            expiry: self.terms.first_expiry(),
+            expiry: keep_until.map_or(self.ttl, |until| self.ttl.max(until - self.received)),
             asking: None,
             expects_to_hold: loss.is_none(),
             tried: Some(Box::new(move || grant.line.released())),
@@ -313,10 +313,7 @@ impl Grant {
 
     /// Gives the grant to the next task here, while that is fair to other processes.
     fn pass(self: &Arc<Self>) -> bool {
-        if self.terms.mode != Mode::Exclusive
-            || self.terms.is_timed()
-            || self.now() - self.received >= self.store.local_handoff
-        {
+        if !self.is_passable || self.now() - self.received >= self.store.local_handoff {
             return false;
         }
         // Held across the passing, so that an eviction falls wholly before it or wholly after.
@@ -324,7 +321,10 @@ impl Grant {
         if self.loss_in(&state).is_some() || state.keep_until.is_some() {
             return false;
         }
-        let Some(heir) = self.line.pass(&self.terms, || Hold::of(self.clone())) else {
+        let Some(heir) = self
+            .line
+            .pass(&Terms::plain(self.ttl), || Hold::of(self.clone()))
+        else {
             return false;
         };
         drop(state);
@@ -360,7 +360,7 @@ impl Sleeper for Grant {
                     let needed = state.expiry.is_none_or(|expiry| {
                         !state.lasts_to_its_end() || state.keep_until > Some(expiry.at)
                     });
-                    state.renew_at = needed.then(|| self.retry_at(&state, self.terms.ttl / 6));
+                    state.renew_at = needed.then(|| self.retry_at(&state, self.ttl / 6));
                     if needed {
                         self.store.background.spawn(self.clone().renew());
                     }
@@ -371,7 +371,7 @@ impl Sleeper for Grant {
     }
 }
 
-fn earliest(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
+fn earliest(a: Option<Moment>, b: Option<Moment>) -> Option<Moment> {
     a.into_iter().chain(b).min()
 }
 
@@ -391,19 +391,21 @@ impl Hold {
         store: Arc<Store>,
         line: Line<Hold, Contest>,
         ticket: Arc<dyn Ticket>,
-        terms: Terms,
+        terms: &Terms,
         validity: Validity,
     ) -> Self {
         let received = store.profile.clock.now();
         let (since, expiry) = match validity {
-            Validity::Until { sent, lease } => (sent, Some(Expiry::new(sent, lease))),
+            Validity::Until { sent, lease } => (sent.into(), Some(Expiry::new(sent.into(), lease))),
             Validity::Unlimited => (received, None),
         };
         let grant = Arc::new(Grant {
             store,
             line,
             ticket,
-            terms,
+            mode: terms.mode,
+            ttl: terms.ttl,
+            is_passable: terms.mode == Mode::Exclusive && !terms.is_timed(),
             received,
             since,
             state: Mutex::new(State {
@@ -438,6 +440,11 @@ impl Hold {
                 Ok(false) => Err(Loss::Taken.error(grant.key())),
                 Err(error) => Err(error.for_key(grant.key())),
             },
+            // The store keeps the key for `grace` more, and the call should return with it free.
+            (Some(release), Some(Loss::MaxHold)) => {
+                let _ = tokio::time::timeout(grant.grace(), release.run()).await;
+                Err(Loss::MaxHold.error(grant.key()))
+            }
             // A known loss is told at once, even while the server is silent.
             (_, loss) => Err(loss.unwrap_or(Loss::Released).error(grant.key())),
         }

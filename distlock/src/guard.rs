@@ -1,10 +1,10 @@
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures_util::future::join_all;
 
+use crate::clock::Moment;
 use crate::error::Error;
 use crate::grant::Hold;
 use crate::lease::Lease;
@@ -34,7 +34,7 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub(crate) fn new(seats: Seats, end: Option<Instant>) -> Self {
+    pub(crate) fn new(seats: Seats, end: Option<Moment>) -> Self {
         let lease = Lease::new(&seats, end);
         Self { lease, seats }
     }

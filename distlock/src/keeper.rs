@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Once};
-use std::time::Instant;
 
+use crate::clock::{Clock, Moment};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
@@ -18,13 +18,13 @@ pub(crate) trait Sleeper: Send + Sync {
 
 /// Names an alarm, to cancel it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Alarm(Instant, u64);
+pub(crate) struct Alarm(Moment, u64);
 
 struct Schedule {
     alarms: BTreeMap<Alarm, Arc<dyn Sleeper>>,
     serial: u64,
     /// When the thread will look next; `None` if only when told.
-    next_look: Option<Instant>,
+    next_look: Option<Moment>,
 }
 
 static SCHEDULE: Mutex<Schedule> = Mutex::new(Schedule {
@@ -37,7 +37,7 @@ static EARLIER: Notify = Notify::const_new();
 /// How many alarms ring before the thread attends to its connections again.
 const ROUND: usize = 256;
 
-pub(crate) fn set(background: &Handle, at: Instant, sleeper: Arc<dyn Sleeper>) -> Alarm {
+pub(crate) fn set(background: &Handle, at: Moment, sleeper: Arc<dyn Sleeper>) -> Alarm {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| drop(background.spawn(keep())));
 
@@ -64,7 +64,7 @@ async fn keep() {
             EARLIER.notified().await;
             continue;
         };
-        if look > Instant::now() {
+        if look > Clock::Monotonic.now() {
             let _ = tokio::time::timeout_at(look.into(), EARLIER.notified()).await;
             continue;
         }
@@ -74,7 +74,7 @@ async fn keep() {
 }
 
 fn take_due() -> Vec<Arc<dyn Sleeper>> {
-    let now = Instant::now();
+    let now = Clock::Monotonic.now();
     let mut due = Vec::new();
     let mut schedule = SCHEDULE.lock();
     while let Some(first) = schedule.alarms.first_entry()

@@ -2,13 +2,13 @@ use std::fmt;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::Instant;
 
 use futures_util::StreamExt;
 use futures_util::future::{Either, select};
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Notify;
 
+use crate::clock::Moment;
 use crate::error::{Error, Result};
 use crate::grant::{Grant, Loss};
 use crate::seat::Seat;
@@ -32,7 +32,7 @@ struct Inner {
     /// In the order of their keys; never empty.
     parts: smallvec::SmallVec<[Part; 1]>,
     /// A re-entered call's own `max_hold`, which must not end its caller's grant.
-    end: Option<Instant>,
+    end: Option<Moment>,
     /// Set before the grants are released or passed on, since they may live on for someone else.
     released: AtomicBool,
     on_release: Notify,
@@ -106,7 +106,7 @@ impl Lease {
         let losses = self.0.parts.iter().map(|part| part.grant.next_loss());
         let mut losses: FuturesUnordered<_> = losses.collect();
         if self.is_held() {
-            crate::contest::before(self.0.end.map(Into::into), losses.next()).await;
+            crate::deadline::before(self.0.end.map(Into::into), losses.next()).await;
         }
     }
 
@@ -162,7 +162,7 @@ impl Lease {
         Ok(number)
     }
 
-    pub(crate) fn new(seats: &[Arc<Seat>], end: Option<Instant>) -> Self {
+    pub(crate) fn new(seats: &[Arc<Seat>], end: Option<Moment>) -> Self {
         let parts = seats.iter().map(|seat| Part {
             grant: seat.grant.clone(),
             seat: Arc::downgrade(seat),
@@ -191,7 +191,7 @@ impl Lease {
         Arc::ptr_eq(&part.grant.store, store).then(|| part.seat.upgrade())?
     }
 
-    pub(crate) fn end(&self) -> Option<Instant> {
+    pub(crate) fn end(&self) -> Option<Moment> {
         self.0.end
     }
 

@@ -53,6 +53,7 @@ mod backend;
 mod address;
 mod background;
 mod clock;
+mod deadline;
 mod error;
 mod key;
 mod status;

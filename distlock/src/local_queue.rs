@@ -13,8 +13,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::time::Instant;
 
+use crate::clock::Moment;
 use crate::sync::Mutex;
 use slab::Slab;
 
@@ -50,7 +50,7 @@ pub(crate) enum Turn<H, C> {
     /// The last holder passed its hold on.
     Passed(H),
     /// Contend at the store, going on with this contest if there is one, but not before the pause.
-    Lead(Option<C>, Option<Instant>),
+    Lead(Option<C>, Option<Moment>),
     Refused(Error),
 }
 
@@ -62,23 +62,28 @@ pub(crate) struct Leftovers<H, C> {
 }
 
 struct State<H, C> {
-    /// A doubly linked list, so that any task leaves in constant time.
-    waiters: Slab<Waiter<H>>,
-    head: Option<usize>,
-    tail: Option<usize>,
     /// Whether a task here holds the key exclusively.
     held: bool,
     /// How many releases have begun, and how many of those have had their first try.
     releases_begun: u64,
     releases_tried: u64,
+    /// There only while a task waits, so that a held key costs little.
+    crowd: Option<Box<Crowd<H, C>>>,
+}
+
+struct Crowd<H, C> {
+    /// A doubly linked list, so that any task leaves in constant time.
+    waiters: Slab<Waiter<H>>,
+    head: Option<usize>,
+    tail: Option<usize>,
     /// Left for the head by the one before it.
-    contest: Option<Box<C>>,
+    contest: Option<C>,
     /// Why the head's last try failed.
     finding: Option<Error>,
     /// Tasks that await a reason to be refused. An index may be stale.
     overdue: Vec<usize>,
     /// Gives other processes their chance, where the store has no queue.
-    pause: Option<Instant>,
+    pause: Option<Moment>,
 }
 
 struct Waiter<H> {
@@ -123,7 +128,9 @@ impl<H, C> Lines<H, C> {
     pub(crate) fn waiting(&self, key: &str) -> (usize, bool) {
         self.0.lock().get(key).map_or((0, false), |entry| {
             let state = entry.state.lock();
-            (state.waiters.len(), state.finding.is_some())
+            state.crowd.as_ref().map_or((0, false), |crowd| {
+                (crowd.waiters.len(), crowd.finding.is_some())
+            })
         })
     }
 }
@@ -145,16 +152,19 @@ impl<H, C> Drop for Line<H, C> {
 }
 
 impl<H, C> Line<H, C> {
-    fn with<T>(&self, change: impl FnOnce(&mut State<H, C>, &mut Vec<Waker>) -> T) -> T {
-        let mut wakers = Vec::new();
-        let result = change(&mut self.state.lock(), &mut wakers);
+    fn with<T>(&self, change: impl FnOnce(&mut State<H, C>, &mut Wakers) -> T) -> T {
+        let mut wakers = Wakers::new();
+        let mut state = self.state.lock();
+        let result = change(&mut state, &mut wakers);
+        let gone = state.crowd.take_if(|crowd| crowd.waiters.is_empty());
+        drop((state, gone));
         wakers.into_iter().for_each(Waker::wake);
         result
     }
 
     /// A `hurried` task may get one try only, so it lets this process's releases go first.
     pub(crate) fn join(&self, wish: Wish, hurried: bool) -> Place {
-        self.with(|state, _| Place(state.push(wish, hurried)))
+        self.with(|state, _| Place(state.crowd().push(wish, hurried)))
     }
 
     pub(crate) fn poll_turn(
@@ -169,18 +179,18 @@ impl<H, C> Line<H, C> {
     /// The head tells why its try failed.
     pub(crate) fn report(&self, finding: Error) {
         self.with(|state, wakers| {
-            state.refuse_overdue(|| finding.clone(), wakers);
-            state.finding = Some(finding);
+            state.crowd().refuse_overdue(|| finding.clone(), wakers);
+            state.crowd().finding = Some(finding);
         });
     }
 
     /// The head was granted the key.
     pub(crate) fn win(&self, place: Place) {
         self.with(|state, wakers| {
-            state.held = state.remove(place.0).wish.terms.mode == Mode::Exclusive;
-            state.finding = None;
+            state.held = state.crowd().remove(place.0).wish.terms.mode == Mode::Exclusive;
+            state.crowd().finding = None;
             if state.held {
-                state.refuse_overdue(busy_here, wakers);
+                state.crowd().refuse_overdue(busy_here, wakers);
             }
             state.wake_head(wakers);
         });
@@ -190,20 +200,20 @@ impl<H, C> Line<H, C> {
     pub(crate) fn leave(
         &self,
         place: Place,
-        contest: Option<C>,
+        mut contest: Option<C>,
         worth_keeping: impl FnOnce(&C) -> bool,
     ) -> Leftovers<H, C> {
         self.with(|state, wakers| {
-            let was_head = state.head == Some(place.0);
-            let waiter = state.remove(place.0);
-            let mut contest = contest;
+            let crowd = state.crowd();
+            let was_head = crowd.head == Some(place.0);
+            let waiter = crowd.remove(place.0);
             if was_head {
-                contest = contest.or(state.contest.take().map(|boxed| *boxed));
-                let heir = state.head.map(|head| state.waiters[head].wish);
+                contest = contest.take().or(crowd.contest.take());
+                let heir = crowd.head.map(|head| crowd.waiters[head].wish);
                 if heir == Some(waiter.wish) && contest.as_ref().is_some_and(worth_keeping) {
-                    state.contest = contest.take().map(Box::new);
+                    crowd.contest = contest.take();
                 } else {
-                    state.finding = None;
+                    crowd.finding = None;
                 }
                 state.wake_head(wakers);
             }
@@ -217,22 +227,25 @@ impl<H, C> Line<H, C> {
 
     /// Gives the exclusive holder's hold to the head, if that wants the same terms. The caller
     /// wakes it, once outside its own mutex.
-    pub(crate) fn pass(&self, terms: &Terms, hold: impl FnOnce() -> H) -> Option<Vec<Waker>> {
+    pub(crate) fn pass(&self, terms: &Terms, hold: impl FnOnce() -> H) -> Option<Wakers> {
         let mut state = self.state.lock();
-        let heir = state
+        let crowd = state.crowd.as_mut()?;
+        let heir = crowd
             .head
-            .filter(|&head| state.waiters[head].wish.terms == *terms)?;
-        let mut wakers = Vec::new();
-        state.settle(heir, Ok(hold()), &mut wakers);
+            .filter(|&head| crowd.waiters[head].wish.terms == *terms)?;
+        let mut wakers = Wakers::new();
+        crowd.settle(heir, Ok(hold()), &mut wakers);
         Some(wakers)
     }
 
     /// A holder's release begins; [`Line::released`] must follow.
-    pub(crate) fn vacate(&self, mode: Mode, pause: Option<Instant>) {
+    pub(crate) fn vacate(&self, mode: Mode, pause: Option<Moment>) {
         self.with(|state, wakers| {
             state.held &= mode != Mode::Exclusive;
             state.releases_begun += 1;
-            state.pause = pause.filter(|_| state.head.is_some());
+            if let Some(crowd) = &mut state.crowd {
+                crowd.pause = pause;
+            }
             state.wake_head(wakers);
         });
     }
@@ -245,6 +258,7 @@ impl<H, C> Line<H, C> {
     }
 }
 
+type Wakers = smallvec::SmallVec<[Waker; 2]>;
 fn busy_here() -> Error {
     Error::busy(Some(Holder::this_process()))
 }
@@ -252,22 +266,21 @@ fn busy_here() -> Error {
 impl<H, C> State<H, C> {
     fn new() -> Self {
         Self {
-            waiters: Slab::new(),
-            head: None,
-            tail: None,
             held: false,
             releases_begun: 0,
             releases_tried: 0,
-            contest: None,
-            finding: None,
-            overdue: Vec::new(),
-            pause: None,
+            crowd: None,
         }
     }
 
+    fn crowd(&mut self) -> &mut Crowd<H, C> {
+        self.crowd.get_or_insert_with(Crowd::new)
+    }
+
     fn poll_turn(&mut self, index: usize, overdue: bool, waker: &Waker) -> Poll<Turn<H, C>> {
-        let is_head = self.head == Some(index);
-        let waiter = &mut self.waiters[index];
+        let crowd = self.crowd.get_or_insert_with(Crowd::new);
+        let is_head = crowd.head == Some(index);
+        let waiter = &mut crowd.waiters[index];
         if let Some(outcome) = waiter.outcome.take() {
             return Poll::Ready(outcome.map_or_else(Turn::Refused, Turn::Passed));
         }
@@ -278,27 +291,45 @@ impl<H, C> State<H, C> {
         if may_lead {
             waiter.overdue = false;
             waiter.waker = None;
-            return Poll::Ready(Turn::Lead(
-                self.contest.take().map(|boxed| *boxed),
-                self.pause.take(),
-            ));
+            return Poll::Ready(Turn::Lead(crowd.contest.take(), crowd.pause.take()));
         }
         if overdue {
             if self.held {
                 return Poll::Ready(Turn::Refused(busy_here()));
             }
-            if let Some(finding) = self.finding.as_ref().filter(|_| !is_head) {
+            if let Some(finding) = crowd.finding.as_ref().filter(|_| !is_head) {
                 return Poll::Ready(Turn::Refused(finding.clone()));
             }
             if !std::mem::replace(&mut waiter.overdue, true) {
-                self.overdue.push(index);
+                crowd.overdue.push(index);
             }
         }
         waiter.waker = Some(waker.clone());
         Poll::Pending
     }
 
-    fn refuse_overdue(&mut self, reason: impl Fn() -> Error, wakers: &mut Vec<Waker>) {
+    fn wake_head(&mut self, wakers: &mut Wakers) {
+        if let Some(crowd) = self.crowd.as_mut().filter(|_| !self.held)
+            && let Some(head) = crowd.head
+        {
+            wakers.extend(crowd.waiters[head].waker.take());
+        }
+    }
+}
+
+impl<H, C> Crowd<H, C> {
+    fn new() -> Box<Self> {
+        Box::new(Self {
+            waiters: Slab::with_capacity(1),
+            head: None,
+            tail: None,
+            contest: None,
+            finding: None,
+            overdue: Vec::new(),
+            pause: None,
+        })
+    }
+    fn refuse_overdue(&mut self, reason: impl Fn() -> Error, wakers: &mut Wakers) {
         for index in std::mem::take(&mut self.overdue) {
             if self
                 .waiters
@@ -310,22 +341,14 @@ impl<H, C> State<H, C> {
         }
     }
 
-    fn settle(&mut self, index: usize, outcome: Result<H, Error>, wakers: &mut Vec<Waker>) {
+    fn settle(&mut self, index: usize, outcome: Result<H, Error>, wakers: &mut Wakers) {
         self.unlink(index);
         let waiter = &mut self.waiters[index];
         waiter.outcome = Some(outcome);
         wakers.extend(waiter.waker.take());
     }
 
-    fn wake_head(&mut self, wakers: &mut Vec<Waker>) {
-        if let Some(head) = self.head.filter(|_| !self.held) {
-            wakers.extend(self.waiters[head].waker.take());
-        }
-    }
-
     fn push(&mut self, wish: Wish, hurried: bool) -> usize {
-        self.waiters
-            .reserve_exact(usize::from(self.waiters.is_empty()));
         let index = self.waiters.insert(Waiter {
             wish,
             prev: self.tail,
@@ -362,12 +385,6 @@ impl<H, C> State<H, C> {
 
     fn remove(&mut self, index: usize) -> Waiter<H> {
         self.unlink(index);
-        let waiter = self.waiters.remove(index);
-        if self.waiters.is_empty() {
-            // A held key keeps no memory of those who waited for it.
-            self.waiters = Slab::new();
-            self.overdue = Vec::new();
-        }
-        waiter
+        self.waiters.remove(index)
     }
 }

@@ -5,8 +5,8 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::time::Instant;
 
+use crate::clock::Moment;
 use crate::lease::Lease;
 use crate::seat::Seat;
 use crate::store::Store;
@@ -47,7 +47,7 @@ impl Drop for Entered {
 }
 
 /// The innermost caller's seat on `key`, and when that caller's own `max_hold` ends.
-pub(crate) fn find(store: &Arc<Store>, key: &str) -> Option<(Arc<Seat>, Option<Instant>)> {
+pub(crate) fn find(store: &Arc<Store>, key: &str) -> Option<(Arc<Seat>, Option<Moment>)> {
     let search = |chain: &RefCell<Vec<Frame>>| {
         let chain = chain.borrow();
         let callers = chain.iter().rev();

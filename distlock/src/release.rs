@@ -5,11 +5,12 @@
 //! expired anyway.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 
 use crate::backend::{Answer, Reply, Ticket, backoff};
+use crate::clock::{Clock, Moment};
 use crate::error::Result;
 use crate::store::Store;
 
@@ -22,7 +23,7 @@ pub(crate) struct Job {
     pub(crate) key: Arc<str>,
     pub(crate) ticket: Arc<dyn Ticket>,
     /// The key stays taken until then.
-    pub(crate) keep_until: Option<Instant>,
+    pub(crate) keep_until: Option<Moment>,
     /// The longest that the store could still remember the ticket.
     pub(crate) expiry: Duration,
     /// An acquire in flight, which the release must not overtake.
@@ -46,8 +47,8 @@ impl Release {
         let Some(job) = &mut self.0 else {
             return Ok(false);
         };
-        let store = job.store.clone();
-        let answer = store.in_time(job.send()).await;
+
+        let answer = job.send().await;
         match answer {
             Ok(_) => self.0.take().into_iter().for_each(Job::finish),
             Err(_) => job.note_tried(),
@@ -75,25 +76,27 @@ impl Drop for Release {
 }
 
 impl Job {
-    async fn send(&mut self) -> Result<bool> {
+    fn send(&mut self) -> impl Future<Output = Result<bool>> {
         let now = || self.store.profile.clock.now();
-        let keep = self.keep_until.map(|t| t.saturating_duration_since(now()));
+        let keep = self.keep_until.map(|t| t - now());
         // Whatever happens to this try, a later one can no longer tell a loss from its success.
         self.expects_to_hold = false;
-        self.ticket.release(keep.unwrap_or_default()).await
+        self.store
+            .in_time(self.ticket.release(keep.unwrap_or_default()))
     }
 
     async fn persist(mut self) {
         if let Some(asking) = self.asking.take() {
             let _ = tokio::time::timeout(STRAGGLER, asking).await;
         }
-        let give_up = Instant::now() + self.expiry.min(LONGEST_RETRYING);
-        let store = self.store.clone();
+        let give_up = Clock::Monotonic.now() + self.expiry.min(LONGEST_RETRYING);
+
         for pause in backoff(Duration::from_millis(500)) {
             let expected = self.expects_to_hold;
-            match store.in_time(self.send()).await {
+            let answer = self.send().await;
+            match answer {
                 Ok(was_ours) => return self.finish_unattended(was_ours || !expected),
-                Err(error) if Instant::now() >= give_up || !error.is_outage() => {
+                Err(error) if Clock::Monotonic.now() >= give_up || !error.is_outage() => {
                     let key = &*self.key;
                     tracing::warn!(key, %error, "the release failed; the lock is left to expire");
                     break;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::acquire::{LocalLines, acquire};
-use crate::contest::Patience;
+use crate::deadline::Patience;
 use crate::error::{Error, Result};
 use crate::guard::{Guard, Seats};
 use crate::key::Keys;
@@ -271,7 +271,7 @@ impl LockRequest {
         let mode = match (self.shared, self.permits) {
             (false, None) => Mode::Exclusive,
             (true, None) => Mode::Shared,
-            (false, Some(permits)) => Mode::Permits(permits),
+            (false, Some(permits)) => Mode::Permits(permits.try_into().unwrap_or(u32::MAX)),
             (true, Some(_)) => return Err(Error::invalid("shared and permits exclude each other")),
         };
         check_duration("wait", self.wait.unwrap_or_default(), Duration::ZERO)?;
@@ -286,26 +286,32 @@ impl LockRequest {
         Ok(terms)
     }
 
-    async fn take(self) -> Result<Guard> {
+    async fn take(&self) -> Result<Guard> {
         let terms = self.terms();
-        let keys = self.keys?;
+        let keys = self.keys.as_ref().map_err(Error::clone)?;
         let terms = terms.map_err(|error| error.for_key(&keys[0]))?;
         let Context { store, lines, .. } = &*self.context;
-        let until = self.wait.map(|wait| Instant::now() + wait);
+        let began = Instant::now();
+        let until = self.wait.map(|wait| began + wait);
         let is_shut_down = self.context.is_shut_down.load(Ordering::SeqCst);
 
         let mut seats = Seats::with_capacity(keys.len());
         let mut end = None;
-        for key in &keys {
-            let patience = Patience::new(until, store.request_timeout);
+        for key in keys {
+            let now = if seats.is_empty() {
+                began
+            } else {
+                Instant::now()
+            };
+            let patience = &Patience::new(now, until, store.request_timeout);
             let seat = match reentry::find(store, key) {
                 Some((outer, outer_end)) => {
                     end = end.into_iter().chain(outer_end).min();
-                    outer.enter(terms.mode, patience).await
+                    Box::pin(outer.enter(terms.mode, patience)).await
                 }
                 None if is_shut_down => Err(Error::unavailable("the Locker is shut down")),
                 None => {
-                    let hold = acquire(store, lines, key, terms, patience).await;
+                    let hold = acquire(store, lines, key, &terms, patience).await;
                     hold.map(|hold| Seat::own(hold, terms.mode))
                 }
             };
@@ -355,7 +361,7 @@ impl IntoFuture for LockRequest {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.take())
+        Box::pin(async move { self.take().await })
     }
 }
 

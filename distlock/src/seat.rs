@@ -4,7 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::contest::{Patience, before};
+use crate::clock::Moment;
+use crate::deadline::{Patience, before};
 use crate::error::{Error, Result};
 use crate::grant::{Grant, Hold, Loss};
 use crate::status::Holder;
@@ -46,7 +47,7 @@ impl Seat {
     }
 
     /// What the `max_hold` of a seat that was just taken counts from.
-    pub(crate) fn began(&self) -> std::time::Instant {
+    pub(crate) fn began(&self) -> Moment {
         match self.source {
             Source::Own(_) => self.grant.since,
             Source::Inside(..) => self.grant.store.profile.clock.now(),
@@ -57,7 +58,7 @@ impl Seat {
     pub(crate) async fn enter(
         self: Arc<Self>,
         mode: Mode,
-        patience: Patience,
+        patience: &Patience,
     ) -> Result<Arc<Self>> {
         if self.mode != Mode::Exclusive && self.mode != mode {
             return Err(Error::invalid(format!(
@@ -72,7 +73,7 @@ impl Seat {
             .get_or_init(|| Arc::new(Semaphore::new(ROOM as usize)));
         let share = if mode == Mode::Shared { 1 } else { ROOM };
         let entering = tokio::task::unconstrained(room.clone().acquire_many_owned(share));
-        let permit = before(patience.until, entering).await;
+        let permit = before(patience.until, Box::pin(entering)).await;
         let permit = permit.ok_or_else(|| Error::busy(Some(Holder::this_process())))?;
         let permit = permit.map_err(|_| Loss::Released.error(self.grant.key()))?;
         Ok(Self::new(

@@ -3,10 +3,12 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use crate::backend::{Backend, Profile};
+use crate::deadline::before;
 use crate::error::{Error, Result};
 
 pub(crate) struct Store {
@@ -21,11 +23,13 @@ pub(crate) struct Store {
 
 impl Store {
     /// Gives up on `request` after the request timeout.
-    pub(crate) async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        let answer = tokio::time::timeout(self.request_timeout, request).await;
-        answer.unwrap_or_else(|_| Err(self.timed_out()))
+    pub(crate) fn in_time<T>(
+        &self,
+        request: impl Future<Output = Result<T>> + Unpin,
+    ) -> impl Future<Output = Result<T>> {
+        let limit = tokio::time::Instant::now() + self.request_timeout;
+        before(Some(limit), request).map(|answer| answer.unwrap_or_else(|| Err(self.timed_out())))
     }
-
     pub(crate) fn timed_out(&self) -> Error {
         Error::unavailable(format!(
             "the server did not answer within {:?}",

@@ -12,7 +12,7 @@ const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 pub(crate) enum Mode {
     Exclusive,
     Shared,
-    Permits(usize),
+    Permits(u32),
 }
 
 impl Mode {
@@ -21,7 +21,7 @@ impl Mode {
         match self {
             Self::Exclusive => 1,
             Self::Shared => usize::MAX,
-            Self::Permits(permits) => permits,
+            Self::Permits(permits) => permits as usize,
         }
     }
 }
@@ -36,6 +36,16 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
+    /// Exclusive, with no limit on the hold.
+    pub(crate) fn plain(ttl: Duration) -> Self {
+        Self {
+            mode: Mode::Exclusive,
+            ttl,
+            max_hold: None,
+            min_hold: Duration::ZERO,
+        }
+    }
+
     /// Checks the limits, and shortens `ttl` so that the key does not outlive `max_hold`.
     pub(crate) fn checked(mut self) -> Result<Self> {
         check_duration("ttl", self.ttl, SHORTEST_LEASE)?;

@@ -48,10 +48,15 @@ async fn helper_keys_have_the_prefix_expire_and_are_no_text() {
 #[tokio::test]
 async fn an_uncontended_call_is_two_requests_and_re_entry_is_none() {
     let rig = Rig::start().await;
-    let before = rig.server.script_calls();
+    // Each request is one read on the server, and so is the question.
+    let reads = || {
+        let stats: redis::InfoDict = rig.server.query(&["INFO", "stats"]);
+        stats.get::<usize>("total_reads_processed").unwrap()
+    };
+    let before = reads();
     let body = |_| assert_free(&rig.faulty, KEY);
     rig.faulty.lock(KEY).run(body).await.unwrap();
-    assert_eq!(rig.server.script_calls() - before, 2);
+    assert_eq!(reads() - before - 1, 2);
 }
 
 #[tokio::test]

@@ -67,7 +67,7 @@ impl Rig {
             has_a_long_ttl(&self.server)
         })
         .await;
-        let value = self.server.get(STORED);
+        let value = holder(&self.server);
         Successor { guard, value }
     }
 }
@@ -80,10 +80,16 @@ pub struct Successor {
 
 impl Successor {
     pub async fn assert_untouched(self, server: &RedisServer) {
-        assert_eq!(server.get(STORED), self.value);
+        assert_eq!(holder(server), self.value);
         assert!(has_a_long_ttl(server), "{} ms left", server.pttl(STORED));
         self.guard.release().await.unwrap();
     }
+}
+
+/// The lock's value, without the mark that a waiter may add.
+fn holder(server: &RedisServer) -> Option<Vec<u8>> {
+    let value = server.get(STORED)?;
+    Some(value.strip_suffix(b"+").unwrap_or(&value).to_vec())
 }
 
 fn has_a_long_ttl(server: &RedisServer) -> bool {

@@ -1,17 +1,22 @@
 //! Many locks held at once, through several renewals.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use distlock::distributed_lock;
+use distlock::{Guard, distributed_lock};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinHandle;
 
 use super::process::{bare_task_bytes, resident_bytes, threads};
 use crate::server::Server;
 use crate::table::{self, number, verdict, whole};
 
-pub const TITLE: &str = "Locks held at once for 10 s, with a 3 s ttl";
+pub const TITLE: &str =
+    "Locks held at once for 10 s, with a 3 s ttl: a task each, through the attribute";
+pub const GUARDS_TITLE: &str = "The same as guards in a list";
 pub const COLUMNS: &str = "locks | lost | connections | threads | bare task B | lock B | under 1 KiB | take µs each | release µs each | Redis CPU % | client CPU %";
 
 const HOLD: Duration = Duration::from_secs(10);
@@ -32,22 +37,70 @@ async fn hold(
 pub async fn run(size: usize, server: &mut Server) -> Result<()> {
     static END: Semaphore = Semaphore::const_new(0);
     let (task_bytes, _bare_tasks) = bare_task_bytes(size)?;
+    let take = async || {
+        let in_flight = Arc::new(Semaphore::new(IN_FLIGHT as usize));
+        let mut tasks = Vec::with_capacity(size);
+        for id in 0..size {
+            tasks.push(tokio::spawn(hold(
+                id,
+                in_flight.clone().acquire_owned().await?,
+                &END,
+            )));
+        }
+        drop(in_flight.acquire_many(IN_FLIGHT).await?);
+        Ok(tasks)
+    };
+    let release = async |tasks: Vec<JoinHandle<_>>| {
+        END.close();
+        let outcomes = stream::iter(tasks).then(|task| task);
+        outcomes
+            .filter(|outcome| ready(!matches!(outcome, Ok(Ok(())))))
+            .count()
+            .await
+    };
+    measure(size, server, task_bytes, take, release).await
+}
+
+pub async fn run_guards(size: usize, server: &mut Server) -> Result<()> {
+    let locker = distlock::global()?;
+    let lock = |id| {
+        locker
+            .lock(format!("held:{id}"))
+            .ttl(Duration::from_secs(3))
+            .into_future()
+    };
+    let take = async || {
+        Ok(stream::iter(0..size)
+            .map(lock)
+            .buffered(IN_FLIGHT as usize)
+            .try_collect()
+            .await?)
+    };
+    let release = async |guards: Vec<Guard>| {
+        let outcomes = stream::iter(guards)
+            .map(Guard::release)
+            .buffered(IN_FLIGHT as usize);
+        outcomes
+            .filter(|outcome| ready(outcome.is_err()))
+            .count()
+            .await
+    };
+    measure(size, server, 0.0, take, release).await
+}
+
+/// `release` returns how many locks were lost.
+async fn measure<T>(
+    size: usize,
+    server: &mut Server,
+    task_bytes: f64,
+    take: impl AsyncFnOnce() -> Result<T>,
+    release: impl AsyncFnOnce(T) -> usize,
+) -> Result<()> {
     let memory = resident_bytes()?;
     let micros_each = |since: Instant| number(since.elapsed().as_secs_f64() * 1e6 / size as f64);
-
     let began = Instant::now();
-    let in_flight = Arc::new(Semaphore::new(IN_FLIGHT as usize));
-    let mut tasks = Vec::with_capacity(size);
-    for id in 0..size {
-        tasks.push(tokio::spawn(hold(
-            id,
-            in_flight.clone().acquire_owned().await?,
-            &END,
-        )));
-    }
-    drop(in_flight.acquire_many(IN_FLIGHT).await?);
+    let held = take().await?;
     let take = micros_each(began);
-
     let (usage, cpu) = (server.usage()?, cpu_time::ProcessTime::now());
     tokio::time::sleep(HOLD).await;
     let (usage, cpu) = (server.usage_since(&usage)?, cpu.elapsed());
@@ -56,12 +109,7 @@ pub async fn run(size: usize, server: &mut Server) -> Result<()> {
     let (threads, on_server) = (threads(), server.query::<usize>(&["DBSIZE"])?);
 
     let began = Instant::now();
-    END.close();
-    let mut lost = 0;
-    for task in tasks {
-        lost += usize::from(task.await?.is_err());
-    }
-    let lost = lost.max(size.saturating_sub(on_server));
+    let lost = release(held).await.max(size.saturating_sub(on_server));
     table::row(&[
         whole(size as f64),
         lost.to_string(),

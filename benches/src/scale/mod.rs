@@ -20,7 +20,11 @@ use crate::table;
 #[derive(Args)]
 pub struct Options {
     /// The cases to run, separated by commas
-    #[arg(long, value_delimiter = ',', default_value = "held,waiters,churn")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "held,guards,waiters,churn"
+    )]
     cases: Vec<Case>,
     /// How many locks are held, and how many tasks wait
     #[arg(long, value_delimiter = ',', default_value = "10000,100000", value_parser = count())]
@@ -37,6 +41,7 @@ fn count() -> RangedU64ValueParser<usize> {
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Case {
     Held,
+    Guards,
     Waiters,
     Churn,
 }
@@ -46,6 +51,7 @@ pub fn run(options: &Options, server: &Path) -> Result<()> {
     for case in &options.cases {
         let (title, columns, sizes) = match case {
             Case::Held => (held::TITLE, held::COLUMNS, &options.sizes[..]),
+            Case::Guards => (held::GUARDS_TITLE, held::COLUMNS, &options.sizes[..]),
             Case::Waiters => (waiters::TITLE, waiters::COLUMNS, &options.sizes[..]),
             Case::Churn => (churn::TITLE, churn::COLUMNS, &[options.keys][..]),
         };
@@ -70,6 +76,7 @@ pub async fn run_case(case: Case, size: usize, server: &Path) -> Result<()> {
     distlock::set_global(Locker::connect(server.url()).await?)?;
     match case {
         Case::Held => held::run(size, &mut server).await?,
+        Case::Guards => held::run_guards(size, &mut server).await?,
         Case::Waiters => waiters::run(size, &mut server).await?,
         Case::Churn => churn::run(size, &mut server).await?,
     }

@@ -5,13 +5,13 @@ use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use crate::clock::{Clock, Moment};
 use crate::sync::Mutex;
 
 use super::{Answer, Backend, Call, Profile, Reply, Ticket, Validity};
 use crate::address::Address;
-use crate::clock::Clock;
 use crate::error::Result;
 use crate::status::{Holder, Status};
 use crate::terms::{Mode, Terms};
@@ -39,20 +39,20 @@ struct Table {
 
 struct Lock {
     mode: Mode,
-    since: Instant,
+    since: Moment,
     holders: Vec<u64>,
     /// When the places that are kept for `min_hold` come free.
-    kept: Vec<Instant>,
+    kept: Vec<Moment>,
     waiter: Option<Waker>,
 }
 
 impl Lock {
-    fn taken(&mut self, now: Instant) -> usize {
+    fn taken(&mut self, now: Moment) -> usize {
         self.kept.retain(|&until| until > now);
         self.holders.len() + self.kept.len()
     }
 
-    fn admits(&mut self, mode: Mode, now: Instant) -> bool {
+    fn admits(&mut self, mode: Mode, now: Moment) -> bool {
         let taken = self.taken(now);
         taken == 0 || (self.mode == mode && taken < mode.capacity())
     }

@@ -126,8 +126,12 @@ impl Link {
         if let Err(mpsc::error::SendError(request)) = self.requests.send(request) {
             request.refuse(Failure::Cut(self.state.closed()));
         }
-        let state = self.state.clone();
-        answer.map(move |answer| answer.unwrap_or_else(|_| Err(Failure::Cut(state.closed()))))
+        let gone = |_| {
+            Err(Failure::Cut(Error::unavailable(
+                "the runtime of the connection has shut down",
+            )))
+        };
+        answer.map(move |answer| answer.unwrap_or_else(gone))
     }
 }
 impl State {
@@ -172,7 +176,8 @@ async fn run(state: Arc<State>, mut inbox: mpsc::UnboundedReceiver<Request>, pip
         gathered: Vec::new(),
         pipeline,
         written: 0,
-        crowd_expected: false,
+        answered: 0,
+        has_yielded: false,
         retired: false,
     };
     let mut timer = pin!(tokio::time::sleep(login.timeout.min(TIDY)));
@@ -230,32 +235,35 @@ struct Driver<'a> {
     pipeline: Pipeline,
     /// How much of the pipeline's output the socket has taken.
     written: usize,
-    /// Several callers have just been answered, and are likely to come back at once.
-    crowd_expected: bool,
+    /// Callers answered since the last write.
+    answered: usize,
+    has_yielded: bool,
     /// No handle is left, so the link ends with its last reply.
     retired: bool,
 }
 
 /// Bounds the output buffer, and the work between two reads.
 const GATHER: usize = 512;
+/// How many callers are answered before they get to run.
+const CROWD: usize = 48;
 /// How often the timer fires. Below a waiter's poll, so that setting that one's timer never has to
 /// rouse the runtime's sleeping thread.
 const TIDY: Duration = Duration::from_millis(400);
 
 impl Driver<'_> {
     fn poll(&mut self, cx: &mut Context<'_>, timer: Pin<&mut Sleep>) -> Poll<Result<(), End>> {
-        if self.read(cx)? > 1 {
-            self.crowd_expected = true;
+        if std::mem::take(&mut self.has_yielded) {
+            self.write(cx)?;
         }
-        if self.crowd_expected && !self.inbox.is_empty() {
-            // Go to the back of the run queue once, rather than write for each caller in turn.
-            self.crowd_expected = false;
+        // Callers that were answered together come back together. Going to the back of the run
+        // queue once lets them share a write, while the server works on the one before.
+        self.answered += self.read(cx)?;
+        if self.answered >= CROWD || (self.answered > 1 && !self.inbox.is_empty()) {
+            (self.answered, self.has_yielded) = (0, true);
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        if let Poll::Ready(result) = self.write(cx) {
-            result?;
-        }
+        self.write(cx)?;
         if self.retired && self.pipeline.is_idle() {
             return Poll::Ready(Ok(()));
         }
@@ -264,17 +272,22 @@ impl Driver<'_> {
 
     /// Returns how many callers were answered.
     fn read(&mut self, cx: &mut Context<'_>) -> io::Result<usize> {
-        let mut answered = 0;
-        while let Poll::Ready(value) = self.connection.replies.poll_next_unpin(cx) {
+        let (mut answered, mut replied) = (0, false);
+        while answered < CROWD
+            && let Poll::Ready(value) = self.connection.replies.poll_next_unpin(cx)
+        {
             let value = value.ok_or(io::ErrorKind::UnexpectedEof)?;
             match value.map_err(io::Error::other)? {
                 Value::Push { kind, data } => self.hear(&kind, &data),
                 reply => {
                     let unfit = || io::Error::other("a reply fits no request");
                     answered += self.pipeline.receive(reply).ok_or_else(unfit)?;
-                    *self.state.silent_since.lock() = (!self.pipeline.is_idle()).then(Instant::now);
+                    replied = true;
                 }
             }
+        }
+        if replied {
+            *self.state.silent_since.lock() = (!self.pipeline.is_idle()).then(Instant::now);
         }
         if answered > 0 && self.state.target.is_failing() {
             self.state.target.is_failing.store(false, Ordering::Relaxed);
@@ -301,7 +314,14 @@ impl Driver<'_> {
             _ => {}
         }
     }
-    fn write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn write(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        match self.poll_write(cx) {
+            Poll::Ready(result) => result,
+            Poll::Pending => Ok(()),
+        }
+    }
+
+    fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         loop {
             let mut writer = Pin::new(&mut self.connection.writer);
             while self.written < self.pipeline.out.len() {
@@ -325,6 +345,7 @@ impl Driver<'_> {
                 self.retired = true;
                 return Poll::Ready(Ok(()));
             }
+            self.answered = 0;
             self.pipeline.send(self.gathered.drain(..));
             self.expect_replies();
         }

@@ -173,10 +173,11 @@ local function acquire(token, mode, ms, entry, is_new)
   local first
   value, first = serve(value, token)
   if first and has_room(value, mode) then
+    admit(value, token, mode, ms, '') -- the first write, which a server with no memory left refuses
     if not is_new then leave_queue(entry) end
-    local awaited = call('EXISTS', queue) > 0
-    admit(value, token, mode, ms, awaited and '+' or '')
-    return awaited and 2 or 1
+    if mode ~= 'x' or call('EXISTS', queue) == 0 then return 1 end
+    call('APPEND', lock, '+')
+    return 2
   end
 
   if entry ~= '' then
