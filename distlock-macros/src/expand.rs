@@ -25,7 +25,7 @@ use crate::{fallback, mentions};
 /// One attribute, checked against the function.
 struct Lock<'a> {
     options: &'a Options,
-    key: Key,
+    keys: Vec<Key>,
 }
 
 pub(crate) fn attribute(options: TokenStream, item: TokenStream) -> TokenStream {
@@ -93,7 +93,7 @@ fn usage(locks: &[Lock], variable: &Ident) -> Use {
         Use::Recovery
     } else if mentions::any(options().flat_map(Options::request_expressions), variable) {
         Use::Request
-    } else if locks.iter().any(|lock| lock.key.uses(variable)) {
+    } else if locks.iter().any(|lock| lock.keys_use(variable)) {
         Use::Key
     } else {
         Use::None
@@ -135,13 +135,17 @@ impl<'a> Lock<'a> {
         variables: &[Ident],
         outer: &[Self],
     ) -> Result<Self> {
-        let template = options.key.as_ref().ok_or_else(|| {
-            Error::new(
+        if options.keys.is_empty() {
+            return Err(Error::new(
                 span,
                 "the lock needs a key; add one such as `key = \"order:<id>\"`",
-            )
-        })?;
-        let key = Key::resolve(template, variables)?;
+            ));
+        }
+        let keys = options
+            .keys
+            .iter()
+            .map(|template| Key::resolve(template, variables));
+        let keys = keys.collect::<Result<_>>()?;
         if let Some(lease) = &options.lease {
             let leases = outer.iter().flat_map(|lock| &lock.options.lease);
             if variables
@@ -160,7 +164,11 @@ impl<'a> Lock<'a> {
                  `Result`, or handle the error with `or_else = |error| ..`",
             ));
         }
-        Ok(Self { options, key })
+        Ok(Self { options, keys })
+    }
+
+    fn keys_use(&self, variable: &Ident) -> bool {
+        self.keys.iter().any(|key| key.uses(variable))
     }
 
     /// Statements that run `statements` under this lock.
@@ -173,7 +181,7 @@ impl<'a> Lock<'a> {
         let krate = self.options.krate();
         let request = self.request(&krate);
         let views = arguments.views(&|variable| {
-            self.key.uses(variable) || mentions::any(self.options.request_expressions(), variable)
+            self.keys_use(variable) || mentions::any(self.options.request_expressions(), variable)
         });
         let site = Span::mixed_site();
 
@@ -205,7 +213,8 @@ impl<'a> Lock<'a> {
     /// An expression of the type `Result<LockRequest, Error>`.
     fn request(&self, krate: &TokenStream) -> TokenStream {
         let site = Span::mixed_site();
-        let key = self.key.render(krate);
+        let keys = self.keys.iter().map(|key| key.render(krate));
+        let key = quote_spanned!(site=> #krate::__private::Keys([#(#keys),*]));
         let request = match &self.options.locker {
             Some(locker) => quote_spanned!(site=> #key.on(&(#locker))),
             None => quote_spanned!(site=> #key.on_global()),

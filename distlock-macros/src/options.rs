@@ -17,6 +17,9 @@ const OPTIONS: &[(&str, &str)] = &[
     ("ttl", "\"30s\""),
     ("wait", "\"5s\""),
     ("max_hold", "\"10m\""),
+    ("min_hold", "\"50s\""),
+    ("shared", ""),
+    ("permits", "5"),
     ("lease", "lease"),
     ("on_lost", "\"finish\""),
     ("or_else", "|error| .."),
@@ -26,7 +29,8 @@ const OPTIONS: &[(&str, &str)] = &[
 
 #[derive(Default)]
 pub(crate) struct Options {
-    pub(crate) key: Option<LitStr>,
+    /// One template or several; none if `key` is missing.
+    pub(crate) keys: Vec<LitStr>,
     /// Only those written, so that the locker's defaults apply to the rest.
     pub(crate) settings: Vec<Setting>,
     pub(crate) lease: Option<Ident>,
@@ -104,6 +108,21 @@ impl Options {
             return Err(Error::new(ident.span(), message));
         }
         seen.push(name);
+        if seen.contains(&"shared")
+            && seen.contains(&"permits")
+            && ["shared", "permits"].contains(&name)
+        {
+            let message =
+                "`shared` admits any number of holders and `permits` a limited one; remove one";
+            return Err(Error::new(ident.span(), message));
+        }
+        if name == "shared" {
+            self.set(name, Value::None);
+            return match input.peek(Token![=]) {
+                true => Err(input.error("`shared` takes no value; write just `shared`")),
+                false => end_of_option(input),
+            };
+        }
         if input.parse::<Token![=]>().is_err() || input.is_empty() || input.peek(Token![,]) {
             let message = format!("`{name}` needs a value; write `{name} = {example}`");
             return Err(Error::new(ident.span(), message));
@@ -115,7 +134,17 @@ impl Options {
             Error::new_spanned(&value, message)
         };
         match name {
-            "key" => self.key = Some(string(&value).ok_or_else(|| expected("a string literal"))?),
+            "key" => {
+                self.keys = templates(&value)
+                    .ok_or_else(|| expected("a string literal, or a list of one or more"))?
+            }
+            "min_hold" => self.set(name, length(name, &value, Duration::ZERO)?),
+            "permits" => {
+                if matches!(&value, Expr::Lit(ExprLit { lit, .. }) if !is_count(lit)) {
+                    return Err(expected("a whole number from 1 up"));
+                }
+                self.set(name, Value::Expression(value.to_token_stream()));
+            }
             "ttl" | "max_hold" => self.set(name, length(name, &value, SHORTEST_LEASE)?),
             "wait" if string(&value).is_some_and(|text| text.value() == "forever") => {
                 self.set("wait_forever", Value::None);
@@ -141,10 +170,22 @@ impl Options {
             "or_else" => self.or_else = Some(value.into_token_stream()),
             _ => self.locker = Some(value.into_token_stream()),
         }
-        if input.is_empty() || input.peek(Token![,]) {
-            Ok(())
-        } else {
-            Err(input.error("expected `,` between options"))
+        if let (Some(min), Some(max)) = (self.literal("min_hold"), self.literal("max_hold"))
+            && min > max
+            && name.ends_with("_hold")
+        {
+            let message =
+                "`min_hold` is longer than `max_hold`; shorten the one or lengthen the other";
+            return Err(Error::new(ident.span(), message));
+        }
+        end_of_option(input)
+    }
+
+    /// A duration that was written as a string.
+    fn literal(&self, method: &str) -> Option<Duration> {
+        match self.settings.iter().find(|it| it.method == method)?.value {
+            Value::Duration(duration) => Some(duration),
+            _ => None,
         }
     }
 
@@ -152,6 +193,29 @@ impl Options {
         let method = Ident::new(method, Span::mixed_site());
         self.settings.push(Setting { method, value });
     }
+}
+
+fn end_of_option(input: ParseStream) -> Result<()> {
+    if input.is_empty() || input.peek(Token![,]) {
+        Ok(())
+    } else {
+        Err(input.error("expected `,` between options"))
+    }
+}
+
+fn templates(value: &Expr) -> Option<Vec<LitStr>> {
+    match value {
+        Expr::Array(list) if !list.elems.is_empty() => list
+            .elems
+            .iter()
+            .map(|item| string(&ungroup(item.clone())))
+            .collect(),
+        _ => string(value).map(|template| vec![template]),
+    }
+}
+
+fn is_count(literal: &Lit) -> bool {
+    matches!(literal, Lit::Int(int) if int.base10_parse::<usize>().is_ok_and(|count| count > 0))
 }
 
 fn unknown_option(ident: &Ident) -> Error {

@@ -24,20 +24,29 @@ impl Key {
             Some(text + text_after)
         }))
     }
+}
 
-    /// Starts a request for this key on `locker`.
+/// The keys of one attribute.
+#[derive(Debug)]
+pub struct Keys<const N: usize>(pub [Key; N]);
+
+impl<const N: usize> Keys<N> {
+    /// Starts a request for these keys on `locker`.
     pub fn on(self, locker: &Locker) -> Result<LockRequest, Error> {
         // Half a key would lock the wrong thing.
-        let failed = || Error::invalid("the `Display` of a value in the key returned an error");
-        Ok(locker.lock(self.0.ok_or_else(failed)?))
+        if self.0.iter().any(|key| key.0.is_none()) {
+            return Err(Error::invalid(
+                "the `Display` of a value in the key returned an error",
+            ));
+        }
+        Ok(locker.lock_all(self.0.iter().flat_map(|key| &key.0)))
     }
 
-    /// Starts a request for this key on the global locker.
+    /// Starts a request for these keys on the global locker.
     pub fn on_global(self) -> Result<LockRequest, Error> {
         self.on(crate::global()?)
     }
 }
-
 /// `Display`, with a compile error that speaks of keys.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be part of a lock key, because it does not implement `Display`",

@@ -14,6 +14,7 @@ pub(super) enum Helper {
     Holders = b'h' as isize,
     Queue = b'q' as isize,
     Fence = b'f' as isize,
+    Wish = b'w' as isize,
 }
 
 /// The rule of the cluster specification: only the text in the first braces counts, if there is any.
@@ -132,7 +133,7 @@ mod tests {
 
     use super::*;
 
-    const HELPERS: [Helper; 3] = [Helper::Holders, Helper::Queue, Helper::Fence];
+    const HELPERS: [Helper; 4] = [Helper::Holders, Helper::Queue, Helper::Fence, Helper::Wish];
     const TEXT: &str = "([{}:*qhf]|\\PC){0,12}";
 
     fn lock_key(prefix: &str, key: &str) -> Vec<u8> {

@@ -66,6 +66,8 @@ pub(super) enum Verb {
     Acquire = b'a' as isize,
     /// An acquire by a ticket that cannot be in the queue yet.
     Arrive = b'A' as isize,
+    /// An acquire on one server of a quorum.
+    Vote = b'v' as isize,
     Release = b'r' as isize,
     Renew = b'n' as isize,
     Fence = b'f' as isize,
@@ -112,7 +114,10 @@ impl Op {
     }
 
     pub(super) fn is_acquire(&self) -> bool {
-        matches!(self.verb, Verb::Take | Verb::Acquire | Verb::Arrive)
+        matches!(
+            self.verb,
+            Verb::Take | Verb::Acquire | Verb::Arrive | Verb::Vote
+        )
     }
 
     /// What must be subscribed to before this runs.
@@ -140,6 +145,7 @@ impl Op {
         match self.verb {
             Verb::Take | Verb::Free | Verb::Extend => &[],
             Verb::Renew => &[Helper::Holders],
+            Verb::Vote => &[Helper::Holders, Helper::Wish],
             Verb::Fence => &[Helper::Holders, Helper::Fence],
             _ => &[Helper::Holders, Helper::Queue],
         }

@@ -23,6 +23,9 @@ use crate::terms::{Mode, Terms};
 /// Rounds in one ask, while the servers are split between contenders and nobody holds the lock.
 const ROUNDS: usize = 6;
 
+/// A permit is a numbered seat, which is the last four digits of its token's serial.
+const SEATS: u64 = 10_000;
+
 pub(super) struct Quorum(Arc<Members>);
 
 struct Members {
@@ -59,7 +62,10 @@ impl Backend for Quorum {
 
     fn supports(&self, terms: &Terms) -> Result<()> {
         match terms.mode {
-            Mode::Permits(_) => Err(Error::unsupported("permits", "redlock://")),
+            Mode::Permits(permits) if u64::from(permits) > SEATS => Err(Error::unsupported(
+                &format!("more than {SEATS} permits"),
+                "redlock://",
+            )),
             _ => Ok(()),
         }
     }
@@ -132,9 +138,9 @@ impl QuorumTicket {
         majority::poll(&self.members.servers, requests, settled).await
     }
 
-    fn begin_round(&self) {
+    fn begin_round(&self, seat: u64) {
         let Members { servers, names } = &*self.members;
-        let serial = names.next_serial();
+        let serial = names.next_serial() * SEATS + seat;
         let tickets = servers.iter().map(|server| {
             let subject = Subject::new(names, &self.key, serial, self.terms.mode);
             Arc::new(ScriptTicket::new(server.clone(), subject, &self.terms))
@@ -145,19 +151,24 @@ impl QuorumTicket {
         };
     }
 
-    async fn acquire(&self) -> Result<Answer> {
+    async fn acquire(&self, join: bool) -> Result<Answer> {
+        let seats = match self.terms.mode {
+            Mode::Permits(permits) => u64::from(permits),
+            _ => 1,
+        };
+        let mut seat = uuid::Uuid::new_v4().as_u64_pair().1 % seats;
         let mut pauses = backoff(Duration::from_millis(8)).take(ROUNDS - 1);
         loop {
             // What fails here is retried in the background, and cannot touch the new round.
             let _ = self.release(Duration::ZERO).await;
-            self.begin_round();
+            self.begin_round(seat);
             let sent = Instant::now();
             // Half of an even number can refuse, but it takes a majority to rule out an outage.
             let settled = |votes: &Votes<_>| {
                 votes.carries(is_granted)
                     || (votes.blocks(|a| !is_granted(a)) && votes.carries(|_| true))
             };
-            let (votes, stragglers) = self.poll(|_, ticket| ticket.ask(false), settled).await;
+            let (votes, stragglers) = self.poll(|_, ticket| ticket.vote(join), settled).await;
             if votes.carries(is_granted) {
                 self.round.lock().stragglers = Some(stragglers);
                 let lease = self.terms.ttl;
@@ -165,10 +176,17 @@ impl QuorumTicket {
             }
             drop(stragglers);
             let _ = self.release(Duration::ZERO).await;
-            self.round.lock().tickets.clear();
+            let tickets = std::mem::take(&mut self.round.lock().tickets);
             if !votes.carries(|_| true) {
                 return Err(votes.failure());
             }
+
+            // Each server names the next seat that it has free, so none before the farthest is.
+            let free_seats = tickets
+                .iter()
+                .filter_map(|ticket| ticket.free_seat().map(u64::from));
+            let free_seat = free_seats.max_by_key(|free| (free + seats - seat) % seats);
+            seat = free_seat.unwrap_or(seat) % seats;
 
             let holders = || {
                 votes.answers().filter_map(|answer| match answer {
@@ -180,7 +198,7 @@ impl QuorumTicket {
             let leader = holders().max_by_key(|holder| support(holder));
             let unheard = votes.0.len() - votes.count(|_| true);
             let is_split = leader.map_or(0, support) + unheard < votes.majority();
-            match pauses.next().filter(|_| is_split) {
+            match pauses.next().filter(|_| is_split || free_seat.is_some()) {
                 Some(pause) => background::sleep(pause).await,
                 None => {
                     return Ok(Answer::Busy {
@@ -209,7 +227,7 @@ impl QuorumTicket {
         // where it is free is safe. Without that, the next server to fail would end the lease.
         let restore = |index: usize, ticket: Arc<ScriptTicket>| match &votes.0[index] {
             Some(Ok(false)) => ticket
-                .ask(false)
+                .vote(false)
                 .map(|answer| Ok(is_granted(&answer?)))
                 .boxed(),
             vote => {
@@ -288,8 +306,8 @@ impl Drop for LastTry {
 }
 
 impl Ticket for QuorumTicket {
-    fn ask(self: Arc<Self>, _join: bool) -> Reply<'static, Answer> {
-        Box::pin(async move { self.acquire().await })
+    fn ask(self: Arc<Self>, join: bool) -> Reply<'static, Answer> {
+        Box::pin(async move { self.acquire(join).await })
     }
 
     fn renew(&self, expiry: Duration) -> Reply<'_, bool> {

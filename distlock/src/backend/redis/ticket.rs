@@ -51,6 +51,8 @@ struct State {
     /// Set by the release, after which no ask may go out.
     released: bool,
     haunted: bool,
+    /// On a quorum, the free seat that the last refusal named.
+    free_seat: Option<u16>,
     /// What carries the ask that is in flight; zero for nothing.
     link: LinkId,
     /// The queue entry, while the server may have it.
@@ -119,6 +121,15 @@ impl ScriptTicket {
             return Payload::Op(Op::new(Verb::Status, &self.subject, 0));
         }
         state.link = link.id();
+        if verb == Verb::Vote {
+            let waits = join.then(|| {
+                Arc::new(Entry {
+                    member: b"waits".into(),
+                    shard_channel: None,
+                })
+            });
+            return Payload::Op(Op::new(verb, &self.subject, self.first_expiry).with_entry(waits));
+        }
         if join && state.entry.is_none() {
             state.entry = self.entry(link);
             verb = Verb::Arrive;
@@ -146,6 +157,22 @@ impl ScriptTicket {
         if glance.is_some() && matches!(answer, Answer::Busy { .. }) {
             answer = self.ask_once(Verb::Acquire, true).await?;
         }
+        self.replicate(answer).await
+    }
+
+    /// An ask as one server of a quorum.
+    pub(super) fn vote(self: Arc<Self>, waits: bool) -> Reply<'static, Answer> {
+        Box::pin(async move {
+            self.replicate(self.ask_once(Verb::Vote, waits).await?)
+                .await
+        })
+    }
+
+    pub(super) fn free_seat(&self) -> Option<u16> {
+        self.state.lock().free_seat
+    }
+
+    async fn replicate(&self, mut answer: Answer) -> Result<Answer> {
         if self.server.is_replicated && matches!(answer, Answer::Granted(_)) {
             // Replicas apply writes in order, so one that has this renewal has the grant.
             let sent = Instant::now();
@@ -195,7 +222,10 @@ impl ScriptTicket {
                 }));
             }
             (Value::Nil, _) => (None, -1),
-            (_, Some([Value::BulkString(holder), Value::Int(left)])) => {
+            (_, Some([Value::BulkString(holder), Value::Int(left), seat @ ..])) => {
+                state.free_seat = seat
+                    .first()
+                    .and_then(|seat| redis::from_redis_value_ref(seat).ok());
                 (parse_token(holder), *left)
             }
             _ => return Err(unexpected(&value)),

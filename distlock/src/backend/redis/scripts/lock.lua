@@ -1,13 +1,14 @@
 -- Every operation on a lock, many to a call. docs/redis-format.md describes what is stored.
 --
 -- An operation is five arguments (verb, token, mode, a number, queue entry) and its keys (the
--- lock, its holders, and its queue or fencing counter). Each is safe to run twice, and one that
--- fails leaves the others alone. Numbers become text through string.format, which does not round.
+-- lock, its holders, and its queue, wish or fencing counter). Each is safe to run twice, and one
+-- that fails leaves the others alone. Numbers become text through string.format, which does not round.
 
 local call, format = redis.call, string.format
 
 local QUEUE_MS = '5000' -- a queue outlives its last visitor by this much
 local SILENT_MS = 1000 -- a waiter that blocks others loses its place if it is silent this long
+local WISH_MS = '250' -- well above the longest pause of a waiter that spins
 local FENCE_MS = 60000 -- a fencing counter outlives its last number by this much
 
 local lock, holders, queue -- the keys of the operation in hand
@@ -194,6 +195,48 @@ local function acquire(token, mode, ms, entry, is_new)
   return { next_to_expire(value) }
 end
 
+-- On a quorum a permit is a numbered seat, since counting on each server would admit too many.
+local function seat_of(token)
+  return tonumber(token:match('^dl1:%x+:%d*(%d%d%d%d):'))
+end
+
+-- The seat of `token` if that is free, else the next one that is.
+local function free_seat(value, token, mode)
+  local seat, taken = seat_of(token), {}
+  for _, holder in ipairs(value and call('ZRANGE', holders, '0', '-1') or {}) do
+    taken[seat_of(holder) or -1] = true
+  end
+  while taken[seat] do seat = (seat + 1) % mode:sub(2) end
+  return seat
+end
+
+-- An acquire on one server of a quorum. Queues there could disagree, so a caller who `waits` for
+-- holders of another mode only leaves its mode as a wish, which keeps more of them from coming.
+-- Answers like `acquire`, with a free seat as a third field where only the seat was wrong.
+local function vote(token, mode, ms, waits)
+  local value, wish = read(), queue
+  if owns(value, token, mode) then
+    extend(token, mode, ms)
+    return 1
+  end
+  local wished = (waits ~= '' or value) and call('GET', wish)
+  local seat
+  if not wished or wished == mode then
+    if has_room(value, mode) then
+      seat = mode:sub(1, 1) == 'p' and free_seat(value, token, mode)
+      if not seat or seat == seat_of(token) then
+        admit(value, token, mode, ms, '')
+        if wished then call('DEL', wish) end
+        return 1
+      end
+    elseif waits ~= '' and (set_mode(value) or 'x') ~= mode then
+      call('SET', wish, mode, 'PX', WISH_MS)
+    end
+  end
+  local holder, left = next_to_expire(value)
+  return { holder, left, seat }
+end
+
 -- Frees the lock after `keep` milliseconds. 1 if it was ours.
 local function release(token, mode, keep, entry)
   leave_queue(entry)
@@ -253,7 +296,7 @@ local function status(token)
   }
 end
 
-local verbs = { a = acquire, A = acquire, r = release, n = renew, f = fence, s = status }
+local verbs = { a = acquire, A = acquire, v = vote, r = release, n = renew, f = fence, s = status }
 
 local replies, key = {}, 1
 for arg = 1, #ARGV, 5 do
