@@ -99,9 +99,16 @@ async fn a_key_of_another_type_is_busy() {
     assert_free(&locker, KEY).await;
 }
 
-/// A full server queues nothing in a transaction, not even a `DEL`.
+/// When they are full, Redis 6.2 and 7.0 queue nothing in a transaction, not even a `DEL`.
+fn takes_transactions(server: &RedisServer) -> bool {
+    server.run(&["MULTI"]);
+    let is_queued = server.try_query::<()>(&["DEL", "nothing"]).is_ok();
+    server.run(&["DISCARD"]);
+    is_queued
+}
+
 #[tokio::test]
-async fn a_full_server_ends_the_lease_and_a_release_waits_for_room() {
+async fn a_full_server_renews_and_releases_only_if_it_still_takes_transactions() {
     let server = RedisServer::start();
     let locker = connect(&url(&server)).await;
     let short = locker.lock("short").ttl(SHORT_TTL).await.unwrap();
@@ -113,8 +120,14 @@ async fn a_full_server_ends_the_lease_and_a_release_waits_for_room() {
         ErrorKind::Unavailable,
         "OOM",
     );
-    assert_names(guard.release().await, ErrorKind::Unavailable, "OOM");
-    soon("the loss is told", short.lost()).await;
+    if takes_transactions(&server) {
+        assert_outlasts_its_ttl(&short).await;
+        guard.release().await.unwrap();
+        short.release().await.unwrap();
+    } else {
+        assert_names(guard.release().await, ErrorKind::Unavailable, "OOM");
+        soon("the loss is told", short.lost()).await;
+    }
     server.run(&["CONFIG", "SET", "maxmemory", "0"]);
     empties(|| server.keys()).await;
 }
