@@ -124,14 +124,13 @@ impl<H, C> Lines<H, C> {
         self.0.lock().is_empty()
     }
 
-    /// How many tasks wait for `key`, and whether their head has been turned away by the store.
-    pub(crate) fn waiting(&self, key: &str) -> (usize, bool) {
-        self.0.lock().get(key).map_or((0, false), |entry| {
-            let state = entry.state.lock();
-            state.crowd.as_ref().map_or((0, false), |crowd| {
-                (crowd.waiters.len(), crowd.finding.is_some())
-            })
-        })
+    /// How many tasks wait for `key`.
+    pub(crate) fn waiting(&self, key: &str) -> usize {
+        let lines = self.0.lock();
+        let state = lines.get(key).map(|entry| entry.state.lock());
+        state
+            .and_then(|state| Some(state.crowd.as_ref()?.waiters.len()))
+            .unwrap_or(0)
     }
 }
 

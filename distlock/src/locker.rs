@@ -123,8 +123,7 @@ impl Locker {
     }
 
     fn with_local_waiters(&self, mut status: Status) -> Status {
-        let (tasks, _) = self.0.lines.waiting(&status.key);
-        status.waiters += tasks;
+        status.waiters += self.0.lines.waiting(&status.key);
         status
     }
 
