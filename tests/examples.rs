@@ -26,13 +26,7 @@ static BUILT_EXAMPLES: LazyLock<PathBuf> = LazyLock::new(|| {
         other => other,
     };
     let build = std::process::Command::new(env!("CARGO"))
-        .args([
-            "build",
-            "--example",
-            "flash_sale",
-            "--example",
-            "coupon_service",
-        ])
+        .args(["build", "--examples"])
         .args(["--profile", profile, "--target-dir"])
         .arg(profile_dir.parent().unwrap())
         .current_dir(env!("CARGO_MANIFEST_DIR"))
@@ -277,4 +271,49 @@ async fn coupon_service_refuses_unknown_and_malformed_coupons() {
     assert_eq!(service.add("8").await.status(), StatusCode::NOT_FOUND);
     assert_eq!(service.add("seven").await.status(), StatusCode::BAD_REQUEST);
     assert!(!redis.exists("lock:coupon:8"));
+}
+
+/// What the example prints on `memory://`, and on Redis.
+async fn on_each_store(name: &str) -> [String; 2] {
+    let redis = RedisServer::start();
+    let (on_memory, on_redis) = (&mut example(name), &mut example(name));
+    let runs = tokio::join!(
+        run(on_memory),
+        run(on_redis.env("DISTLOCK_URL", redis.url()))
+    );
+    assert!(redis.script_calls() > 0);
+    [runs.0, runs.1].map(|(succeeded, printed)| {
+        assert!(succeeded, "{printed}");
+        printed
+    })
+}
+
+#[tokio::test]
+async fn bank_transfers_keep_the_total() {
+    for printed in on_each_store("bank_transfer").await {
+        assert!(printed.contains("hold 300 of 300"), "{printed}");
+    }
+}
+
+#[tokio::test]
+async fn the_capped_api_sees_three_calls_at_once() {
+    for printed in on_each_store("capped_api").await {
+        assert_eq!(printed, "12 calls, at most 3 at once\n");
+    }
+}
+
+#[tokio::test]
+async fn the_nightly_job_runs_once() {
+    for printed in on_each_store("nightly_job").await {
+        let count = |text| printed.matches(text).count();
+        assert_eq!((count("sends"), count("skipped")), (1, 2), "{printed}");
+    }
+}
+
+#[tokio::test]
+async fn each_leader_steps_down_before_the_next_leads() {
+    for printed in on_each_store("leader").await {
+        let steps: Vec<_> = printed.lines().flat_map(|l| l.split(' ').nth(1)).collect();
+        assert_eq!(steps, ["leads,", "steps", "leads,", "steps"], "{printed}");
+    }
 }

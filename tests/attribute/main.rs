@@ -7,6 +7,7 @@ mod arguments;
 mod errors;
 mod handlers;
 mod keys;
+mod kinds;
 mod lints;
 mod options;
 mod release;

@@ -15,67 +15,46 @@ mod fixture;
 mod keys;
 mod leases;
 mod memory_only;
+mod min_hold;
+mod permits;
 mod redis_forms;
 mod reentry;
 mod release;
+mod room;
 mod separate_lockers;
+mod several_keys;
+mod shared;
+mod shared_fairness;
 mod shutdown;
 mod status;
+mod unsupported;
 mod waiting;
 
 use deployments::{Directory, Memory};
 use distlock_test_support::RedisServer;
 
-suite!(memory, Memory, []);
-suite!(file, Directory::new(), [separate_lockers]);
+suite!(memory, Memory, [all_kinds]);
 suite!(
-    redis,
-    RedisServer::start(),
-    [separate_lockers, expiry, fairness]
+    file,
+    Directory::new(),
+    [separate_lockers, shared, min_hold, no_permits]
 );
-suite!(
-    redis_sentinel,
-    redis_forms::sentinel(),
-    [separate_lockers, expiry, fairness]
-);
-suite!(
-    redis_cluster,
-    redis_forms::cluster(),
-    [separate_lockers, expiry, fairness]
-);
+suite!(redis, RedisServer::start(), [scripted_redis]);
+suite!(redis_sentinel, redis_forms::sentinel(), [scripted_redis]);
+suite!(redis_cluster, redis_forms::cluster(), [scripted_redis]);
 suite!(
     redis_quorum,
     redis_forms::quorum(),
-    [separate_lockers, expiry]
+    [separate_lockers, expiry, all_kinds]
 );
-suite!(
-    redis_replicas,
-    redis_forms::replicas(),
-    [separate_lockers, expiry, fairness]
-);
+suite!(redis_replicas, redis_forms::replicas(), [scripted_redis]);
 suite!(
     redis_scripts_off,
     redis_forms::scripts_off(),
-    [separate_lockers, expiry]
+    [separate_lockers, expiry, min_hold, no_shared, no_permits]
 );
 #[cfg(feature = "tls")]
-suite!(
-    redis_tls,
-    redis_forms::tls(),
-    [separate_lockers, expiry, fairness]
-);
-suite!(
-    redis_socket,
-    redis_forms::socket(),
-    [separate_lockers, expiry, fairness]
-);
-suite!(
-    redis_database,
-    redis_forms::database(),
-    [separate_lockers, expiry, fairness]
-);
-suite!(
-    redis_acl,
-    redis_forms::smallest_acl(),
-    [separate_lockers, expiry, fairness]
-);
+suite!(redis_tls, redis_forms::tls(), [scripted_redis]);
+suite!(redis_socket, redis_forms::socket(), [scripted_redis]);
+suite!(redis_database, redis_forms::database(), [scripted_redis]);
+suite!(redis_acl, redis_forms::smallest_acl(), [scripted_redis]);

@@ -103,6 +103,12 @@ macro_rules! group {
             held_for_counts_up_from_the_grant,
             status_counts_each_waiting_task_once,
         ]);
+        cases!(several_keys: [
+            all_keys_are_held_and_each_is_fenced,
+            one_busy_key_leaves_the_others_free,
+            no_order_of_keys_deadlocks,
+            a_nested_call_re_enters_the_keys_that_it_shares,
+        ]);
         cases!(shutdown: [
             every_clone_refuses_locks_after_shutdown,
         ]);
@@ -128,5 +134,61 @@ macro_rules! group {
             a_lock_handed_to_a_queued_process_gets_that_waiters_ttl,
             a_busy_process_does_not_starve_another,
         ]);
+    };
+    (shared) => {
+        cases!(shared: [
+            readers_hold_together_and_never_beside_a_writer,
+            contending_readers_and_writers_never_meet,
+            shared_re_enters_inside_exclusive_and_keeps_the_writer,
+            shared_re_enters_inside_shared_while_a_writer_waits,
+            exclusive_inside_shared_names_the_deadlock,
+            one_readers_loss_leaves_the_others,
+        ]);
+    };
+    (shared_fairness) => {
+        cases!(shared_fairness: [
+            a_stream_of_readers_does_not_starve_a_writer,
+            a_stream_of_writers_does_not_starve_a_reader,
+        ]);
+    };
+    (permits) => {
+        cases!(permits: [
+            every_permit_is_given_out_and_no_more,
+            contending_tasks_never_exceed_the_permits,
+            a_caller_with_another_number_waits_until_the_key_is_free,
+            a_nested_call_uses_its_callers_permit,
+        ]);
+    };
+    (min_hold) => {
+        cases!(min_hold: [
+            a_quick_job_that_fires_everywhere_runs_once,
+            the_lease_is_not_passed_to_a_waiting_task,
+            the_key_comes_free_after_min_hold_and_not_before,
+            a_nested_min_hold_keeps_the_callers_key,
+        ]);
+    };
+    (no_shared) => {
+        #[test]
+        fn shared_is_unsupported() {
+            crate::fixture::Fixture::run(start(), crate::unsupported::shared);
+        }
+    };
+    (no_permits) => {
+        #[test]
+        fn permits_is_unsupported() {
+            crate::fixture::Fixture::run(start(), crate::unsupported::permits);
+        }
+    };
+    (all_kinds) => {
+        group!(shared);
+        group!(shared_fairness);
+        group!(permits);
+        group!(min_hold);
+    };
+    (scripted_redis) => {
+        group!(separate_lockers);
+        group!(expiry);
+        group!(fairness);
+        group!(all_kinds);
     };
 }

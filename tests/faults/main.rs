@@ -5,6 +5,7 @@ mod classic_mistakes;
 mod footprint;
 mod foreign_holders;
 mod global;
+mod kinds;
 mod logs;
 mod lost_messages;
 mod outages;

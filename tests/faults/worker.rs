@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use distlock::Locker;
-use distlock_test_support::{TestProcess, is_child};
+use distlock_test_support::{LONG, TestProcess, is_child};
 use tokio::sync::oneshot;
 
 use crate::rig::{KEY, connect};
@@ -15,12 +15,24 @@ use crate::rig::{KEY, connect};
 /// How many times a counting worker adds one.
 pub const INCREMENTS: usize = 100;
 const TASKS: usize = 4;
+/// The size of a worker's semaphore.
+pub const PERMITS: usize = 2;
 
 /// Starts a worker that waits for [`KEY`] and says `holding`. When told, it says `went on`.
 /// Its last line is `done`, or `failed` and the error's kind.
 pub fn holder(url: &str, ttl: Duration) -> TestProcess {
+    holder_with(url, ttl, "")
+}
+
+/// A [`holder`] with one more option: `shared`, `permits` or `min_hold`.
+pub fn holder_with(url: &str, ttl: Duration, option: &str) -> TestProcess {
     let ttl = ttl.as_millis().to_string();
-    TestProcess::start("worker::main", &[("WORKER_URL", url), ("WORKER_TTL", &ttl)])
+    let env = [
+        ("WORKER_URL", url),
+        ("WORKER_TTL", &ttl),
+        ("WORKER_OPTION", option),
+    ];
+    TestProcess::start("worker::main", &env)
 }
 
 /// Starts a worker that says `ready`, and when told, counts up in `file` and says `done`.
@@ -45,6 +57,12 @@ async fn main() {
 
 async fn hold(locker: &Locker, ttl_ms: u64) {
     let request = locker.lock(KEY).ttl(Duration::from_millis(ttl_ms));
+    let request = match std::env::var("WORKER_OPTION").as_deref() {
+        Ok("shared") => request.shared(),
+        Ok("permits") => request.permits(PERMITS),
+        Ok("min_hold") => request.min_hold(LONG),
+        _ => request,
+    };
     let call = request.wait_forever().run(|_| async {
         println!("holding");
         told().await;

@@ -1,0 +1,69 @@
+//! At most so many at once.
+
+use std::time::Duration;
+
+use distlock::{ErrorKind, Locker};
+use distlock_test_support::{assert_busy, assert_fails, soon};
+use tokio::task::JoinSet;
+
+use crate::fixture::{Fixture, KEY};
+use crate::room::Room;
+
+pub async fn every_permit_is_given_out_and_no_more(fx: &Fixture) {
+    let take = |locker: &Locker| locker.lock(KEY).permits(4);
+    let mut holders = Vec::new();
+    for locker in [&fx.locker, &fx.peer].repeat(2) {
+        holders.push(take(locker).await.unwrap());
+    }
+    for locker in [&fx.locker, &fx.peer] {
+        assert_fails(take(locker).wait(Duration::ZERO).await, ErrorKind::Busy);
+    }
+
+    let waiter = tokio::spawn(take(&fx.locker).wait_forever().into_future());
+    holders.pop().unwrap().release().await.unwrap();
+    holders.push(soon("a permit comes", waiter).await.unwrap().unwrap());
+    assert_fails(take(&fx.peer).wait(Duration::ZERO).await, ErrorKind::Busy);
+    for holder in holders {
+        holder.release().await.unwrap();
+    }
+    fx.assert_nothing_is_left().await;
+}
+
+pub async fn contending_tasks_never_exceed_the_permits(fx: &Fixture) {
+    let room = Room::default();
+    let mut tasks = JoinSet::new();
+    let third = fx.another_peer().await;
+    for locker in [&fx.locker, &fx.peer, &third].repeat(3) {
+        let (locker, room) = (locker.clone(), room.clone());
+        tasks.spawn(async move {
+            for _ in 0..10 {
+                let request = locker.lock(KEY).permits(2).wait_forever();
+                request.run(|_| room.visit(|| ())).await.unwrap();
+            }
+        });
+    }
+    tasks.join_all().await;
+    assert!((1..=2).contains(&room.most()), "{} at once", room.most());
+    fx.assert_nothing_is_left().await;
+}
+
+pub async fn a_caller_with_another_number_waits_until_the_key_is_free(fx: &Fixture) {
+    let holder = fx.locker.lock(KEY).permits(2).await.unwrap();
+    for locker in [&fx.locker, &fx.peer] {
+        let once = || locker.lock(KEY).wait(Duration::ZERO);
+        assert_fails(once().permits(3).await, ErrorKind::Busy);
+        assert_fails(once().shared().await, ErrorKind::Busy);
+        assert_busy(locker, KEY).await;
+    }
+    let other = fx.peer.lock(KEY).permits(3);
+    let (other, released) = tokio::join!(other, holder.release());
+    released.and(other.unwrap().release().await).unwrap();
+}
+
+pub async fn a_nested_call_uses_its_callers_permit(fx: &Fixture) {
+    let take = || fx.locker.lock(KEY).permits(1).wait(Duration::ZERO);
+    let nested = take().run(|_| take().run(|lease| async move { lease.is_held() }));
+    assert!(nested.await.unwrap().unwrap());
+    assert_fails(take().permits(0).await, ErrorKind::Invalid);
+    assert_fails(take().shared().await, ErrorKind::Invalid);
+}

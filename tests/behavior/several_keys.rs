@@ -1,0 +1,74 @@
+//! All of the keys, or none.
+
+use std::time::Duration;
+
+use distlock::ErrorKind;
+use distlock_test_support::{assert_busy, assert_fails, assert_free};
+use tokio::task::JoinSet;
+
+use crate::fixture::Fixture;
+use crate::room::Room;
+
+// On a cluster these span two shards.
+const KEYS: [&str; 3] = ["acct:a", "acct:b", "acct:c"];
+
+pub async fn all_keys_are_held_and_each_is_fenced(fx: &Fixture) {
+    let all = fx.locker.lock_all([KEYS, KEYS].concat()).await.unwrap();
+    let mut numbers = Vec::new();
+    for key in KEYS {
+        assert_busy(&fx.peer, key).await;
+        numbers.push(all.fence_key(key).await.unwrap());
+    }
+    assert_fails(all.fence_key("acct:d").await, ErrorKind::Invalid);
+    all.release().await.unwrap();
+
+    for (key, number) in KEYS.into_iter().zip(numbers) {
+        let next = fx.peer.lock(key).wait(Duration::ZERO).await.unwrap();
+        assert!(next.fence().await.unwrap() > number);
+    }
+}
+
+pub async fn one_busy_key_leaves_the_others_free(fx: &Fixture) {
+    let held = fx.peer.lock(KEYS[1]).await.unwrap();
+    let request = fx.locker.lock_all(KEYS).wait(Duration::from_millis(100));
+    let error = assert_fails(request.await, ErrorKind::Busy);
+    assert_eq!(error.key(), Some(KEYS[1]));
+    assert_free(&fx.peer, KEYS[0]).await;
+    assert_free(&fx.peer, KEYS[2]).await;
+    held.release().await.unwrap();
+    fx.assert_nothing_is_left().await;
+}
+
+pub async fn no_order_of_keys_deadlocks(fx: &Fixture) {
+    let rooms = [(); 3].map(|()| Room::default());
+    let mut tasks = JoinSet::new();
+    let pairs = [(0, 1), (1, 0), (1, 2), (2, 1), (2, 0), (0, 2)];
+    for ((from, to), locker) in pairs.into_iter().zip([&fx.locker, &fx.peer].repeat(3)) {
+        let (locker, rooms) = (locker.clone(), rooms.clone());
+        tasks.spawn(async move {
+            for _ in 0..10 {
+                let request = locker.lock_all([KEYS[from], KEYS[to]]).wait_forever();
+                let both =
+                    |_| async { tokio::join!(rooms[from].visit(|| ()), rooms[to].visit(|| ())) };
+                request.run(both).await.unwrap();
+            }
+        });
+    }
+    tasks.join_all().await;
+    assert_eq!(rooms.map(|room| room.most()), [1; 3]);
+    fx.assert_nothing_is_left().await;
+}
+
+pub async fn a_nested_call_re_enters_the_keys_that_it_shares(fx: &Fixture) {
+    let outer = fx.locker.lock_all(&KEYS[..2]).run(|_| async {
+        let inner = fx.locker.lock_all(&KEYS[1..]).wait(Duration::ZERO);
+        inner.run(|_| async {}).await.unwrap();
+        let peer = fx.peer.clone();
+        let outsider = tokio::spawn(async move {
+            assert_busy(&peer, KEYS[1]).await;
+            assert_free(&peer, KEYS[2]).await;
+        });
+        outsider.await.unwrap();
+    });
+    outer.await.unwrap();
+}

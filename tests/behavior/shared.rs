@@ -1,0 +1,100 @@
+//! Many readers, or one writer.
+
+use std::time::Duration;
+
+use distlock::{ErrorKind, Locker};
+use distlock_test_support::{
+    assert_busy, assert_fails, assert_free, queue_up, soon, waiters_reach,
+};
+use tokio::task::JoinSet;
+
+use crate::fixture::{Fixture, KEY};
+use crate::room::Room;
+
+pub async fn readers_hold_together_and_never_beside_a_writer(fx: &Fixture) {
+    let read = |locker: &Locker| locker.lock(KEY).shared().wait(Duration::ZERO);
+    let mut readers = Vec::new();
+    for locker in [&fx.locker, &fx.peer, &fx.locker] {
+        readers.push(read(locker).await.unwrap());
+    }
+    for reader in readers {
+        assert_busy(&fx.locker, KEY).await;
+        assert_busy(&fx.peer, KEY).await;
+        reader.release().await.unwrap();
+    }
+
+    let writer = fx.locker.lock(KEY).wait(Duration::ZERO).await.unwrap();
+    for locker in [&fx.locker, &fx.peer] {
+        assert_fails(read(locker).await, ErrorKind::Busy);
+    }
+    writer.release().await.unwrap();
+    fx.assert_nothing_is_left().await;
+}
+
+pub async fn contending_readers_and_writers_never_meet(fx: &Fixture) {
+    let (readers, writers) = (Room::default(), Room::default());
+    let mut tasks = JoinSet::new();
+    for (task, locker) in [&fx.locker, &fx.peer].repeat(3).into_iter().enumerate() {
+        let (locker, readers, writers) = (locker.clone(), readers.clone(), writers.clone());
+        tasks.spawn(async move {
+            for round in 0..15 {
+                let request = locker.lock(KEY).wait_forever();
+                let (request, own, other) = match (task + round) % 3 {
+                    0 => (request, &writers, &readers),
+                    _ => (request.shared(), &readers, &writers),
+                };
+                let visit = |_| own.visit(|| assert_eq!(other.inside(), 0));
+                request.run(visit).await.unwrap();
+            }
+        });
+    }
+    tasks.join_all().await;
+    assert_eq!(writers.most(), 1);
+    fx.assert_nothing_is_left().await;
+}
+
+pub async fn shared_re_enters_inside_exclusive_and_keeps_the_writer(fx: &Fixture) {
+    let inner = fx.locker.lock(KEY).shared().wait(Duration::ZERO);
+    let outer = fx.locker.lock(KEY).run(|_| async {
+        inner.run(|_| async {}).await.unwrap();
+        let outsider = fx.peer.lock(KEY).shared().wait(Duration::ZERO);
+        let outsider = tokio::spawn(outsider.into_future());
+        assert_fails(outsider.await.unwrap(), ErrorKind::Busy);
+    });
+    outer.await.unwrap();
+    assert_free(&fx.peer, KEY).await;
+}
+
+pub async fn shared_re_enters_inside_shared_while_a_writer_waits(fx: &Fixture) {
+    let outer = fx.locker.lock(KEY).shared().run(|_| async {
+        let writer = queue_up(&fx.locker, KEY);
+        waiters_reach(&fx.locker, KEY, 1).await;
+        let inner = fx.locker.lock(KEY).shared().wait(Duration::ZERO);
+        inner.run(|_| async {}).await.unwrap();
+        assert!(!writer.is_finished());
+        Some(writer)
+    });
+    let writer = outer.await.unwrap().unwrap();
+    let writer = soon("the writer acquires", writer).await.unwrap();
+    writer.release().await.unwrap();
+}
+
+pub async fn exclusive_inside_shared_names_the_deadlock(fx: &Fixture) {
+    let inner = |_| fx.locker.lock(KEY).wait_forever().into_future();
+    let outer = fx.locker.lock(KEY).shared().run(inner);
+    let error = assert_fails(soon("it fails", outer).await.unwrap(), ErrorKind::Invalid);
+    assert!(error.to_string().contains("deadlock"), "{error}");
+    assert_free(&fx.peer, KEY).await;
+}
+
+pub async fn one_readers_loss_leaves_the_others(fx: &Fixture) {
+    let stays = fx.locker.lock(KEY).shared().await.unwrap();
+    let brief = fx.peer.lock(KEY).shared();
+    let brief = brief.max_hold(crate::fixture::SHORT_TTL).await.unwrap();
+    soon("its lease ends", brief.lost()).await;
+    drop(brief);
+
+    assert_busy(&fx.peer, KEY).await;
+    assert!(stays.fence().await.unwrap() > 0);
+    stays.release().await.unwrap();
+}

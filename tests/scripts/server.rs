@@ -1,0 +1,112 @@
+//! One lock on a real server, driven through the scripts as docs/redis-format.md describes.
+
+use distlock_test_support::RedisServer;
+use redis::{Cmd, Value, cmd};
+
+use crate::model::{Mode, Ticket};
+
+const LOCK: &str = include_str!("../../distlock/src/backend/redis/scripts/lock.lua");
+const RELEASE: &str = include_str!("../../distlock/src/backend/redis/scripts/release.lua");
+const RENEW: &str = include_str!("../../distlock/src/backend/redis/scripts/renew.lua");
+
+/// Longer than any run, so that only `expire` ends a lease.
+pub const HOUR: &str = "3600000";
+pub const HEARD: &str = "heard";
+
+pub struct Scripts<'a> {
+    server: &'a RedisServer,
+    lock_hash: String,
+}
+
+pub fn token(ticket: Ticket) -> String {
+    format!("dl1:abc:{}:1:host", ticket.serial)
+}
+
+fn mode(ticket: Ticket) -> String {
+    match ticket.mode {
+        Mode::Exclusive => "x".into(),
+        Mode::Shared => "s".into(),
+        Mode::Permits(permits) => format!("p{permits}"),
+    }
+}
+
+pub fn entry(ticket: Ticket) -> String {
+    let channel = if ticket.listens { HEARD } else { "unheard" };
+    format!("{} {HOUR} P {} {channel}", mode(ticket), token(ticket))
+}
+
+impl<'a> Scripts<'a> {
+    pub fn load(server: &'a RedisServer) -> Self {
+        // The model has no clock, so a slow run must not make a waiter count as silent.
+        let source =
+            ["QUEUE_MS = '", "SILENT_MS = "]
+                .iter()
+                .fold(LOCK.to_owned(), |source, constant| {
+                    assert!(source.contains(constant));
+                    source.replace(constant, &format!("{constant}9999"))
+                });
+        let lock_hash = server.query(&["SCRIPT", "LOAD", &source]);
+        Self { server, lock_hash }
+    }
+
+    /// One operation of `lock.lua`. A refusal to acquire is 0.
+    pub fn run(&self, verb: &str, ticket: Ticket, number: &str, entry: &str) -> i64 {
+        let third = if verb == "f" { "fence" } else { "queue" };
+        let mut call = cmd("EVALSHA");
+        call.arg(&self.lock_hash)
+            .arg(&["3", "lock", "holders", third]);
+        call.arg(&[verb, &token(ticket), &mode(ticket), number, entry]);
+        match &self.server.execute::<Vec<Value>>(&call)[..] {
+            [Value::Int(number)] => *number,
+            [Value::Array(_)] => 0,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn short_cut(source: &str, ticket: Ticket) -> Cmd {
+        let mut call = cmd("EVAL");
+        call.arg(&[source, "1", "lock", &token(ticket)]);
+        call
+    }
+
+    pub fn short_release(&self, ticket: Ticket) -> i64 {
+        self.server.execute(&Self::short_cut(RELEASE, ticket))
+    }
+
+    pub fn short_renewal(&self, ticket: Ticket) -> i64 {
+        self.server
+            .execute(Self::short_cut(RENEW, ticket).arg(HOUR))
+    }
+
+    /// Does what time does to one lease. The lock's keys expire with the last.
+    pub fn expire(&self, member: &str, is_last: bool) {
+        match is_last {
+            true => self.server.run(&["DEL", "lock", "holders"]),
+            false => self.server.run(&["ZADD", "holders", "XX", "1", member]),
+        }
+    }
+
+    /// The tokens that take up a place, sorted, with `~` after those that are only kept.
+    pub fn holders(&self) -> Vec<String> {
+        let mut holders = match self.server.query::<Option<String>>(&["GET", "lock"]) {
+            None => Vec::new(),
+            Some(marker) if marker.starts_with("dl1+") => {
+                self.server
+                    .query(&["ZRANGEBYSCORE", "holders", "2", "+inf"])
+            }
+            Some(value) => Vec::from_iter(value.split('@').next().map(String::from)),
+        };
+        holders.sort();
+        holders
+    }
+
+    /// The entries, without the stamp that the first may have.
+    pub fn queue(&self) -> Vec<String> {
+        let entries: Vec<String> = self.server.query(&["LRANGE", "queue", "0", "-1"]);
+        let unstamped = |entry: String| match entry.strip_prefix('!') {
+            Some(stamped) => stamped.split_once(' ').unwrap().1.to_owned(),
+            None => entry,
+        };
+        entries.into_iter().map(unstamped).collect()
+    }
+}
