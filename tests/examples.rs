@@ -27,6 +27,13 @@ static BUILT_EXAMPLES: LazyLock<PathBuf> = LazyLock::new(|| {
     };
     let build = std::process::Command::new(env!("CARGO"))
         .args(["build", "--examples"])
+        // The features of `scripts/test`, so that its build is used again.
+        .args(
+            cfg!(feature = "tls")
+                .then_some(["--workspace", "--all-features"])
+                .iter()
+                .flatten(),
+        )
         .args(["--profile", profile, "--target-dir"])
         .arg(profile_dir.parent().unwrap())
         .current_dir(env!("CARGO_MANIFEST_DIR"))

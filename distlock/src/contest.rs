@@ -26,7 +26,7 @@ pub(crate) struct Contest {
     /// Why the last ask failed, and when to ask again.
     refusal: Option<(Error, Instant)>,
     backoff: Option<Box<Backoff>>,
-    /// Whether the last ask was to wait in the store's queue.
+    /// Whether it may have a place in the store's queue.
     joined: bool,
 }
 
@@ -54,20 +54,21 @@ impl Contest {
         patience: &Patience,
         report: impl Fn(Error),
     ) -> Result<Validity> {
-        let mut asked = false;
+        let (mut asked, mut in_time) = (false, false);
         loop {
             if self.asking.is_none() {
-                let call = self.rest(patience, asked).await?;
+                let call = self.rest(patience, asked, in_time).await?;
                 if let Some(Call::Handed(validity)) = call
                     && validity.is_usable()
                 {
                     return Ok(validity);
                 }
-                self.joined = !patience.is_over();
+                in_time = !patience.is_over();
+                self.joined |= in_time;
             }
             let asking = self
                 .asking
-                .get_or_insert_with(|| self.ticket.clone().ask(self.joined));
+                .get_or_insert_with(|| self.ticket.clone().ask(in_time));
             let answer = before(patience.overtime, asking).await;
             let answer = answer.ok_or_else(|| store.timed_out())?;
             self.asking = None;
@@ -92,8 +93,14 @@ impl Contest {
         }
     }
 
-    /// Waits until it is time to ask, or the store calls. Fails once patience is spent.
-    async fn rest(&mut self, patience: &Patience, asked: bool) -> Result<Option<Call>> {
+    /// Waits until it is time to ask, or the store calls. Fails once patience is spent, except that
+    /// a caller who last asked `in_time` asks once more: a key can come free with no call.
+    async fn rest(
+        &mut self,
+        patience: &Patience,
+        asked: bool,
+        in_time: bool,
+    ) -> Result<Option<Call>> {
         let Some((error, retry_at)) = &self.refusal else {
             return Ok(None);
         };
@@ -113,7 +120,7 @@ impl Contest {
             false => call.now_or_never(),
         };
         // An inherited refusal that is due to be checked again is no answer to give.
-        let is_stale = !asked && Instant::now() >= *retry_at;
+        let is_stale = (!asked && Instant::now() >= *retry_at) || (in_time && listens);
         match call {
             None if patience.is_over() && !is_stale => Err(error.clone()),
             call => Ok(call),

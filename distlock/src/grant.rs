@@ -295,7 +295,8 @@ impl Grant {
         // Where processes only spin, one that retakes the key at once would starve the others.
         let pause = (!self.store.profile.queues).then(|| {
             let now = self.now();
-            now + ((now - self.received) / 8).min(Duration::from_millis(100))
+            let holders = self.mode.capacity().try_into().unwrap_or(u32::MAX);
+            now + ((now - self.received) / 8).min(Duration::from_millis(100)) / holders
         });
         self.line.vacate(self.mode, pause);
         let grant = self.clone();

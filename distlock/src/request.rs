@@ -350,7 +350,8 @@ impl LockRequest {
             return Err(error);
         }
         for (grant, is_nested) in kept {
-            grant.keep_for(terms.min_hold, is_nested);
+            // An earlier key may have been renewed, to a mere `ttl`, while a later one was awaited.
+            grant.keep_for(terms.min_hold, is_nested || keys.len() > 1);
         }
         Ok(guard)
     }

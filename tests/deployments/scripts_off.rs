@@ -2,7 +2,7 @@
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    Proxy, RedisServer, Trap, assert_busy, assert_fails, assert_free, soon, with_option,
+    Proxy, RedisServer, Trap, assert_busy, assert_fails, assert_free, eventually, soon, with_option,
 };
 
 use crate::common::*;
@@ -87,6 +87,22 @@ async fn an_acquire_whose_reply_is_lost_is_one_hold() {
     proxy.sprung().await;
     guard.release().await.unwrap();
     assert_eq!(server.keys(), [""; 0]);
+}
+
+#[tokio::test]
+async fn an_acquire_that_arrives_after_its_release_is_undone() {
+    let server = RedisServer::start();
+    let proxy = Proxy::start(server.address());
+    let locker = connect(&format!("redis://{}?scripts=off", proxy.address())).await;
+    proxy.trap("NX", Trap::Stall);
+    let call = tokio::spawn(locker.lock(KEY).into_future());
+    proxy.sprung().await;
+    call.abort();
+    eventually("the release runs", async || server.calls("watch") > 0).await;
+
+    proxy.heal();
+    eventually("the acquire runs", async || server.calls("set") > 0).await;
+    empties(|| server.keys()).await;
 }
 
 #[tokio::test]

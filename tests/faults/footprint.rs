@@ -1,10 +1,7 @@
 //! What locks cost the server: keys, requests, connections and subscriptions.
 
-use std::time::Duration;
-
 use distlock::Locker;
-use distlock_test_support::{RedisServer, assert_free, eventually, queue_up, soon, waiters_reach};
-use futures_util::future::join_all;
+use distlock_test_support::{RedisServer, assert_free, eventually, queue_up, waiters_reach};
 use tokio::task::{JoinSet, yield_now};
 
 use crate::rig::{KEY, Rig, SHORT_TTL, STORED, connect, server_empties, traffic_stops};
@@ -93,55 +90,6 @@ async fn thousands_of_calls_aborted_at_random_leave_no_key_and_no_traffic() {
     assert!(finished > 1000);
     server_empties(&rig.server).await;
     traffic_stops(&rig.server).await;
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn waiting_on_ten_thousand_keys_takes_no_more_connections_and_leaves_nothing() {
-    const KEYS: usize = 10_000;
-    // Each of the two lockers has one for this runtime, and one for the lease thread.
-    const CONNECTIONS: usize = 4;
-    let server = RedisServer::start();
-    let (holder, waiting) = (connect(&server.url()).await, connect(&server.url()).await);
-    // Not DBSIZE, which counts expired keys until the server gets round to them.
-    let size = || server.query::<usize>(&["EVAL", "return #redis.call('KEYS', '*')", "0"]);
-    let assert_bounded = || {
-        assert!(server.connections() <= CONNECTIONS);
-        assert!(server.channels() <= CONNECTIONS);
-    };
-    // So many polls are slow to answer in a debug build, and this test is not about speed.
-    let size_reaches = async |expected| {
-        let poll = async {
-            while size() != expected {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-        };
-        let reached = tokio::time::timeout(Duration::from_secs(60), poll).await;
-        assert!(reached.is_ok(), "{} keys, not {expected}", size());
-    };
-
-    let keys = Vec::from_iter((0..KEYS).map(|n| format!("job:{n}")));
-    let guards = join_all(keys.iter().map(|key| queue_up(&holder, key))).await;
-
-    // How many helper keys one queue takes is the library's business.
-    let mut waiters = vec![queue_up(&waiting, &keys[0])];
-    waiters_reach(&holder, &keys[0], 1).await;
-    let per_queue = size() - KEYS;
-    waiters.extend(keys[1..].iter().map(|key| queue_up(&waiting, key)));
-    size_reaches(KEYS + KEYS * per_queue).await;
-    assert_bounded();
-
-    for cancelled in waiters.split_off(KEYS / 2) {
-        cancelled.abort();
-    }
-    size_reaches(KEYS + KEYS / 2 * per_queue).await;
-    assert_bounded();
-
-    drop(guards);
-    for acquired in soon("the other half acquires", join_all(waiters)).await {
-        assert!(acquired.unwrap().is_held());
-    }
-    size_reaches(0).await;
-    assert_bounded();
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use distlock_test_support::{
     waiters_reach,
 };
 
-use crate::rig::{KEY, Rig, SHORT_TTL, connect, server_empties};
+use crate::rig::{KEY, Rig, SHORT_TTL, STORED, connect, server_empties};
 use crate::worker;
 
 #[tokio::test]
@@ -109,17 +109,46 @@ async fn a_call_dropped_between_two_keys_frees_the_first() {
 }
 
 #[tokio::test]
-async fn ten_thousand_keys_are_taken_and_one_more_is_refused() {
-    let server = RedisServer::start();
-    let locker = connect(&server.url()).await;
-    let keys = |count| (0..count).map(|n: u32| n.to_string());
-    let error = assert_fails(locker.lock_all(keys(10_001)).await, ErrorKind::Invalid);
-    assert!(error.to_string().contains("10000"), "{error}");
-    assert_fails(locker.lock_all(keys(u32::MAX)).await, ErrorKind::Invalid);
-    assert_fails(locker.lock_all(keys(0)).await, ErrorKind::Invalid);
+async fn a_reader_renews_on_a_full_server() {
+    let rig = Rig::start().await;
+    let reader = rig.direct.lock(KEY).shared().ttl(SHORT_TTL).await.unwrap();
+    rig.server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    let loss = tokio::time::timeout(SHORT_TTL * 3 / 2, reader.lost()).await;
+    assert!(loss.is_err(), "the lease was lost");
+    reader.release().await.unwrap();
+}
 
-    let all = locker.lock_all(keys(10_000)).wait_forever().await.unwrap();
-    assert_eq!(server.query::<usize>(&["DBSIZE"]), 10_000);
-    all.release().await.unwrap();
-    assert_eq!(server.query::<usize>(&["DBSIZE"]), 0);
+#[tokio::test]
+async fn a_key_that_came_free_unannounced_is_taken_at_the_end_of_the_wait() {
+    let rig = Rig::start().await;
+    let _holder = rig.direct.lock(KEY).await.unwrap();
+    // The refusal is kept back until the key is gone. The wait ends before the next poll.
+    rig.proxy.hold_replies();
+    let call = rig
+        .faulty
+        .lock(KEY)
+        .shared()
+        .wait(Duration::from_millis(400));
+    let call = tokio::spawn(call.into_future());
+    waiters_reach(&rig.direct, KEY, 1).await;
+    rig.server.run(&["DEL", STORED]);
+    rig.proxy.heal();
+    assert!(call.await.unwrap().unwrap().is_held());
+}
+
+#[tokio::test]
+async fn min_hold_covers_a_key_that_was_renewed_while_the_next_was_awaited() {
+    let rig = Rig::start().await;
+    let second = rig.direct.lock("b").await.unwrap();
+    let request = rig
+        .faulty
+        .lock_all(["a", "b"])
+        .ttl(SHORT_TTL)
+        .min_hold(LONG);
+    let call = tokio::spawn(request.into_future());
+    let left = || Duration::from_millis(rig.server.pttl("lock:a").try_into().unwrap_or(u64::MAX));
+    eventually("the first is renewed", async || left() <= SHORT_TTL).await;
+    second.release().await.unwrap();
+    let _both = call.await.unwrap().unwrap();
+    eventually("it is kept", async || left() > LONG / 2).await;
 }

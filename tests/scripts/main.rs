@@ -16,6 +16,7 @@ const CALLERS: usize = 6;
 enum Step {
     Acquire { joins: bool },
     Release { keeps: bool },
+    ShortTake,
     ShortRelease,
     Renew,
     Fence,
@@ -24,13 +25,14 @@ enum Step {
 
 fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
-        8 => prop::bool::weighted(0.8).prop_map(|joins| Step::Acquire { joins }),
-        4 => prop::bool::weighted(0.15).prop_map(|keeps| Step::Release { keeps }),
-        1 => Just(Step::ShortRelease),
-        1 => Just(Step::Renew),
-        1 => Just(Step::Fence),
-        2 => Just(Step::Expire),
-    ]
+            8 => prop::bool::weighted(0.8).prop_map(|joins| Step::Acquire { joins }),
+            4 => prop::bool::weighted(0.15).prop_map(|keeps| Step::Release { keeps }),
+            2 => Just(Step::ShortTake),
+    1 => Just(Step::ShortRelease),
+            1 => Just(Step::Renew),
+            1 => Just(Step::Fence),
+            2 => Just(Step::Expire),
+        ]
 }
 
 fn caller() -> impl Strategy<Value = (Mode, bool)> {
@@ -43,6 +45,8 @@ struct Run<'a> {
     scripts: &'a Scripts<'a>,
     model: Model,
     last_fence: i64,
+    /// Who took an expired lock ahead of the queue, and so need not know of it.
+    jumped: Option<Ticket>,
 }
 
 impl Run<'_> {
@@ -62,12 +66,21 @@ impl Run<'_> {
                 let answer = scripts.run("r", ticket, keep, &entry(ticket));
                 assert_eq!(answer > 0, model.release(ticket, keeps));
             }
+            // Only a ticket's first try is a plain `SET`, which knows of no queue.
+            Step::ShortTake if is_exclusive && !model.queue.contains(&ticket) => {
+                assert_eq!(scripts.short_take(ticket), model.taken() == 0);
+                if model.taken() == 0 {
+                    model.holders.push(ticket);
+                    self.jumped = (!model.queue.is_empty()).then_some(ticket);
+                }
+            }
+            Step::ShortTake => {}
             Step::ShortRelease if is_exclusive => {
                 let answer = scripts.short_release(ticket);
                 assert_eq!(answer > 0, holds);
                 if answer == 1 {
-                    assert!(model.queue.is_empty(), "it passed over the queue");
-                    model.release(ticket, false);
+                    assert!(model.queue.is_empty() || self.jumped == Some(ticket));
+                    model.holders.clear();
                 }
             }
             Step::ShortRelease => assert_eq!(scripts.short_release(ticket), 0),
@@ -114,7 +127,7 @@ fn the_scripts_do_what_the_model_does() {
     let scripts = Scripts::load(&server);
     let client = redis::Client::open(server.url()).unwrap();
     let mut runner = TestRunner::new(ProptestConfig {
-        cases: 200,
+        cases: 400,
         rng_seed: RngSeed::Fixed(5),
         failure_persistence: None,
         ..ProptestConfig::default()
@@ -131,6 +144,7 @@ fn the_scripts_do_what_the_model_does() {
             scripts: &scripts,
             model: Model::default(),
             last_fence: 0,
+            jumped: None,
         };
         let mut serials = Vec::from_iter(0..CALLERS);
 
@@ -163,7 +177,7 @@ fn the_scripts_do_what_the_model_does() {
         let messages = messages.map(|message| message.get_payload::<String>().unwrap());
         let told = messages
             .take_while(|text| text != "end")
-            .filter(|text| !text.is_empty());
+            .filter(|text| text.starts_with("dl1"));
         assert_eq!(
             Vec::from_iter(told),
             Vec::from_iter(run.model.told.into_iter().map(token))

@@ -69,6 +69,12 @@ impl<'a> Scripts<'a> {
         call
     }
 
+    pub fn short_take(&self, ticket: Ticket) -> bool {
+        let value = token(ticket) + "@1";
+        self.server
+            .query(&["SET", "lock", &value, "NX", "PX", HOUR])
+    }
+
     pub fn short_release(&self, ticket: Ticket) -> i64 {
         self.server.execute(&Self::short_cut(RELEASE, ticket))
     }

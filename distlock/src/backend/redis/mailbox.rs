@@ -13,6 +13,10 @@ use parking_lot::Mutex;
 use super::names::parse_serial;
 use super::op::Subject;
 
+/// With more waiting, hand-offs are confirmed by an ask. Thousands of claims that came together
+/// could not all be extended within their second.
+const CROWD: usize = 256;
+
 struct Mailbox {
     subject: Arc<Subject>,
     /// What carries the last ask.
@@ -61,12 +65,14 @@ impl Mailboxes {
         mailbox.mail.take()
     }
 
-    /// Takes a token, and ignores anything else.
+    /// Takes a token, which is a hand-off, or `?` and a token, which is a reason to ask again.
     pub(super) fn deliver(&self, message: &[u8], link: LinkId) -> Option<()> {
         let mut boxes = self.0.lock();
-        let mailbox = boxes.get_mut(&parse_serial(message)?)?;
+        let nudged = message.strip_prefix(b"?");
+        let may_claim = nudged.is_none() && boxes.len() <= CROWD;
+        let mailbox = boxes.get_mut(&parse_serial(nudged.unwrap_or(message))?)?;
         let follows_answer = mailbox.link == link && mailbox.subject.unanswered() == 0;
-        mailbox.mail = Some(if follows_answer {
+        mailbox.mail = Some(if follows_answer && may_claim {
             Mail::Handed
         } else {
             Mail::Stirred

@@ -25,6 +25,7 @@ mod pipeline;
 mod wire;
 
 mod demand;
+mod haunting;
 mod op;
 mod subscriptions;
 

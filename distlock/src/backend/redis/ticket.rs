@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use redis::Value;
 
 use super::connection::Hearing;
+use super::haunting::release_again;
 use super::link::Link;
 use super::mailbox::{LinkId, Mail};
 use super::names::{parse_token, steer};
@@ -19,8 +20,7 @@ use super::op::{Entry, Op, Subject, Verb, millis};
 use super::pipeline::Payload;
 use super::router::{Exchange, Route, unexpected};
 use super::server::Server;
-use crate::backend::{Answer, Call, Reply, Ticket, Validity, backoff};
-use crate::background;
+use crate::backend::{Answer, Call, Reply, Ticket, Validity};
 use crate::error::{Error, Result};
 use crate::terms::{Mode, Terms};
 
@@ -28,8 +28,6 @@ use crate::terms::{Mode, Terms};
 const CLAIM: Duration = Duration::from_secs(1);
 /// Covers lost messages, keeps the place in the queue, and keeps a claim from starting out old.
 const POLL: Duration = Duration::from_millis(500);
-/// For how long an ask that was never answered is expected to turn up.
-const HAUNTING: Duration = Duration::from_secs(30);
 
 pub(super) struct ScriptTicket {
     server: Arc<Server>,
@@ -295,28 +293,17 @@ impl ScriptTicket {
         Payload::Op(Op::new(verb, &self.subject, millis(keep)).with_entry(state.entry.clone()))
     }
 
-    /// An ask that arrives after its release takes the key for nobody, and must be undone too.
     fn release_again_later(&self, entry: Option<Arc<Entry>>, keep: Duration) {
         let (server, subject, route) = (self.server.clone(), self.subject.clone(), self.route());
-        let began = Instant::now();
-        let repeat = async move {
-            for pause in backoff(Duration::from_secs(2)).skip(5) {
-                tokio::time::sleep(pause).await;
+        release_again(keep, move |keep| {
+            let (server, subject, entry) = (server.clone(), subject.clone(), entry.clone());
+            async move {
                 let is_last = subject.unanswered() == 0;
-                let keep = millis(keep.saturating_sub(began.elapsed()));
-                let op = |_: &_| {
-                    Payload::Op(Op::new(Verb::Release, &subject, keep).with_entry(entry.clone()))
-                };
-                if (server.router.send(route, op).await.is_ok() && is_last)
-                    || began.elapsed() > HAUNTING
-                {
-                    break;
-                }
+                let op = || Op::new(Verb::Release, &subject, millis(keep));
+                let payload = |_: &_| Payload::Op(op().with_entry(entry.clone()));
+                server.router.send(route, payload).await.is_ok() && is_last
             }
-        };
-        if let Ok(runtime) = background::runtime() {
-            runtime.spawn(repeat);
-        }
+        });
     }
 
     /// Runs an operation whose answer is a number, with zero for "not ours".

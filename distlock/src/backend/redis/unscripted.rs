@@ -2,12 +2,13 @@
 //! the holder first is a transaction under `WATCH`. There is no queue, so waiters spin.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use redis::{Cmd, Value, cmd, from_redis_value_ref};
 
 use super::connection::first_refusal;
+use super::haunting::release_again;
 use super::link::Link;
 use super::names::{Helper, Names, helper_key, parse_token, slot};
 use super::node::Lane;
@@ -53,7 +54,7 @@ impl Backend for Unscripted {
             lock: self.names.lock(key),
             token: self.names.token(self.names.next_serial()),
             terms: *terms,
-            dirty: AtomicBool::new(false),
+            traces: Arc::default(),
         })
     }
 
@@ -61,7 +62,7 @@ impl Backend for Unscripted {
         Box::pin(async move {
             let lock = self.names.lock(key);
             let commands = [cmd("PTTL").arg(&lock).clone(), read(&lock)];
-            let replies = send(&self.server, &lock, &commands).await?;
+            let replies = send(&self.server, &lock, &commands, &AtomicU32::new(0)).await?;
             let left = replies
                 .first()
                 .and_then(|left| from_redis_value_ref::<i64>(left).ok());
@@ -93,12 +94,25 @@ fn value_in(reply: Option<&Value>) -> &[u8] {
     }
 }
 
-async fn send(server: &Server, lock: &[u8], commands: &[Cmd]) -> Result<Vec<Value>> {
+/// Each sending is counted in `unanswered` for as long as it might still run.
+async fn send(
+    server: &Server,
+    lock: &[u8],
+    commands: &[Cmd],
+    unanswered: &AtomicU32,
+) -> Result<Vec<Value>> {
     let route = Route {
         slot: slot(lock),
         ..Route::default()
     };
-    let talk = |link: Arc<Link>, manner| async move { submit(&link, manner, commands).await };
+    let talk = |link: Arc<Link>, manner| async move {
+        unanswered.fetch_add(1, Ordering::SeqCst);
+        let outcome = submit(&link, manner, commands).await;
+        if matches!(outcome, Ok(_) | Err(Failure::Unsent(_))) {
+            unanswered.fetch_sub(1, Ordering::SeqCst);
+        }
+        outcome
+    };
     let exchange = server.router.converse(route, talk).await?;
     Ok(exchange.value.into_sequence().unwrap_or_default())
 }
@@ -124,13 +138,23 @@ async fn submit(link: &Link, manner: Manner, commands: &[Cmd]) -> Outcome {
     Ok(Value::Array(replies.skip(1).step_by(2).collect()))
 }
 
+#[derive(Clone)]
 struct WatchTicket {
     server: Arc<Server>,
     lock: Vec<u8>,
     token: Vec<u8>,
     terms: Terms,
-    /// Whether a `SET` of ours may have taken the key, or may yet.
+    traces: Arc<Traces>,
+}
+
+#[derive(Default)]
+struct Traces {
+    /// Whether a `SET` of ours may have taken the key.
     dirty: AtomicBool,
+    /// How many may do so yet.
+    unanswered: AtomicU32,
+    /// Whether the release is being repeated because of those.
+    haunted: AtomicBool,
 }
 
 /// What to write if the lock is ours, and the number to answer with. It is given the lock's
@@ -145,7 +169,7 @@ impl WatchTicket {
     }
 
     async fn acquire(&self) -> Result<Answer> {
-        let was_dirty = self.dirty.swap(true, Ordering::SeqCst);
+        let was_dirty = self.traces.dirty.swap(true, Ordering::SeqCst);
         let sent = Instant::now();
         let expiry = self.terms.first_expiry();
         let value = [
@@ -159,7 +183,8 @@ impl WatchTicket {
             .arg(&["NX", "PX"])
             .arg(millis(expiry))
             .clone();
-        let replies = send(&self.server, &self.lock, &[set, read(&self.lock)]).await?;
+        let commands = [set, read(&self.lock)];
+        let replies = send(&self.server, &self.lock, &commands, &self.traces.unanswered).await?;
         let value = value_in(replies.get(1));
         // If an earlier copy set the key, its expiry is not the one that we are about to count on.
         if replies.first() == Some(&Value::Okay) || (self.owns(value) && self.renew(expiry).await?)
@@ -167,12 +192,34 @@ impl WatchTicket {
             let lease = self.terms.ttl;
             return Ok(Answer::Granted(Validity::Until { sent, lease }));
         }
-        self.dirty.store(was_dirty, Ordering::SeqCst);
+        self.traces.dirty.store(was_dirty, Ordering::SeqCst);
         let holder = parse_token(value);
         Ok(Answer::Busy {
             holder,
             retry: None,
         })
+    }
+
+    fn unanswered(&self) -> u32 {
+        self.traces.unanswered.load(Ordering::SeqCst)
+    }
+
+    async fn free(&self, keep: Duration) -> Result<bool> {
+        let plan = |value: &[u8], _: &_| {
+            let (token, since) = value.split_at_checked(self.token.len())?;
+            let write = match keep.is_zero() {
+                true => cmd("DEL").arg(&self.lock).clone(),
+                false => cmd("SET")
+                    .arg(&self.lock)
+                    .arg([token, b"~", since].concat())
+                    .arg("PX")
+                    .arg(millis(keep))
+                    .clone(),
+            };
+            Some((write, 1))
+        };
+        let exchange = self.if_ours(None, &[], &plan).await?;
+        Ok(exchange.value != Value::Int(0) || exchange.repeated)
     }
 
     /// The exchange's value is the plan's number, or 0 if the lock is not ours.
@@ -293,25 +340,18 @@ impl Ticket for WatchTicket {
             if self.left_nothing() {
                 return Ok(false);
             }
-            let plan = |value: &[u8], _: &_| {
-                let (token, since) = value.split_at_checked(self.token.len())?;
-                let write = match keep.is_zero() {
-                    true => cmd("DEL").arg(&self.lock).clone(),
-                    false => cmd("SET")
-                        .arg(&self.lock)
-                        .arg([token, b"~", since].concat())
-                        .arg("PX")
-                        .arg(millis(keep))
-                        .clone(),
-                };
-                Some((write, 1))
-            };
-            let exchange = self.if_ours(None, &[], &plan).await?;
-            Ok(exchange.value != Value::Int(0) || exchange.repeated)
+            if self.unanswered() > 0 && !self.traces.haunted.swap(true, Ordering::SeqCst) {
+                let ticket = self.clone();
+                release_again(keep, move |keep| {
+                    let (ticket, is_last) = (ticket.clone(), ticket.unanswered() == 0);
+                    async move { ticket.free(keep).await.is_ok() && is_last }
+                });
+            }
+            self.free(keep).await
         })
     }
 
     fn left_nothing(&self) -> bool {
-        !self.dirty.load(Ordering::SeqCst)
+        !self.traces.dirty.load(Ordering::SeqCst) && self.unanswered() == 0
     }
 }

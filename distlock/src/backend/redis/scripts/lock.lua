@@ -100,10 +100,14 @@ local function dismiss(value, token, mode)
 end
 
 -- The first entry may carry the time at which it was found blocking others; see `blocks`.
+local function is_stamped(entry)
+  local head = call('LINDEX', queue, '0')
+  return head and head:match('^!%d+ (.*)$') == entry
+end
+
 local function leave_queue(entry)
   if entry == '' or call('LREM', queue, '0', entry) > 0 then return end
-  local head = call('LINDEX', queue, '0')
-  if head and head:match('^!%d+ (.*)$') == entry then call('LPOP', queue) end
+  if is_stamped(entry) then call('LPOP', queue) end
 end
 
 local function reaches(how, channel, message)
@@ -182,7 +186,11 @@ local function acquire(token, mode, ms, entry, is_new)
   end
 
   if entry ~= '' then
-    if is_new or not call('LPOS', queue, entry) then call('RPUSH', queue, entry) end
+    if is_new then
+      call('RPUSH', queue, entry)
+    elseif not call('LPOS', queue, entry) then
+      if is_stamped(entry) then call('LSET', queue, '0', entry) else call('RPUSH', queue, entry) end
+    end
     call('PEXPIRE', queue, QUEUE_MS)
     if value:sub(1, 4) == 'dl1:' then
       if value:byte(-1) ~= 43 then
@@ -254,6 +262,9 @@ local function release(token, mode, keep, entry)
       call('ZREM', holders, token)
       extend(token .. '~', mode, keep)
     end
+    -- The first waiter expects a hand-off, and must learn of the new expiry instead.
+    local how, waiter, channel = (call('LINDEX', queue, '0') or ''):match(' (%u) (%S+) (.*)$')
+    if how then reaches(how, channel, '?' .. waiter) end
   elseif mode ~= 'x' then
     serve(dismiss(value, token, mode))
   elseif not serve(false) then -- a successor writes over the key
@@ -264,6 +275,8 @@ end
 
 local function renew(token, mode, ms)
   if not owns(read(), token, mode) then return 0 end
+  -- A full server refuses a script only if its first write is one that could take memory.
+  call('ZREMRANGEBYSCORE', holders, '-inf', format('%d', now_ms()))
   extend(token, mode, ms)
   return 1
 end
