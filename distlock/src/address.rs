@@ -1,7 +1,7 @@
 //! A URL, split into what backends need. No error here repeats the URL: it may hold a password.
 
 use percent_encoding::percent_decode_str;
-use url::Url;
+use url::{Host, Url};
 
 use crate::error::{Error, Result};
 
@@ -49,6 +49,11 @@ impl Address {
         Some(self.options.remove(index).1)
     }
 
+    #[cfg(feature = "postgres")]
+    pub(crate) fn has(&self, name: &str, value: &str) -> bool {
+        (self.options.iter()).any(|option| option.0 == name && option.1 == value)
+    }
+
     /// Refuses whatever option is left, so that a misspelt one is never ignored.
     pub(crate) fn finish(&self) -> Result<()> {
         match self.options.first() {
@@ -58,6 +63,13 @@ impl Address {
                 self.url.scheme()
             ))),
         }
+    }
+
+    /// The user and the password.
+    pub(crate) fn login(&self) -> Result<(Option<String>, Option<String>)> {
+        let user = Some(self.url.username()).filter(|user| !user.is_empty());
+        let password = self.url.password().map(decode).transpose()?;
+        Ok((user.map(decode).transpose()?, password))
     }
 
     /// The path of a URL such as `file:///var/lock/app`.
@@ -70,6 +82,15 @@ impl Address {
                     self.url.scheme()
                 ))
             })
+    }
+}
+
+/// Without the brackets of an IPv6 address.
+pub(crate) fn host(url: &Url) -> Result<String> {
+    match url.host() {
+        Some(Host::Ipv6(ip)) => Ok(ip.to_string()),
+        Some(host) => decode(&host.to_string()),
+        None => Err(Error::config("the URL names no host")),
     }
 }
 

@@ -51,3 +51,17 @@ pub(crate) async fn sleep(pause: std::time::Duration) {
         timer.await;
     }
 }
+
+/// Gives up on `request` after `patience`, by a timer like that of [`sleep`].
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "zookeeper"))]
+pub(crate) async fn within<T>(
+    patience: std::time::Duration,
+    server: &str,
+    request: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::select! {
+        biased;
+        answer = request => answer,
+        () = sleep(patience) => Err(Error::silent(server, patience)),
+    }
+}

@@ -112,6 +112,10 @@ impl Error {
         Self::new(ErrorKind::Unavailable, message)
     }
 
+    pub(crate) fn silent(server: &str, patience: std::time::Duration) -> Self {
+        Self::unavailable(format!("{server} did not answer within {patience:?}"))
+    }
+
     pub(crate) fn config(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Config, message)
     }

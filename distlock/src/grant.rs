@@ -12,7 +12,7 @@ use crate::sync::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
-use crate::backend::{Ticket, Validity};
+use crate::backend::{Revocable, Ticket, Validity};
 use crate::contest::Contest;
 use crate::error::{Error, ErrorKind, Result};
 use crate::keeper::{self, Alarm, Sleeper};
@@ -29,9 +29,10 @@ pub(crate) struct Grant {
     pub(crate) line: Line<Hold, Contest>,
     ticket: Arc<dyn Ticket>,
     mode: Mode,
+    /// What was asked for, or less where the store allows no more.
     ttl: Duration,
-    /// Whether its terms let it pass from task to task.
-    is_passable: bool,
+    /// The `ttl` of the tasks that it may pass to, if its terms let it pass.
+    passes_to: Option<Duration>,
     /// When the grant was read.
     received: Moment,
     /// When the request that won it was sent.
@@ -314,9 +315,10 @@ impl Grant {
 
     /// Gives the grant to the next task here, while that is fair to other processes.
     fn pass(self: &Arc<Self>) -> bool {
-        if !self.is_passable || self.now() - self.received >= self.store.local_handoff {
+        let is_young = |_: &_| self.now() - self.received < self.store.local_handoff;
+        let Some(ttl) = self.passes_to.filter(is_young) else {
             return false;
-        }
+        };
         // Held across the passing, so that an eviction falls wholly before it or wholly after.
         let state = self.state.lock();
         if self.loss_in(&state).is_some() || state.keep_until.is_some() {
@@ -324,7 +326,7 @@ impl Grant {
         }
         let Some(heir) = self
             .line
-            .pass(&Terms::plain(self.ttl), || Hold::of(self.clone()))
+            .pass(&Terms::plain(ttl), || Hold::of(self.clone()))
         else {
             return false;
         };
@@ -372,6 +374,12 @@ impl Sleeper for Grant {
     }
 }
 
+impl Revocable for Grant {
+    fn revoke(self: Arc<Self>) {
+        self.lose(Loss::Taken);
+    }
+}
+
 fn earliest(a: Option<Moment>, b: Option<Moment>) -> Option<Moment> {
     a.into_iter().chain(b).min()
 }
@@ -400,13 +408,15 @@ impl Hold {
             Validity::Until { sent, lease } => (sent.into(), Some(Expiry::new(sent.into(), lease))),
             Validity::Unlimited => (received, None),
         };
+        let ttl = terms.ttl.min(ticket.longest_lease());
+        let is_passable = terms.mode == Mode::Exclusive && !terms.is_timed();
         let grant = Arc::new(Grant {
             store,
             line,
             ticket,
             mode: terms.mode,
-            ttl: terms.ttl,
-            is_passable: terms.mode == Mode::Exclusive && !terms.is_timed(),
+            ttl,
+            passes_to: is_passable.then_some(terms.ttl),
             received,
             since,
             state: Mutex::new(State {
@@ -421,11 +431,12 @@ impl Hold {
             on_loss: Notify::new(),
         });
         let mut state = grant.state.lock();
-        let is_claim = expiry.is_some_and(|expiry| expiry.at < since + terms.ttl);
+        let is_claim = expiry.is_some_and(|expiry| expiry.at < since + ttl);
         let extend = is_claim.then(|| received + EXTEND_CLAIM_AFTER);
         state.renew_at = earliest(grant.next_renewal(since), extend);
         grant.arm(&mut state);
         drop(state);
+        grant.ticket.watch(Arc::downgrade(&grant) as _);
         Self::of(grant)
     }
 

@@ -55,6 +55,7 @@ mod background;
 mod clock;
 mod deadline;
 mod error;
+mod finding;
 mod key;
 mod status;
 mod sync;

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::finding::Finding;
 use crate::local_queue::Lines;
 use crate::request::{Context, LockRequest};
 use crate::status::Status;
@@ -16,6 +17,12 @@ use crate::{backend, background, key};
 /// | URL | store |
 /// | --- | --- |
 /// | `redis://host:6379/0`, `valkey://…`, `redis+unix:///path` | one Redis or Valkey server |
+/// | `redis+sentinel://h1,h2/name`, `redis+cluster://h1,h2` | with the features `sentinel`, `cluster` |
+/// | `redlock://h1,h2,h3` | a majority of independent servers |
+/// | `rediss://…`, `rediss+cluster://…` and so on | the same over TLS, with the feature `tls` |
+/// | `mysql://user:password@host` | MySQL or MariaDB, with the feature `mysql` |
+/// | `postgres://user:password@host/db` | PostgreSQL, with the feature `postgres` |
+/// | `zookeeper://h1,h2/root` | ZooKeeper, with the feature `zookeeper` |
 /// | `file:///dir` | the processes of one host |
 /// | `memory://` | this `Locker` and its clones, for tests; follows `tokio::time::pause` |
 ///
@@ -114,6 +121,61 @@ impl Locker {
         let status = store.in_time(store.backend.status(&key)).await;
         let status = status.map_err(|error| error.for_key(&key))?;
         Ok(status.map(|status| self.with_local_waiters(status)))
+    }
+
+    /// The held locks whose keys begin with `start`, in the order of their keys. `start` is plain
+    /// text, not a pattern. On Redis this scans every key of every shard, so it is for operators.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let _held = locker.lock_all(["coupon:7", "coupon:8", "report"]).await?;
+    /// assert_eq!(locker.list("coupon:").await?.len(), 2);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `Unsupported` on MySQL and PostgreSQL, `Unavailable` if the store does not answer.
+    pub async fn list(&self, start: impl AsRef<str>) -> Result<Vec<Status>, Error> {
+        let start = start.as_ref();
+        if !start.is_empty() {
+            key::parse(start)?;
+        }
+        let mut held = self.0.store.backend.list(start).await?;
+        held.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        let held = held.into_iter();
+        Ok(held.map(|status| self.with_local_waiters(status)).collect())
+    }
+
+    /// Takes `key` from its holders, and returns its status until then, or `None` if it was free.
+    /// The next waiter gets the lock.
+    ///
+    /// A holder that is still alive is told `Lost` at its next renewal, within a third of its
+    /// `ttl`. **Until then there are two holders.**
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let stuck = locker.lock("report").await?;
+    /// assert!(locker.force_release("report").await?.is_some());
+    /// stuck.lost().await;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`list`](Self::list), and `Invalid` for a Redis key that may be data and not a lock.
+    pub async fn force_release(&self, key: impl AsRef<str>) -> Result<Option<Status>, Error> {
+        let key = key::parse(key.as_ref())?;
+        let store = &self.0.store;
+        let evicted = store.in_time(store.backend.evict(&key)).await;
+        let evicted = evicted.map_err(|error| error.for_key(&key))?;
+        Ok(evicted.map(|status| self.with_local_waiters(status)))
+    }
+
+    pub(crate) async fn examine(&self) -> Result<Vec<Finding>> {
+        self.0.store.backend.examine().await
     }
 
     #[cfg(test)]

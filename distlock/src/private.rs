@@ -1,7 +1,9 @@
-//! What `#[distributed_lock]` expands to. Not public interface: it may change in any release.
+//! What `#[distributed_lock]` expands to, and what the `distlock` program needs. Not public
+//! interface: it may change in any release.
 
 use std::fmt::{self, Display, Write};
 
+pub use crate::finding::Finding;
 use crate::{Error, Lease, LockRequest, Locker};
 
 /// A key that is being rendered from a template. `None` once a value has failed to format.
@@ -106,4 +108,9 @@ pub fn recover<T>(error: Error, or_else: impl FnOnce(Error) -> T) -> T {
 /// Gives the type checker a `T` in code that never runs.
 pub fn stand_in<T>() -> T {
     unreachable!("only called under `if false`, or beside a compile error")
+}
+
+/// What the store shows of its setup.
+pub async fn examine(locker: &Locker) -> Result<Vec<Finding>, Error> {
+    locker.examine().await
 }

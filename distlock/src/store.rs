@@ -31,10 +31,7 @@ impl Store {
         before(Some(limit), request).map(|answer| answer.unwrap_or_else(|| Err(self.timed_out())))
     }
     pub(crate) fn timed_out(&self) -> Error {
-        Error::unavailable(format!(
-            "the server did not answer within {:?}",
-            self.request_timeout
-        ))
+        Error::silent("the server", self.request_timeout)
     }
 }
 

@@ -16,6 +16,15 @@ pub(crate) enum Mode {
 }
 
 impl Mode {
+    /// For a store that has no other mode.
+    pub(crate) fn require_exclusive(self, store: &str) -> Result<()> {
+        match self {
+            Self::Exclusive => Ok(()),
+            Self::Shared => Err(Error::unsupported("shared", store)),
+            Self::Permits(_) => Err(Error::unsupported("permits", store)),
+        }
+    }
+
     /// How many holders of this same mode fit at once.
     pub(crate) fn capacity(self) -> usize {
         match self {

@@ -13,9 +13,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use same_file::Handle;
-use sha2::{Digest, Sha256};
 
-use super::{Answer, Backend, Profile, Reply, Ticket, Validity};
+use super::{Answer, Backend, Profile, Reply, Ticket, Validity, digest};
 use crate::address::Address;
 use crate::clock::{Clock, wall_clock};
 use crate::error::{Error, Result};
@@ -38,8 +37,23 @@ struct Directory {
 
 impl Directory {
     fn path(&self, key: &str) -> PathBuf {
-        let digest = Sha256::new().chain_update(&self.prefix).chain_update(key);
-        self.dir.join(format!("{:x}.lock", digest.finalize()))
+        let name = hex::encode(digest(&self.prefix, key));
+        self.dir.join(name + ".lock")
+    }
+
+    fn held(&self, start: &str) -> io::Result<Vec<Status>> {
+        let mut held = Vec::new();
+        for entry in self.dir.read_dir()? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|ending| ending == "lock")
+                && let Some(record) = held_record(&path)?
+                && let Some(key) = record.name.clone().strip_prefix(&self.prefix)
+                && key.starts_with(start)
+            {
+                held.push(record.status(key));
+            }
+        }
+        Ok(held)
     }
 }
 
@@ -79,6 +93,24 @@ impl Backend for Directory {
         let path = self.path(key);
         let record = held_record(&path).map_err(|cause| failed(&path, cause));
         Box::pin(ready(record.map(|r| r.map(|r| r.status(key)))))
+    }
+
+    fn list<'a>(&'a self, start: &'a str) -> Reply<'a, Vec<Status>> {
+        let held = self.held(start).map_err(|cause| failed(&self.dir, cause));
+        Box::pin(ready(held))
+    }
+
+    /// The holder finds its file gone at its next renewal.
+    fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+        Box::pin(async move {
+            let (path, status) = (self.path(key), self.status(key).await?);
+            match status.as_ref().map(|_| fs::remove_file(&path)) {
+                Some(Err(cause)) if cause.kind() != io::ErrorKind::NotFound => {
+                    Err(failed(&path, cause))
+                }
+                _ => Ok(status),
+            }
+        })
     }
 }
 

@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 use std::future::ready;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use crate::clock::{Clock, Moment};
 use crate::sync::Mutex;
 
-use super::{Answer, Backend, Call, Profile, Reply, Ticket, Validity};
+use super::{Answer, Backend, Call, Profile, Reply, Revocable, Ticket, Validity};
 use crate::address::Address;
 use crate::error::Result;
 use crate::status::{Holder, Status};
@@ -40,7 +40,8 @@ struct Table {
 struct Lock {
     mode: Mode,
     since: Moment,
-    holders: Vec<u64>,
+    /// Ticket ids, with their leases: nothing here is renewed, so an eviction has to be told.
+    holders: Vec<(u64, Option<Weak<dyn Revocable>>)>,
     /// When the places that are kept for `min_hold` come free.
     kept: Vec<Moment>,
     waiter: Option<Waker>,
@@ -50,6 +51,23 @@ impl Lock {
     fn taken(&mut self, now: Moment) -> usize {
         self.kept.retain(|&until| until > now);
         self.holders.len() + self.kept.len()
+    }
+
+    fn status(&mut self, key: &str) -> Option<Status> {
+        let now = Clock::Tokio.now();
+        (self.taken(now) > 0).then(|| Status {
+            key: key.to_owned(),
+            holder: Some(Holder::this_process().clone()),
+            held_for: Some(now - self.since),
+            time_left: (self.kept.iter().max())
+                .filter(|_| self.holders.is_empty())
+                .map(|&until| until - now),
+            waiters: 0,
+        })
+    }
+
+    fn place_of(&self, ticket: u64) -> Option<usize> {
+        self.holders.iter().position(|(id, _)| *id == ticket)
     }
 
     fn admits(&mut self, mode: Mode, now: Moment) -> bool {
@@ -87,18 +105,29 @@ impl Backend for Memory {
     }
 
     fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
-        let now = Clock::Tokio.now();
         let mut table = self.0.table.lock();
-        let status = table.locks.get_mut(key).and_then(|lock| {
-            (lock.taken(now) > 0).then(|| Status {
-                key: key.to_owned(),
-                holder: Some(Holder::this_process().clone()),
-                held_for: Some(now - lock.since),
-                time_left: (lock.kept.iter().max())
-                    .filter(|_| lock.holders.is_empty())
-                    .map(|&until| until - now),
-                waiters: 0,
-            })
+        let status = table.locks.get_mut(key).and_then(|lock| lock.status(key));
+        Box::pin(ready(Ok(status)))
+    }
+
+    fn list<'a>(&'a self, start: &'a str) -> Reply<'a, Vec<Status>> {
+        let mut table = self.0.table.lock();
+        let locks = (table.locks.iter_mut()).filter(|(key, _)| key.starts_with(start));
+        let statuses = locks.filter_map(|(key, lock)| lock.status(key));
+        Box::pin(ready(Ok(statuses.collect())))
+    }
+
+    fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+        let lock = self.0.table.lock().locks.remove(key);
+        let status = lock.and_then(|mut lock| {
+            let status = lock.status(key);
+            let leases = lock
+                .holders
+                .into_iter()
+                .filter_map(|(_, lease)| lease?.upgrade());
+            leases.for_each(Revocable::revoke);
+            lock.waiter.into_iter().for_each(Waker::wake);
+            status
         });
         Box::pin(ready(Ok(status)))
     }
@@ -115,7 +144,7 @@ impl MemoryTicket {
     fn holds(&self) -> bool {
         let table = self.shared.table.lock();
         let lock = table.locks.get(&self.key);
-        lock.is_some_and(|lock| lock.holders.contains(&self.id))
+        lock.is_some_and(|lock| lock.place_of(self.id).is_some())
     }
 
     fn take(&self) -> Answer {
@@ -143,7 +172,7 @@ impl MemoryTicket {
         if lock.taken(now) == 0 {
             (lock.mode, lock.since) = (self.mode, now);
         }
-        lock.holders.push(self.id);
+        lock.holders.push((self.id, None));
         Answer::Granted(Validity::Unlimited)
     }
 
@@ -153,7 +182,7 @@ impl MemoryTicket {
         let Some(lock) = table.locks.get_mut(&self.key) else {
             return false;
         };
-        let Some(index) = lock.holders.iter().position(|&id| id == self.id) else {
+        let Some(index) = lock.place_of(self.id) else {
             return false;
         };
         lock.holders.swap_remove(index);
@@ -187,6 +216,18 @@ impl Ticket for MemoryTicket {
             }
             None => Poll::Ready(Call::AskAgain),
         }
+    }
+
+    fn watch(&self, lease: Weak<dyn Revocable>) {
+        let mut table = self.shared.table.lock();
+        if let Some(lock) = table.locks.get_mut(&self.key)
+            && let Some(place) = lock.place_of(self.id)
+        {
+            lock.holders[place].1 = Some(lease);
+            return;
+        }
+        drop(table);
+        lease.upgrade().into_iter().for_each(Revocable::revoke);
     }
 
     fn renew(&self, _expiry: Duration) -> Reply<'_, bool> {

@@ -5,20 +5,30 @@ mod memory;
 #[cfg(feature = "redis")]
 mod redis;
 mod scheme;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod sql;
+#[cfg(any(feature = "tls", feature = "postgres"))]
+mod tls;
+#[cfg(feature = "zookeeper")]
+mod zookeeper;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::future::BoxFuture;
+use sha2::{Digest, Sha256};
 
 use self::scheme::Kind;
 use crate::address::Address;
 use crate::clock::Clock;
 use crate::error::Result;
+use crate::finding::Finding;
 use crate::status::{Holder, Status};
 use crate::terms::Terms;
+
+const DEFAULT_PREFIX: &str = "lock:";
 
 /// May be dropped at any await, or polled on from another runtime, so it holds no timer.
 pub(crate) type Reply<'a, T> = BoxFuture<'a, Result<T>>;
@@ -37,6 +47,23 @@ pub(crate) trait Backend: Send + Sync {
     fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket>;
 
     fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>>;
+
+    /// The held locks whose keys begin with `start`, in any order. It may
+    /// take many requests, each in bounded time.
+    fn list<'a>(&'a self, start: &'a str) -> Reply<'a, Vec<Status>>;
+
+    /// Takes the key from whoever holds it, and tells who that was.
+    fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>>;
+
+    /// What the store shows of its setup, beyond answering.
+    fn examine(&self) -> Reply<'_, Vec<Finding>> {
+        Box::pin(async { Ok(Vec::new()) })
+    }
+}
+
+/// A lease, for a store that can see a loss before the next renewal does.
+pub(crate) trait Revocable: Send + Sync {
+    fn revoke(self: Arc<Self>);
 }
 
 /// One attempt at one key, under an identity of its own, from the first ask to the release.
@@ -49,6 +76,14 @@ pub(crate) trait Ticket: Send + Sync {
     fn poll_call(&self, _cx: &mut Context<'_>) -> Poll<Call> {
         Poll::Pending
     }
+
+    /// Once it is granted, the longest `ttl` that the store honours.
+    fn longest_lease(&self) -> Duration {
+        Duration::MAX
+    }
+
+    /// Called once, after the grant.
+    fn watch(&self, _lease: Weak<dyn Revocable>) {}
 
     /// Sets the key to expire after `expiry`. False if it is not ours.
     fn renew(&self, expiry: Duration) -> Reply<'_, bool>;
@@ -129,6 +164,12 @@ pub(crate) fn backoff(longest: Duration) -> Backoff {
         .build()
 }
 
+/// A name of one length for any key, so that no text reaches a path or a statement.
+fn digest(prefix: &str, key: &str) -> [u8; 32] {
+    let hasher = Sha256::new().chain_update(prefix).chain_update(key);
+    hasher.finalize().into()
+}
+
 /// Picks the backend by the URL's scheme. It makes no request.
 pub(crate) fn open(
     url: &str,
@@ -136,13 +177,22 @@ pub(crate) fn open(
     request_timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
     let mut address = Address::parse(url)?;
+    let kind = scheme::kind(address.url.scheme())?;
     let prefix = prefix.or(address.take("prefix"));
-    let prefix = prefix.unwrap_or_else(|| "lock:".to_owned());
-    crate::key::check_prefix(&prefix)?;
-    match scheme::kind(address.url.scheme())? {
+    crate::key::check_prefix(prefix.as_deref().unwrap_or_default())?;
+    let or_default = |prefix: Option<String>| prefix.unwrap_or_else(|| DEFAULT_PREFIX.to_owned());
+    match kind {
         Kind::Memory => memory::open(&address),
-        Kind::File => file::open(&address, prefix),
+        Kind::File => file::open(&address, or_default(prefix)),
         #[cfg(feature = "redis")]
         Kind::Redis(form) => redis::open(address, form, prefix, request_timeout),
+        #[cfg(feature = "mysql")]
+        Kind::MySql => sql::open::<sql::mysql::MySql>(address, or_default(prefix), request_timeout),
+        #[cfg(feature = "postgres")]
+        Kind::Postgres => {
+            sql::open::<sql::postgres::Postgres>(address, or_default(prefix), request_timeout)
+        }
+        #[cfg(feature = "zookeeper")]
+        Kind::ZooKeeper => zookeeper::open(&address, or_default(prefix), request_timeout),
     }
 }

@@ -7,6 +7,12 @@ pub(super) enum Kind {
     File,
     #[cfg(feature = "redis")]
     Redis(Form),
+    #[cfg(feature = "mysql")]
+    MySql,
+    #[cfg(feature = "postgres")]
+    Postgres,
+    #[cfg(feature = "zookeeper")]
+    ZooKeeper,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -22,6 +28,16 @@ pub(super) fn wants_tls(scheme: &str) -> bool {
     scheme.starts_with("rediss") || scheme.starts_with("valkeys")
 }
 
+macro_rules! kind_behind {
+    ($feature:literal, $kind:expr, $scheme:expr) => {{
+        #[cfg(feature = $feature)]
+        let kind = Ok($kind);
+        #[cfg(not(feature = $feature))]
+        let kind = Err(missing($scheme, $feature));
+        kind
+    }};
+}
+
 pub(super) fn kind(scheme: &str) -> Result<Kind> {
     let need = |feature: &str, is_on: bool| match is_on {
         true => Ok(()),
@@ -30,6 +46,9 @@ pub(super) fn kind(scheme: &str) -> Result<Kind> {
     let form = match scheme.split_once('+').unwrap_or((scheme, "")) {
         ("memory", "") => return Ok(Kind::Memory),
         ("file", "") => return Ok(Kind::File),
+        ("mysql" | "mariadb", "") => return kind_behind!("mysql", Kind::MySql, scheme),
+        ("postgres" | "postgresql", "") => return kind_behind!("postgres", Kind::Postgres, scheme),
+        ("zookeeper", "") => return kind_behind!("zookeeper", Kind::ZooKeeper, scheme),
         ("redlock", "") => Form::Quorum,
         ("redis" | "valkey", "unix") => Form::Socket,
         ("redis" | "rediss" | "valkey" | "valkeys", form) => match form {
@@ -42,10 +61,7 @@ pub(super) fn kind(scheme: &str) -> Result<Kind> {
         _ => return Err(unknown(scheme)),
     };
     need("tls", cfg!(feature = "tls") || !wants_tls(scheme))?;
-    #[cfg(feature = "redis")]
-    return Ok(Kind::Redis(form));
-    #[cfg(not(feature = "redis"))]
-    Err(missing(scheme, "redis"))
+    kind_behind!("redis", Kind::Redis(form), scheme)
 }
 
 fn missing(scheme: &str, feature: &str) -> Error {
@@ -57,7 +73,7 @@ fn missing(scheme: &str, feature: &str) -> Error {
 fn unknown(scheme: &str) -> Error {
     Error::config(format!(
         "unknown URL scheme {scheme:?}; use redis, rediss, valkey, redis+unix, redis+sentinel, \
-         redis+cluster, redlock, file or memory"
+         redis+cluster, redlock, mysql, postgres, zookeeper, file or memory"
     ))
 }
 
@@ -75,6 +91,9 @@ mod tests {
             ("rediss+redlock", "tls", cfg!(feature = "tls")),
             ("redis+sentinel", "sentinel", cfg!(feature = "sentinel")),
             ("valkey+cluster", "cluster", cfg!(feature = "cluster")),
+            ("mariadb", "mysql", cfg!(feature = "mysql")),
+            ("postgresql", "postgres", cfg!(feature = "postgres")),
+            ("zookeeper", "zookeeper", cfg!(feature = "zookeeper")),
         ] {
             let refusal = kind(scheme).err().map(|error| error.to_string());
             let expected = format!("{scheme}:// needs distlock's cargo feature {feature:?}");

@@ -4,9 +4,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use url::{Host, Url};
+use url::Url;
 
-use crate::address::{Address, decode};
+use crate::address::{Address, host};
 use crate::backend::scheme::Form;
 use crate::error::{Error, Result};
 
@@ -18,12 +18,7 @@ pub(super) enum Endpoint {
 
 impl Endpoint {
     pub(super) fn of(url: &Url, default_port: u16) -> Result<Self> {
-        let host = match url.host() {
-            Some(Host::Ipv6(ip)) => ip.to_string(),
-            Some(host) => host.to_string(),
-            None => return Err(Error::config("the URL names no host")),
-        };
-        Ok(Self::Tcp(host, url.port().unwrap_or(default_port)))
+        Ok(Self::Tcp(host(url)?, url.port().unwrap_or(default_port)))
     }
 
     /// An address that this server gave. With no host it means this server's own.
@@ -67,18 +62,13 @@ impl Login {
                 address.take("db").unwrap_or_default(),
             )
         } else {
-            let url = &address.url;
-            let user = Some(url.username()).filter(|user| !user.is_empty());
-            let path = url.path().trim_start_matches('/');
+            let (user, password) = address.login()?;
+            let path = address.url.path().trim_start_matches('/');
             let database = match form {
                 Form::Sentinel => path.split_once('/').map_or("", |(_, database)| database),
                 _ => path,
             };
-            (
-                user.map(decode).transpose()?,
-                url.password().map(decode).transpose()?,
-                database.to_owned(),
-            )
+            (user, password, database.to_owned())
         };
         Ok(Self {
             user,
@@ -109,7 +99,7 @@ pub(super) fn primary_name(address: &Address) -> Result<String> {
         None | Some("") => Err(Error::config(
             "the URL does not name the primary, as in redis+sentinel://host:26379/mymaster",
         )),
-        Some(name) => decode(name),
+        Some(name) => crate::address::decode(name),
     }
 }
 fn parse_database(text: &str) -> Result<u32> {

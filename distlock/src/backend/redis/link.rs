@@ -111,6 +111,11 @@ impl Link {
         since.is_some_and(|since| since.elapsed() > patience)
     }
 
+    /// Subscribes ahead of what is submitted next, and for a few seconds.
+    pub(super) fn listen(&self, channel: &Arc<[u8]>) {
+        drop(self.submit(Payload::Listen(channel.clone()), Manner::default()));
+    }
+
     /// The request is on its way when this returns, whether or not the answer is awaited.
     pub(super) fn submit(
         &self,
@@ -151,7 +156,11 @@ impl State {
     }
 }
 
-async fn run(state: Arc<State>, mut inbox: mpsc::UnboundedReceiver<Request>, pipeline: Pipeline) {
+async fn run(
+    state: Arc<State>,
+    mut inbox: mpsc::UnboundedReceiver<Request>,
+    mut pipeline: Pipeline,
+) {
     let Target {
         endpoint,
         login,
@@ -166,6 +175,7 @@ async fn run(state: Arc<State>, mut inbox: mpsc::UnboundedReceiver<Request>, pip
         Ok(opened) => opened,
         Err(error) => return refuse_rest(inbox, || Failure::Unsent(error.clone())).await,
     };
+    pipeline.has_shards = hearing == Hearing::Sharded;
     *state.hearing.lock() = Some(hearing);
     *state.silent_since.lock() = None;
 
@@ -302,8 +312,12 @@ impl Driver<'_> {
     fn hear(&mut self, kind: &PushKind, data: &[Value]) {
         let mailboxes = &self.state.target.mailboxes;
         match (kind, data) {
-            (PushKind::Message | PushKind::SMessage, [_, Value::BulkString(message)]) => {
-                mailboxes.deliver(message, self.state.id);
+            (
+                PushKind::Message | PushKind::SMessage,
+                [Value::BulkString(channel), Value::BulkString(message)],
+            ) => {
+                let delivered = mailboxes.deliver(message, self.state.id);
+                delivered.unwrap_or_else(|| mailboxes.bells.ring(channel));
             }
             // The slot has moved.
             (PushKind::SUnsubscribe, [Value::BulkString(channel), ..])

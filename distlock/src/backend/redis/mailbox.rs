@@ -10,6 +10,7 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 
+use super::bells::Bells;
 use super::names::parse_serial;
 use super::op::Subject;
 
@@ -34,9 +35,12 @@ pub(super) enum Mail {
     Stirred,
 }
 
-/// By ticket serial.
 #[derive(Default)]
-pub(super) struct Mailboxes(Mutex<HashMap<u64, Mailbox>>);
+pub(super) struct Mailboxes {
+    /// By ticket serial.
+    boxes: Mutex<HashMap<u64, Mailbox>>,
+    pub(super) bells: Bells,
+}
 
 impl Mailboxes {
     /// Opens an empty mailbox for an ask that is counted as unanswered, and not yet submitted.
@@ -47,11 +51,11 @@ impl Mailboxes {
             mail: None,
             waker: None,
         };
-        self.0.lock().insert(subject.serial, mailbox);
+        self.boxes.lock().insert(subject.serial, mailbox);
     }
 
     pub(super) fn close(&self, serial: u64) {
-        let mut boxes = self.0.lock();
+        let mut boxes = self.boxes.lock();
         boxes.remove(&serial);
         if boxes.capacity() > 1024.max(boxes.len() * 8) {
             boxes.shrink_to_fit();
@@ -59,7 +63,7 @@ impl Mailboxes {
     }
 
     pub(super) fn check(&self, serial: u64, waker: &Waker) -> Option<Mail> {
-        let mut boxes = self.0.lock();
+        let mut boxes = self.boxes.lock();
         let mailbox = boxes.get_mut(&serial)?;
         mailbox.waker = Some(waker.clone());
         mailbox.mail.take()
@@ -67,7 +71,7 @@ impl Mailboxes {
 
     /// Takes a token, which is a hand-off, or `?` and a token, which is a reason to ask again.
     pub(super) fn deliver(&self, message: &[u8], link: LinkId) -> Option<()> {
-        let mut boxes = self.0.lock();
+        let mut boxes = self.boxes.lock();
         let nudged = message.strip_prefix(b"?");
         let may_claim = nudged.is_none() && boxes.len() <= CROWD;
         let mailbox = boxes.get_mut(&parse_serial(nudged.unwrap_or(message))?)?;
@@ -88,7 +92,8 @@ impl Mailboxes {
             mailbox.mail = Some(Mail::Stirred);
             mailbox.waker.take()
         };
-        let wakers: Vec<_> = self.0.lock().values_mut().filter_map(stir).collect();
+        let wakers: Vec<_> = self.boxes.lock().values_mut().filter_map(stir).collect();
         wakers.into_iter().for_each(Waker::wake);
+        self.bells.ring_all();
     }
 }

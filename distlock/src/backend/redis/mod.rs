@@ -2,13 +2,18 @@
 
 // Each module uses only those listed below it.
 mod quorum;
+mod redisson;
 mod scripted;
 mod unscripted;
 
+mod census;
+mod examine;
 mod majority;
 mod ticket;
 
 mod server;
+
+mod commands;
 
 mod router;
 
@@ -24,6 +29,7 @@ mod pipeline;
 
 mod wire;
 
+mod bells;
 mod demand;
 mod haunting;
 mod op;
@@ -43,20 +49,21 @@ use self::names::Names;
 use self::node::Dialer;
 use self::pipeline::Replication;
 use self::quorum::Quorum;
+use self::redisson::Redisson;
 use self::router::Router;
 use self::scripted::Scripted;
 use self::server::Server;
 use self::topology::{Single, Topology};
 use self::unscripted::Unscripted;
-use super::Backend;
 use super::scheme::Form;
+use super::{Backend, DEFAULT_PREFIX};
 use crate::address::Address;
 use crate::error::{Error, Result};
 
 pub(super) fn open(
     mut address: Address,
     form: Form,
-    prefix: String,
+    prefix: Option<String>,
     timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
     let replicas = match address.take("replicas") {
@@ -70,16 +77,29 @@ pub(super) fn open(
         Some("off") => false,
         Some(_) => return Err(Error::config("URL option scripts must be on or off")),
     };
-    if !scripts && (replicas > 0 || form == Form::Quorum) {
-        let other = if replicas > 0 {
-            "replicas"
-        } else {
-            "redlock://"
-        };
-        return Err(Error::unsupported(other, "Redis with scripts=off"));
+    let is_redisson = match address.take("layout").as_deref() {
+        None | Some("distlock") => false,
+        Some("redisson") => true,
+        Some(_) => {
+            return Err(Error::config(
+                "URL option layout must be distlock or redisson",
+            ));
+        }
+    };
+    let needs_lock_script = [
+        (replicas > 0, "replicas"),
+        (form == Form::Quorum, "redlock://"),
+    ];
+    let other = needs_lock_script.into_iter().find(|(is_on, _)| *is_on);
+    match (other.map(|(_, name)| name), scripts, is_redisson) {
+        (_, false, true) => return Err(Error::unsupported("scripts=off", "layout=redisson")),
+        (Some(other), _, true) => return Err(Error::unsupported(other, "layout=redisson")),
+        (Some(other), false, _) => return Err(Error::unsupported(other, "Redis with scripts=off")),
+        _ => {}
     }
 
-    let names = Names::new(prefix);
+    let default_prefix = if is_redisson { "" } else { DEFAULT_PREFIX };
+    let names = Names::new(prefix.unwrap_or_else(|| default_prefix.to_owned()));
     let dialer = Dialer {
         login: Login::of(&mut address, form, timeout)?,
         mailboxes: Arc::default(),
@@ -106,6 +126,10 @@ pub(super) fn open(
     let servers: Vec<_> = servers.collect();
     Ok(match &servers[..] {
         _ if form == Form::Quorum => Box::new(Quorum::new(servers, names)),
+        [server] if is_redisson => Box::new(Redisson {
+            server: server.clone(),
+            names,
+        }),
         [server] if scripts => Box::new(Scripted {
             server: server.clone(),
             names,

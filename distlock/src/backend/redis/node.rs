@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use redis::{Cmd, Value};
+use redis::{Cmd, InfoDict, Value, cmd, from_redis_value_ref};
 use tokio::runtime::{Handle, Id};
 
 use super::config::{Endpoint, Login};
@@ -65,21 +65,23 @@ impl Node {
     /// The replies to `commands`, none of which may be an error.
     pub(super) async fn query(&self, commands: Vec<Cmd>) -> Result<Vec<Value>> {
         let link = self.link(Lane::Main, None)?;
-        match link
-            .submit(Payload::Commands(commands), Manner::default())
-            .await
-        {
-            Ok(value) => match first_refusal(&value) {
-                Some(refusal) => Err(refused(link.endpoint(), refusal)),
-                None => Ok(value.into_sequence().unwrap_or_default()),
-            },
-            Err(Failure::Unsent(error) | Failure::Cut(error) | Failure::Silent(error)) => {
-                Err(error)
-            }
-            Err(Failure::Again | Failure::Unreplicated(_)) => {
-                Err(Error::unavailable("the request was not served"))
-            }
+        let replies = link.submit(Payload::Commands(commands), Manner::default());
+        let replies = replies.await.map_err(Failure::into_error)?;
+        match first_refusal(&replies) {
+            Some(refusal) => Err(refused(link.endpoint(), refusal)),
+            None => Ok(replies.into_sequence().unwrap_or_default()),
         }
+    }
+
+    pub(super) fn listens(&self) -> bool {
+        self.channel.is_some()
+    }
+
+    /// A section of `INFO`.
+    pub(super) async fn info(&self, section: &str) -> Result<InfoDict> {
+        let reply = self.query(vec![cmd("INFO").arg(section).clone()]).await?;
+        let info = reply.first().and_then(|it| from_redis_value_ref(it).ok());
+        Ok(info.unwrap_or_else(|| InfoDict::new("")))
     }
 
     /// Sends later requests over a new connection.

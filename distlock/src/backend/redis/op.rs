@@ -72,6 +72,7 @@ pub(super) enum Verb {
     Renew = b'n' as isize,
     Fence = b'f' as isize,
     Status = b's' as isize,
+    Evict = b'e' as isize,
 }
 
 /// A place in a lock's queue.

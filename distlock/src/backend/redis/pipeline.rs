@@ -28,12 +28,23 @@ pub(super) enum Failure {
     Unreplicated(Value),
 }
 
+impl Failure {
+    pub(super) fn into_error(self) -> Error {
+        match self {
+            Self::Unsent(error) | Self::Cut(error) | Self::Silent(error) => error,
+            Self::Again | Self::Unreplicated(_) => Error::unavailable("the request was not served"),
+        }
+    }
+}
+
 pub(super) type Outcome = Result<Value, Failure>;
 
 pub(super) enum Payload {
     Op(Op),
     /// Answered by an array with a value for each.
     Commands(Vec<Cmd>),
+    /// A subscription, which is not answered.
+    Listen(Arc<[u8]>),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -101,6 +112,7 @@ pub(super) struct Pipeline {
     /// Successes that await the replicas.
     held: Vec<(oneshot::Sender<Outcome>, Value)>,
     subscriptions: Subscriptions,
+    pub(super) has_shards: bool,
     /// Set when the server denies a subscription for good.
     pub(super) is_deaf: bool,
 }
@@ -135,6 +147,7 @@ impl Pipeline {
                 Payload::Op(op) if op.is_acquire() && reply.is_closed() => op.settle(),
                 Payload::Op(op) => self.gather(op, manner, reply),
                 Payload::Commands(commands) => self.send_commands(&commands, reply),
+                Payload::Listen(channel) => self.listen(&channel),
             }
         }
         self.send_gathered();
@@ -156,8 +169,8 @@ impl Pipeline {
         if manner.alone || (!op.is_acquire() && op.subject.unanswered() > 0) {
             self.send_gathered();
         }
-        if let Some(channel) = op.listens_on().filter(|c| self.subscriptions.want(c)) {
-            self.change_subscription(channel.clone(), true);
+        if let Some(channel) = op.listens_on() {
+            self.listen(channel);
         }
         if manner.asking {
             self.write(&cmd("ASKING"), Expected::Ignored);
@@ -197,11 +210,18 @@ impl Pipeline {
         });
     }
 
+    fn listen(&mut self, channel: &Arc<[u8]>) {
+        if self.subscriptions.want(channel) {
+            self.change_subscription(channel.clone(), true);
+        }
+    }
+
     fn change_subscription(&mut self, channel: Arc<[u8]>, subscribing: bool) {
-        let command = if subscribing {
-            "SSUBSCRIBE"
-        } else {
-            "SUNSUBSCRIBE"
+        let command = match (subscribing, self.has_shards) {
+            (true, true) => "SSUBSCRIBE",
+            (false, true) => "SUNSUBSCRIBE",
+            (true, false) => "SUBSCRIBE",
+            (false, false) => "UNSUBSCRIBE",
         };
         cmd(command)
             .arg(&*channel)

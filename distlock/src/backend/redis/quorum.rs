@@ -6,17 +6,20 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 
 use super::majority::{self, Pending, Votes};
 use super::names::Names;
-use super::op::Subject;
+use super::op::{Subject, Verb};
 use super::server::Server;
 use super::ticket::ScriptTicket;
+use super::{census, examine};
 use crate::backend::{Answer, Backend, Profile, Reply, Ticket, Validity, backoff};
 use crate::background;
 use crate::error::{Error, Result};
+use crate::finding::Finding;
 use crate::status::Status;
 use crate::terms::{Mode, Terms};
 
@@ -80,28 +83,66 @@ impl Backend for Quorum {
     }
 
     fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+        Box::pin(self.0.inspect(Verb::Status, key))
+    }
+
+    fn list<'a>(&'a self, start: &'a str) -> Reply<'a, Vec<Status>> {
         Box::pin(async move {
             let Members { servers, names } = &*self.0;
-            let asks = servers.iter().cloned().map(|server| {
-                let (names, key) = (names.clone(), key.to_owned());
-                async move { server.status(&names, &key).await }.boxed()
-            });
-            let (votes, _) = majority::poll(servers, asks, |_| false).await;
-            if votes.blocks(Option::is_none) {
-                return Ok(None);
+            let scans = servers.iter().map(|it| census::keys(it, names, start));
+            // Any majority has a server that knows of each held lock.
+            let votes = Votes(join_all(scans).await.into_iter().map(Some).collect());
+            if !votes.carries(|_| true) {
+                return Err(votes.failure());
             }
-            let support = |status: &&Status| {
-                votes.count(|other| {
-                    other
-                        .as_ref()
-                        .is_some_and(|other| other.holder == status.holder)
-                })
-            };
-            match votes.carries(|_| true) {
-                true => Ok(votes.answers().flatten().max_by_key(support).cloned()),
-                false => Err(votes.failure()),
-            }
+            let keys = votes.answers().flatten().cloned().collect();
+            let held = census::statuses(&keys, |key| self.status(key)).await?;
+            Ok(census::drop_data(held, names))
         })
+    }
+
+    fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+        Box::pin(async move {
+            census::check_is_lock(self.status(key).await?)?;
+            self.0.inspect(Verb::Evict, key).await
+        })
+    }
+
+    fn examine(&self) -> Reply<'_, Vec<Finding>> {
+        Box::pin(async move {
+            let Members { servers, names } = &*self.0;
+            let examine = |server| examine::examine(server, names, examine::SCRIPTED);
+            let unreachable = |error: Error| Finding {
+                topic: "server",
+                seen: error.to_string(),
+                remedy: Some("bring it back, before the quorum loses another".to_owned()),
+            };
+            let examined = join_all(servers.iter().map(|it| examine(&**it))).await;
+            let findings = examined.into_iter();
+            Ok(findings
+                .flat_map(|it| it.unwrap_or_else(|error| vec![unreachable(error)]))
+                .collect())
+        })
+    }
+}
+
+impl Members {
+    async fn inspect(&self, verb: Verb, key: &str) -> Result<Option<Status>> {
+        let asks = self.servers.iter().cloned().map(|server| {
+            let (names, key) = (self.names.clone(), key.to_owned());
+            async move { server.inspect(verb, &names, &key).await }.boxed()
+        });
+        let (votes, _) = majority::poll(&self.servers, asks, |_| false).await;
+        if votes.blocks(Option::is_none) {
+            return Ok(None);
+        }
+        let support = |status: &&Status| {
+            votes.count(|other| other.as_ref().is_some_and(|it| it.holder == status.holder))
+        };
+        match votes.carries(|_| true) {
+            true => Ok(votes.answers().flatten().max_by_key(support).cloned()),
+            false => Err(votes.failure()),
+        }
     }
 }
 

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::names::Names;
-use super::op::Subject;
+use super::op::{Subject, Verb};
 use super::server::Server;
 use super::ticket::ScriptTicket;
+use super::{census, examine};
 use crate::backend::{Backend, Profile, Reply, Ticket};
+use crate::finding::Finding;
 use crate::status::Status;
 use crate::terms::Terms;
 
@@ -30,6 +32,25 @@ impl Backend for Scripted {
     }
 
     fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
-        Box::pin(self.server.status(&self.names, key))
+        Box::pin(self.server.inspect(Verb::Status, &self.names, key))
+    }
+
+    fn list<'a>(&'a self, start: &'a str) -> Reply<'a, Vec<Status>> {
+        Box::pin(census::list(self, &self.server, &self.names, start))
+    }
+
+    fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+        Box::pin(async move {
+            census::check_is_lock(self.status(key).await?)?;
+            self.server.inspect(Verb::Evict, &self.names, key).await
+        })
+    }
+
+    fn examine(&self) -> Reply<'_, Vec<Finding>> {
+        Box::pin(examine::examine(
+            &self.server,
+            &self.names,
+            examine::SCRIPTED,
+        ))
     }
 }

@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::select_ok;
-use redis::{InfoDict, Value, cmd, from_redis_value_ref};
+use redis::{InfoDict, Value, cmd};
 
+use super::commands::only_once;
 use super::demand::Demand;
+use super::link::Link;
 use super::mailbox::Mailboxes;
 use super::names::{Names, parse_token};
 use super::node::{Lane, Node};
 use super::op::{Op, Subject, Verb};
-use super::pipeline::Payload;
+use super::pipeline::{Manner, Payload};
 use super::router::{Route, Router, unexpected};
 use crate::background;
 use crate::error::Result;
@@ -52,29 +55,42 @@ impl Server {
         select_ok(checks).await.map(drop)
     }
 
-    pub(super) async fn status(&self, names: &Arc<Names>, key: &str) -> Result<Option<Status>> {
+    /// `verb` is `Status`, or `Evict`, which answers alike.
+    pub(super) async fn inspect(
+        &self,
+        verb: Verb,
+        names: &Arc<Names>,
+        key: &str,
+    ) -> Result<Option<Status>> {
         let subject = Subject::new(names, &key.into(), 0, Mode::Exclusive);
         let route = Route {
             slot: subject.slot(),
             ..Route::default()
         };
-        let op = |_: &_| Payload::Op(Op::new(Verb::Status, &subject, 0));
-        parse_status(key, &self.router.send(route, op).await?.value)
+        let talk = |link: Arc<Link>, manner: Manner| {
+            let is_eviction = verb == Verb::Evict;
+            // A call that fails as a whole is sent again.
+            let manner = Manner {
+                alone: is_eviction || manner.alone,
+                ..manner
+            };
+            let outcome = link.submit(Payload::Op(Op::new(verb, &subject, 0)), manner);
+            outcome.map(move |outcome| {
+                if is_eviction {
+                    only_once(outcome)
+                } else {
+                    outcome
+                }
+            })
+        };
+        parse_status(key, &self.router.converse(route, talk).await?.value)
     }
 }
 
 async fn check_up(node: Arc<Node>, has_warned: Arc<AtomicBool>) -> Result<()> {
     node.query(vec![cmd("PING")]).await?;
     // A narrow ACL may deny this, which is no reason to refuse.
-    let Ok(memory) = node.query(vec![cmd("INFO").arg("memory").clone()]).await else {
-        return Ok(());
-    };
-    let policy = memory.first().and_then(|reply| {
-        let info: InfoDict = from_redis_value_ref(reply).ok()?;
-        info.get::<String>("maxmemory_policy")
-            .filter(|_| info.get("maxmemory") != Some(0_u64))
-    });
-    if let Some(policy) = policy.filter(|policy| policy != "noeviction")
+    if let Ok(Some(policy)) = node.info("memory").await.map(|info| risky_policy(&info))
         && !has_warned.swap(true, Ordering::Relaxed)
     {
         let server = &node.target.endpoint;
@@ -85,6 +101,12 @@ async fn check_up(node: Arc<Node>, has_warned: Arc<AtomicBool>) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// The eviction policy, if it can take a held lock.
+pub(super) fn risky_policy(info: &InfoDict) -> Option<String> {
+    let policy = info.get::<String>("maxmemory_policy")?;
+    (policy != "noeviction" && info.get("maxmemory") != Some(0_u64)).then_some(policy)
 }
 
 fn parse_status(key: &str, value: &Value) -> Result<Option<Status>> {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use redis::{Cmd, Value, cmd, from_redis_value_ref};
 
+use super::commands::{only_once, send_counted, submit};
 use super::connection::first_refusal;
 use super::haunting::release_again;
 use super::link::Link;
@@ -17,11 +18,13 @@ use super::pipeline::{Failure, Manner, Outcome, Payload};
 use super::router::{Exchange, Route};
 use super::server::Server;
 use super::ticket::renewal_patience;
+use super::{census, examine};
 use crate::backend::{Answer, Backend, Profile, Reply, Ticket, Validity};
 use crate::clock::wall_clock;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::finding::Finding;
 use crate::status::Status;
-use crate::terms::{Mode, Terms};
+use crate::terms::Terms;
 
 /// As in the script.
 const FENCE_LIFE: Duration = Duration::from_secs(60);
@@ -41,11 +44,7 @@ impl Backend for Unscripted {
     }
 
     fn supports(&self, terms: &Terms) -> Result<()> {
-        match terms.mode {
-            Mode::Exclusive => Ok(()),
-            Mode::Shared => Err(Error::unsupported("shared", "Redis with scripts=off")),
-            Mode::Permits(_) => Err(Error::unsupported("permits", "Redis with scripts=off")),
-        }
+        terms.mode.require_exclusive("Redis with scripts=off")
     }
 
     fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
@@ -61,24 +60,56 @@ impl Backend for Unscripted {
     fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
         Box::pin(async move {
             let lock = self.names.lock(key);
-            let commands = [cmd("PTTL").arg(&lock).clone(), read(&lock)];
-            let replies = send(&self.server, &lock, &commands, &AtomicU32::new(0)).await?;
-            let left = replies
-                .first()
-                .and_then(|left| from_redis_value_ref::<i64>(left).ok());
-            let value = value_in(replies.get(1));
-            let since = str::from_utf8(value)
-                .ok()
-                .and_then(|v| v.rsplit_once('@')?.1.trim_end_matches('+').parse().ok());
-            Ok(left.filter(|&left| left != -2).map(|left| Status {
-                key: key.to_owned(),
-                holder: parse_token(value),
-                held_for: since.map(|ms| wall_clock().saturating_sub(Duration::from_millis(ms))),
-                time_left: u64::try_from(left).ok().map(Duration::from_millis),
-                waiters: 0,
-            }))
+            let replies = send(&self.server, &lock, &look(&lock), &AtomicU32::new(0)).await?;
+            Ok(parse_status(key, &replies))
         })
     }
+
+    fn list<'a>(&'a self, start: &'a str) -> Reply<'a, Vec<Status>> {
+        Box::pin(census::list(self, &self.server, &self.names, start))
+    }
+
+    fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+        Box::pin(async move {
+            census::check_is_lock(self.status(key).await?)?;
+            let lock = &self.names.lock(key);
+            let delete = [cmd("DEL").arg(lock).clone()];
+            let commands = &[&look(lock)[..], &delete].concat();
+            let talk = |link: Arc<Link>, manner| async move {
+                only_once(submit(&link, manner, commands.clone()).await)
+            };
+            let replies = self.server.router.converse(route(lock), talk).await?.value;
+            Ok(parse_status(key, replies.as_sequence().unwrap_or_default()))
+        })
+    }
+
+    fn examine(&self) -> Reply<'_, Vec<Finding>> {
+        Box::pin(examine::examine(
+            &self.server,
+            &self.names,
+            examine::UNSCRIPTED,
+        ))
+    }
+}
+
+fn look(lock: &[u8]) -> [Cmd; 2] {
+    [cmd("PTTL").arg(lock).clone(), read(lock)]
+}
+
+/// From the replies to [`look`].
+fn parse_status(key: &str, replies: &[Value]) -> Option<Status> {
+    let left: i64 = from_redis_value_ref(replies.first()?).ok()?;
+    let value = value_in(replies.get(1));
+    let since = str::from_utf8(value)
+        .ok()
+        .and_then(|v| v.rsplit_once('@')?.1.trim_end_matches('+').parse().ok());
+    (left != -2).then(|| Status {
+        key: key.to_owned(),
+        holder: parse_token(value),
+        held_for: since.map(|ms| wall_clock().saturating_sub(Duration::from_millis(ms))),
+        time_left: u64::try_from(left).ok().map(Duration::from_millis),
+        waiters: 0,
+    })
 }
 
 /// Unlike `GET`, this does not fail on a key of another type.
@@ -94,48 +125,22 @@ fn value_in(reply: Option<&Value>) -> &[u8] {
     }
 }
 
-/// Each sending is counted in `unanswered` for as long as it might still run.
+fn route(lock: &[u8]) -> Route {
+    Route {
+        slot: slot(lock),
+        ..Route::default()
+    }
+}
+
 async fn send(
     server: &Server,
     lock: &[u8],
     commands: &[Cmd],
     unanswered: &AtomicU32,
 ) -> Result<Vec<Value>> {
-    let route = Route {
-        slot: slot(lock),
-        ..Route::default()
-    };
-    let talk = |link: Arc<Link>, manner| async move {
-        unanswered.fetch_add(1, Ordering::SeqCst);
-        let outcome = submit(&link, manner, commands).await;
-        if matches!(outcome, Ok(_) | Err(Failure::Unsent(_))) {
-            unanswered.fetch_sub(1, Ordering::SeqCst);
-        }
-        outcome
-    };
-    let exchange = server.router.converse(route, talk).await?;
+    let commands = |_: &_| commands.to_vec();
+    let exchange = send_counted(&server.router, route(lock), commands, unanswered).await?;
     Ok(exchange.value.into_sequence().unwrap_or_default())
-}
-
-/// Answers with a value for each command. A cluster node that is importing their slot wants
-/// `ASKING` before each one.
-async fn submit(link: &Link, manner: Manner, commands: &[Cmd]) -> Outcome {
-    if !manner.asking {
-        return link
-            .submit(Payload::Commands(commands.to_vec()), manner)
-            .await;
-    }
-    let pairs = commands
-        .iter()
-        .flat_map(|command| [cmd("ASKING"), command.clone()]);
-    let replies = link
-        .submit(Payload::Commands(pairs.collect()), manner)
-        .await?;
-    if first_refusal(&replies).is_some() {
-        return Ok(replies);
-    }
-    let replies = replies.into_sequence().unwrap_or_default().into_iter();
-    Ok(Value::Array(replies.skip(1).step_by(2).collect()))
 }
 
 #[derive(Clone)]
@@ -256,7 +261,7 @@ impl WatchTicket {
             cmd("WATCH").arg(&self.lock).clone(),
             read(&self.lock),
         ];
-        let seen = submit(&link, manner, &[&watch, reads].concat()).await?;
+        let seen = submit(&link, manner, [&watch, reads].concat()).await?;
         if first_refusal(&seen).is_some() {
             return Ok(seen);
         }

@@ -1,8 +1,9 @@
 -- Every operation on a lock, many to a call. docs/redis-format.md describes what is stored.
 --
 -- An operation is five arguments (verb, token, mode, a number, queue entry) and its keys (the
--- lock, its holders, and its queue, wish or fencing counter). Each is safe to run twice, and one
--- that fails leaves the others alone. Numbers become text through string.format, which does not round.
+-- lock, its holders, and its queue, wish or fencing counter). Each but `evict` is safe to run twice,
+-- and one that fails leaves the others alone. Numbers become text through string.format, which does
+-- not round.
 
 local call, format = redis.call, string.format
 
@@ -309,7 +310,17 @@ local function status(token)
   }
 end
 
-local verbs = { a = acquire, A = acquire, v = vote, r = release, n = renew, f = fence, s = status }
+-- Frees the lock whoever holds it, and answers as `status` would have.
+local function evict(token)
+  local before = status(token)
+  call('DEL', lock, holders)
+  serve(false)
+  return before
+end
+
+local verbs = {
+  a = acquire, A = acquire, v = vote, r = release, n = renew, f = fence, s = status, e = evict,
+}
 
 local replies, key = {}, 1
 for arg = 1, #ARGV, 5 do

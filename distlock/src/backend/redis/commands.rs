@@ -1,0 +1,59 @@
+//! Plain commands on one lock, for the forms that do not go through `lock.lua`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use redis::{Cmd, Value, cmd};
+
+use super::connection::first_refusal;
+use super::link::Link;
+use super::pipeline::{Failure, Manner, Outcome, Payload};
+use super::router::{Exchange, Route, Router};
+use crate::error::Result;
+
+/// Each sending is counted in `unanswered` for as long as it might still run.
+pub(super) async fn send_counted(
+    router: &Router,
+    route: Route,
+    commands: impl Fn(&Link) -> Vec<Cmd>,
+    unanswered: &AtomicU32,
+) -> Result<Exchange> {
+    let talk = |link: Arc<Link>, manner| {
+        let commands = commands(&link);
+        async move {
+            unanswered.fetch_add(1, Ordering::SeqCst);
+            let outcome = submit(&link, manner, commands).await;
+            if matches!(outcome, Ok(_) | Err(Failure::Unsent(_))) {
+                unanswered.fetch_sub(1, Ordering::SeqCst);
+            }
+            outcome
+        }
+    };
+    router.converse(route, talk).await
+}
+
+/// Answers with a value for each command. A cluster node that is importing their slot wants
+/// `ASKING` before each one.
+pub(super) async fn submit(link: &Link, manner: Manner, commands: Vec<Cmd>) -> Outcome {
+    if !manner.asking {
+        return link.submit(Payload::Commands(commands), manner).await;
+    }
+    let pairs = (commands.into_iter()).flat_map(|command| [cmd("ASKING"), command]);
+    let replies = link
+        .submit(Payload::Commands(pairs.collect()), manner)
+        .await?;
+    if first_refusal(&replies).is_some() {
+        return Ok(replies);
+    }
+    let replies = replies.into_sequence().unwrap_or_default().into_iter();
+    Ok(Value::Array(replies.skip(1).step_by(2).collect()))
+}
+
+/// Keeps a request that may have run from being sent again: a second eviction would hit the
+/// successor.
+pub(super) fn only_once(outcome: Outcome) -> Outcome {
+    outcome.map_err(|failure| match failure {
+        Failure::Cut(error) => Failure::Silent(error),
+        failure => failure,
+    })
+}

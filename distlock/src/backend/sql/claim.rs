@@ -1,0 +1,93 @@
+//! One ticket's interest in one lock on one session, which both of them can see.
+
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::dialect::Lock;
+use crate::backend::Revocable;
+
+/// Within what both servers accept as an idle timeout.
+pub(super) const LONGEST_LEASE: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub(super) struct Claim {
+    pub(super) lock: Lock,
+    /// The least idle timeout that keeps the lock for a whole lease, in seconds.
+    pub(super) timeout: u64,
+    /// Whether it waits on the server, rather than tries.
+    pub(super) blocks: bool,
+    state: Mutex<State>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Standing {
+    #[default]
+    Asking,
+    Held,
+    /// Refused, given up or lost. Nothing follows this.
+    Over,
+}
+
+#[derive(Default)]
+struct State {
+    standing: Standing,
+    /// Whether the grant has yet to be announced by `poll_granted`.
+    is_news: bool,
+    waker: Option<Waker>,
+    lease: Option<Weak<dyn Revocable>>,
+}
+
+impl Claim {
+    pub(super) fn new(lock: Lock, ttl: Duration, blocks: bool) -> Arc<Self> {
+        Arc::new(Self {
+            lock,
+            timeout: ttl.min(LONGEST_LEASE).as_nanos().div_ceil(1_000_000_000) as u64,
+            blocks,
+            state: Mutex::default(),
+        })
+    }
+
+    pub(super) fn standing(&self) -> Standing {
+        self.state.lock().standing
+    }
+
+    pub(super) fn grant(&self) {
+        let mut state = self.state.lock();
+        if state.standing == Standing::Asking {
+            (state.standing, state.is_news) = (Standing::Held, true);
+        }
+        let waker = state.waker.take();
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    /// Returns where it stood. A lease that still counts on it is revoked.
+    pub(super) fn end(&self) -> Standing {
+        let mut state = self.state.lock();
+        let before = std::mem::replace(&mut state.standing, Standing::Over);
+        let lease = state.lease.take();
+        drop(state);
+        if let Some(lease) = lease.and_then(|lease| lease.upgrade()) {
+            lease.revoke();
+        }
+        before
+    }
+
+    pub(super) fn poll_granted(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut state = self.state.lock();
+        state.waker = Some(cx.waker().clone());
+        match std::mem::take(&mut state.is_news) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        }
+    }
+
+    pub(super) fn watch(&self, lease: Weak<dyn Revocable>) {
+        self.state.lock().lease = Some(lease);
+        if self.standing() == Standing::Over {
+            self.end();
+        }
+    }
+}

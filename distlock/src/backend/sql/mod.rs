@@ -1,0 +1,123 @@
+//! MySQL, MariaDB and PostgreSQL, whose locks belong to a session and end with it.
+//!
+//! One common session holds any number of locks and never blocks, so holding and releasing need no
+//! free connection. A waiter borrows a session of its own to block on, and spins if there is none.
+
+// Each module uses only those listed below it.
+mod ticket;
+
+mod pool;
+
+mod session;
+
+mod driver;
+
+mod ledger;
+mod request;
+
+mod claim;
+#[cfg(feature = "mysql")]
+pub(super) mod mysql;
+#[cfg(feature = "postgres")]
+pub(super) mod postgres;
+
+mod dialect;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::dialect::{Dialect, Lock};
+use self::pool::Pool;
+use self::ticket::SessionTicket;
+use super::{Backend, Profile, Reply, Ticket, digest};
+use crate::address::Address;
+use crate::error::{Error, Result};
+use crate::status::Status;
+use crate::terms::{Mode, Terms};
+
+const DEFAULT_CONNECTIONS: usize = 10;
+
+pub(super) fn open<D: Dialect>(
+    mut address: Address,
+    prefix: String,
+    timeout: Duration,
+) -> Result<Box<dyn Backend>> {
+    let connections = match address.take("connections").map(|count| count.parse()) {
+        None => DEFAULT_CONNECTIONS,
+        Some(Ok(count @ pool::COMMON..)) => count,
+        Some(_) => {
+            let least = pool::COMMON;
+            return Err(Error::config(format!(
+                "URL option connections must be a number, at least {least}"
+            )));
+        }
+    };
+    let dialect = D::of(&mut address)?;
+    address.finish()?;
+    let pool = Arc::new(Pool::new(dialect, connections, timeout)?);
+    Ok(Box::new(Sql { pool, prefix }))
+}
+
+struct Sql<D> {
+    pool: Arc<Pool<D>>,
+    prefix: String,
+}
+
+impl<D: Dialect> Sql<D> {
+    fn lock(&self, key: &str, mode: Mode) -> Lock {
+        Lock {
+            name: D::name(digest(&self.prefix, key)),
+            shared: mode == Mode::Shared,
+        }
+    }
+}
+
+impl<D: Dialect> Backend for Sql<D> {
+    fn profile(&self) -> Profile {
+        Profile::server(true)
+    }
+
+    fn probe(&self) -> Reply<'_, ()> {
+        Box::pin(self.pool.on_common(|session| session.ping()))
+    }
+
+    fn supports(&self, terms: &Terms) -> Result<()> {
+        let option = match terms.mode {
+            Mode::Permits(_) => "permits",
+            Mode::Shared if !D::HAS_SHARED => "shared",
+            // It must outlast the process, which nothing in a session does.
+            _ if !terms.min_hold.is_zero() => "min_hold",
+            _ => return Ok(()),
+        };
+        Err(Error::unsupported(option, D::STORE))
+    }
+
+    fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
+        let lock = self.lock(key, terms.mode);
+        Arc::new(SessionTicket::new(self.pool.clone(), lock, terms.ttl))
+    }
+
+    fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+        Box::pin(async move {
+            let name = self.lock(key, Mode::Exclusive).name;
+            let seen = self.pool.on_common(|session| session.inspect(name)).await?;
+            Ok(seen.map(|seen| Status {
+                key: key.to_owned(),
+                holder: seen.holder,
+                held_for: None,
+                time_left: None,
+                waiters: self.pool.count_others(&seen.waiters),
+            }))
+        })
+    }
+
+    // The server knows only the digests of the keys.
+    fn list<'a>(&'a self, _start: &'a str) -> Reply<'a, Vec<Status>> {
+        Box::pin(async { Err(Error::unsupported("list", D::STORE)) })
+    }
+
+    // Ending the holder's session would take its other locks too, without telling it first.
+    fn evict<'a>(&'a self, _key: &'a str) -> Reply<'a, Option<Status>> {
+        Box::pin(async { Err(Error::unsupported("force_release", D::STORE)) })
+    }
+}

@@ -1,0 +1,85 @@
+//! What passes between a session's users and the task that drives it.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::claim::Claim;
+use super::dialect::{Identity, Name, Sighting};
+use crate::error::{Error, Result};
+
+pub(super) type Answer<T> = oneshot::Sender<Result<T>>;
+
+pub(super) enum Request {
+    /// Answered after a statement, with the number of its step if it needed one.
+    Batched(Task, Answer<u64>),
+    Inspect(Name, Answer<Option<Sighting>>),
+    End(Identity, Answer<()>),
+}
+
+pub(super) enum Task {
+    Take(Arc<Claim>),
+    Free {
+        claim: Arc<Claim>,
+        _booking: Booking,
+    },
+    Clock,
+    Ping,
+}
+
+impl Request {
+    pub(super) fn abandon(self) {
+        if let Self::Batched(Task::Take(claim), _) = self {
+            claim.end();
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Condition {
+    /// Set before the first request runs.
+    pub(super) identity: OnceLock<Identity>,
+    /// Why the session ended. Set before any caller hears that it has.
+    pub(super) failure: OnceLock<Error>,
+    pub(super) silent_since: Mutex<Option<Instant>>,
+    bookings: AtomicUsize,
+}
+
+impl Condition {
+    /// Whether the session has no lock, and is about to take none.
+    pub(super) fn is_vacant(&self) -> bool {
+        self.bookings.load(SeqCst) == 0
+    }
+
+    pub(super) fn book(self: &Arc<Self>) -> Booking {
+        self.bookings.fetch_add(1, SeqCst);
+        Booking(self.clone())
+    }
+}
+
+/// Counts a claim, from before it is submitted until its lock is gone from the server.
+pub(super) struct Booking(Arc<Condition>);
+
+impl Drop for Booking {
+    fn drop(&mut self) {
+        self.0.bookings.fetch_sub(1, SeqCst);
+    }
+}
+
+pub(super) struct Inbox {
+    pub(super) receiver: mpsc::UnboundedReceiver<Request>,
+    /// Received, and not yet answered.
+    pub(super) backlog: VecDeque<Request>,
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        self.receiver.close();
+        let rest = std::iter::from_fn(|| self.receiver.try_recv().ok());
+        (self.backlog.drain(..).chain(rest)).for_each(Request::abandon);
+    }
+}

@@ -1,0 +1,94 @@
+//! A handle on one connection. A request is on its way once it is made, awaited or not.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot};
+
+use super::claim::Claim;
+use super::dialect::{Dialect, Identity, Name, Sighting};
+use super::driver;
+use super::request::{Answer, Booking, Condition, Inbox, Request, Task};
+use crate::backend::Reply;
+use crate::error::Error;
+
+pub(super) struct Session {
+    requests: mpsc::UnboundedSender<Request>,
+    pub(super) condition: Arc<Condition>,
+}
+
+impl Session {
+    pub(super) fn open<D: Dialect>(runtime: &Handle, dialect: Arc<D>, patience: Duration) -> Self {
+        let (requests, receiver) = mpsc::unbounded_channel();
+        let condition = Arc::<Condition>::default();
+        let backlog = VecDeque::new();
+        let inbox = Inbox { receiver, backlog };
+        runtime.spawn(driver::run(dialect, condition.clone(), inbox, patience));
+        Self {
+            requests,
+            condition,
+        }
+    }
+
+    pub(super) fn identity(&self) -> Option<Identity> {
+        self.condition.identity.get().copied()
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.condition.failure.get().is_some() || self.requests.is_closed()
+    }
+
+    pub(super) fn is_silent_for(&self, patience: Duration) -> bool {
+        let since = *self.condition.silent_since.lock();
+        since.is_some_and(|since| since.elapsed() > patience)
+    }
+
+    fn submit<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(Answer<T>) -> Request,
+    ) -> Reply<'static, T> {
+        let (answer, reply) = oneshot::channel();
+        if let Err(unsent) = self.requests.send(request(answer)) {
+            unsent.0.abandon();
+        }
+        let condition = self.condition.clone();
+        let failure = move || {
+            let unexplained = || Error::unavailable("the connection's task has failed");
+            condition.failure.get().cloned().unwrap_or_else(unexplained)
+        };
+        Box::pin(reply.map(move |reply| reply.unwrap_or_else(|_| Err(failure()))))
+    }
+
+    fn batch(&self, task: Task) -> Reply<'static, ()> {
+        let reply = self.submit(|answer| Request::Batched(task, answer));
+        Box::pin(reply.map(|reply| reply.map(drop)))
+    }
+
+    /// The outcome is the claim's standing.
+    pub(super) fn take(&self, claim: Arc<Claim>) -> Reply<'static, ()> {
+        self.batch(Task::Take(claim))
+    }
+
+    pub(super) fn free(&self, claim: Arc<Claim>, _booking: Booking) -> Reply<'static, ()> {
+        self.batch(Task::Free { claim, _booking })
+    }
+
+    pub(super) fn ping(&self) -> Reply<'static, ()> {
+        self.batch(Task::Ping)
+    }
+
+    pub(super) fn clock(&self) -> Reply<'static, u64> {
+        self.submit(|answer| Request::Batched(Task::Clock, answer))
+    }
+
+    pub(super) fn inspect(&self, name: Name) -> Reply<'static, Option<Sighting>> {
+        self.submit(|answer| Request::Inspect(name, answer))
+    }
+
+    pub(super) fn end(&self, other: Identity) -> Reply<'static, ()> {
+        self.submit(|answer| Request::End(other, answer))
+    }
+}
