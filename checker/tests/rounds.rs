@@ -29,20 +29,17 @@ fn run(plan: &Plan) -> Report {
     report
 }
 
-/// Every fault of the form, once. `kinds` are those that it must support beyond exclusive ones.
+/// Every fault of the form, once. `kinds` are those that it must support beyond plain ones.
 fn assert_keeps_the_rules(form: Form, kinds: &[Kind]) {
     let report = run(&plan(form));
     assert!(report.violations.is_empty(), "{report}");
-    for kind in [Kind::Hot, Kind::Long, Kind::Several, Kind::Job]
-        .iter()
-        .chain(kinds)
-    {
+    for kind in [Kind::Hot, Kind::Long, Kind::Several].iter().chain(kinds) {
         assert!(
             report.acquisitions.get(kind) > Some(&0),
             "no {kind:?} lock was taken"
         );
     }
-    for kind in kinds {
+    for kind in kinds.iter().filter(|&&kind| kind != Kind::Job) {
         assert!(
             report.most_at_once[kind] > 1,
             "no two {kind:?} locks were held at once"
@@ -78,41 +75,61 @@ fn assert_overlap_is_caught(plan: Plan) {
     );
 }
 
-const SHARING: [Kind; 2] = [Kind::Reader, Kind::Permit];
+const ALL: [Kind; 3] = [Kind::Reader, Kind::Permit, Kind::Job];
 
 #[test]
 fn one_server_keeps_the_rules() {
-    assert_keeps_the_rules(Form::Single, &SHARING);
+    assert_keeps_the_rules(Form::Single, &ALL);
 }
 
 #[test]
 fn one_server_without_scripts_keeps_the_rules() {
-    assert_keeps_the_rules(Form::ScriptsOff, &[]);
+    assert_keeps_the_rules(Form::ScriptsOff, &[Kind::Job]);
 }
 
 #[test]
 fn a_quorum_keeps_the_rules() {
-    assert_keeps_the_rules(Form::Redlock, &[Kind::Reader]);
+    assert_keeps_the_rules(Form::Redlock, &[Kind::Reader, Kind::Job]);
 }
 
 #[test]
 fn sentinel_keeps_the_rules() {
-    assert_keeps_the_rules(Form::Sentinel, &SHARING);
+    assert_keeps_the_rules(Form::Sentinel, &ALL);
 }
 
 #[test]
 fn sentinel_with_replicas_keeps_exclusion_through_failovers() {
-    assert_keeps_the_rules(Form::SentinelReplicas, &SHARING);
+    assert_keeps_the_rules(Form::SentinelReplicas, &ALL);
 }
 
 #[test]
 fn a_cluster_keeps_the_rules() {
-    assert_keeps_the_rules(Form::Cluster, &SHARING);
+    assert_keeps_the_rules(Form::Cluster, &ALL);
 }
 
 #[test]
 fn a_cluster_with_replicas_keeps_exclusion_through_failovers() {
-    assert_keeps_the_rules(Form::ClusterReplicas, &SHARING);
+    assert_keeps_the_rules(Form::ClusterReplicas, &ALL);
+}
+
+#[test]
+fn redissons_layout_keeps_the_rules() {
+    assert_keeps_the_rules(Form::Redisson, &[Kind::Job]);
+}
+
+#[test]
+fn mysql_keeps_the_rules() {
+    assert_keeps_the_rules(Form::Mysql, &[]);
+}
+
+#[test]
+fn postgres_keeps_the_rules() {
+    assert_keeps_the_rules(Form::Postgres, &[Kind::Reader]);
+}
+
+#[test]
+fn zookeeper_keeps_the_rules() {
+    assert_keeps_the_rules(Form::Zookeeper, &[Kind::Reader, Kind::Permit]);
 }
 
 fn broken(flaw: Flaw) -> Plan {

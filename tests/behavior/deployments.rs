@@ -72,3 +72,14 @@ impl Deployment for RedisServer {
         self.keys()
     }
 }
+
+#[cfg(feature = "stores")]
+impl Deployment for distlock_test_support::Space {
+    fn url(&self) -> String {
+        self.url()
+    }
+
+    fn leftovers(&self) -> Vec<String> {
+        self.locks()
+    }
+}

@@ -16,6 +16,7 @@ mod keys;
 mod leases;
 mod memory_only;
 mod min_hold;
+mod operating;
 mod permits;
 mod redis_forms;
 mod reentry;
@@ -32,12 +33,21 @@ mod waiting;
 
 use deployments::{Directory, Memory};
 use distlock_test_support::RedisServer;
+#[cfg(feature = "stores")]
+use distlock_test_support::Store;
 
-suite!(memory, Memory, [all_kinds]);
+suite!(memory, Memory, [all_kinds, held_for, operating]);
 suite!(
     file,
     Directory::new(),
-    [separate_lockers, shared, min_hold, no_permits]
+    [
+        separate_lockers,
+        shared,
+        min_hold,
+        no_permits,
+        held_for,
+        operating
+    ]
 );
 suite!(redis, RedisServer::start(), [scripted_redis]);
 suite!(redis_sentinel, redis_forms::sentinel(), [scripted_redis]);
@@ -45,16 +55,48 @@ suite!(redis_cluster, redis_forms::cluster(), [scripted_redis]);
 suite!(
     redis_quorum,
     redis_forms::quorum(),
-    [separate_lockers, expiry, all_kinds]
+    [separate_lockers, expiry, all_kinds, held_for, operating]
 );
 suite!(redis_replicas, redis_forms::replicas(), [scripted_redis]);
 suite!(
     redis_scripts_off,
     redis_forms::scripts_off(),
-    [separate_lockers, expiry, min_hold, no_shared, no_permits]
+    [exclusive_redis, held_for]
 );
 #[cfg(feature = "tls")]
 suite!(redis_tls, redis_forms::tls(), [scripted_redis]);
 suite!(redis_socket, redis_forms::socket(), [scripted_redis]);
 suite!(redis_database, redis_forms::database(), [scripted_redis]);
 suite!(redis_acl, redis_forms::smallest_acl(), [scripted_redis]);
+suite!(redisson, redis_forms::redisson(), [exclusive_redis]);
+suite!(
+    redisson_cluster,
+    redis_forms::redisson_cluster(),
+    [exclusive_redis]
+);
+
+#[cfg(feature = "stores")]
+suite!(
+    mysql,
+    Store::MySql.shared(),
+    [sessions, no_shared, no_permits, no_operating]
+);
+#[cfg(feature = "stores")]
+suite!(
+    postgres,
+    Store::Postgres.shared(),
+    [sessions, shared, shared_fairness, no_permits, no_operating]
+);
+#[cfg(feature = "stores")]
+suite!(
+    zookeeper,
+    Store::ZooKeeper.shared(),
+    [
+        sessions,
+        shared,
+        shared_fairness,
+        permits,
+        held_for,
+        operating
+    ]
+);

@@ -27,9 +27,14 @@ fn form<T>(url: String, servers: T, keys: fn(&T) -> Vec<String>) -> Form<T> {
     Form { url, servers, keys }
 }
 
+fn grant(server: &RedisServer, line: &str) {
+    server.grant(line);
+    server.grant("Also for list");
+}
+
 pub fn sentinel() -> impl Deployment {
     let group = SentinelGroup::start_with(&GroupOptions::steady());
-    group.servers[0].grant("With scripts");
+    grant(&group.servers[0], "With scripts");
     for sentinel in &group.sentinels {
         sentinel.grant("On each Sentinel");
     }
@@ -41,7 +46,7 @@ pub fn sentinel() -> impl Deployment {
 pub fn cluster() -> impl Deployment {
     let cluster = Cluster::start();
     for server in &cluster.servers {
-        server.grant("With scripts");
+        grant(server, "With scripts");
         server.grant_for_cluster();
     }
     form(as_acl_user(&cluster.url()), cluster, Cluster::keys)
@@ -54,7 +59,7 @@ pub fn quorum() -> impl Deployment {
 
 pub fn replicas() -> impl Deployment {
     let group = Replicated::start(1);
-    group.primary().grant("With scripts");
+    grant(group.primary(), "With scripts");
     group.primary().grant("Also for replicas=N");
     let url = with_option(&as_acl_user(&group.url()), "replicas=1");
     form(url, group, Replicated::keys)
@@ -62,7 +67,7 @@ pub fn replicas() -> impl Deployment {
 
 pub fn scripts_off() -> impl Deployment {
     let server = RedisServer::start();
-    server.grant("With scripts=off");
+    grant(&server, "With scripts=off");
     let url = with_option(&as_acl_user(&server.url()), "scripts=off");
     form(url, server, RedisServer::keys)
 }
@@ -87,6 +92,22 @@ pub fn database() -> impl Deployment {
 
 pub fn smallest_acl() -> impl Deployment {
     let server = RedisServer::start();
-    server.grant("With scripts");
+    grant(&server, "With scripts");
     form(as_acl_user(&server.url()), server, RedisServer::keys)
+}
+
+pub fn redisson() -> impl Deployment {
+    let server = RedisServer::start();
+    grant(&server, "With layout=redisson");
+    let url = with_option(&as_acl_user(&server.url()), "layout=redisson");
+    form(url, server, RedisServer::keys)
+}
+
+pub fn redisson_cluster() -> impl Deployment {
+    let cluster = Cluster::start();
+    form(
+        with_option(&cluster.url(), "layout=redisson"),
+        cluster,
+        Cluster::keys,
+    )
 }

@@ -12,9 +12,10 @@ pub async fn another_locker_does_not_re_enter(fx: &Fixture) {
 
 pub async fn lockers_share_locks_only_under_the_same_prefix(fx: &Fixture) {
     let url = fx.url();
+    let bare = url.split("?prefix=").next().unwrap();
     // Within the keys that the narrowest ACL allows.
     let by_builder = Locker::builder(&url).prefix("lock:app:").connect().await;
-    let by_url = Locker::connect(with_option(&url, "prefix=lock:app:")).await;
+    let by_url = Locker::connect(with_option(bare, "prefix=lock:app:")).await;
 
     let _guard = by_builder.unwrap().lock(KEY).await.unwrap();
     assert_busy(&by_url.unwrap(), KEY).await;

@@ -20,12 +20,17 @@ macro_rules! suite {
 macro_rules! cases {
     ($module:ident: [$($case:ident,)*]) => {
         mod $module {
-            $(
-                #[test]
-                fn $case() {
-                    crate::fixture::Fixture::run(super::start(), crate::$module::$case);
-                }
-            )*
+            use super::start;
+            $(case!($module::$case);)*
+        }
+    };
+}
+
+macro_rules! case {
+    ($module:ident::$case:ident) => {
+        #[test]
+        fn $case() {
+            crate::fixture::Fixture::run(start(), crate::$module::$case);
         }
     };
 }
@@ -100,7 +105,6 @@ macro_rules! group {
         cases!(status: [
             a_free_lock_has_no_status,
             status_names_the_holder,
-            held_for_counts_up_from_the_grant,
             status_counts_each_waiting_task_once,
         ]);
         cases!(several_keys: [
@@ -131,8 +135,17 @@ macro_rules! group {
         cases!(fairness: [
             processes_are_served_in_order,
             a_releaser_cannot_take_the_lock_back_ahead_of_a_waiter,
-            a_lock_handed_to_a_queued_process_gets_that_waiters_ttl,
             a_busy_process_does_not_starve_another,
+        ]);
+    };
+    (held_for) => {
+        case!(status::held_for_counts_up_from_the_grant);
+    };
+    (operating) => {
+        cases!(operating: [
+            list_shows_each_held_key_once_and_in_order,
+            list_takes_its_start_as_plain_text,
+            force_release_serves_the_waiter_and_tells_the_holder,
         ]);
     };
     (shared) => {
@@ -168,16 +181,13 @@ macro_rules! group {
         ]);
     };
     (no_shared) => {
-        #[test]
-        fn shared_is_unsupported() {
-            crate::fixture::Fixture::run(start(), crate::unsupported::shared);
-        }
+        case!(unsupported::shared_is_refused);
     };
     (no_permits) => {
-        #[test]
-        fn permits_is_unsupported() {
-            crate::fixture::Fixture::run(start(), crate::unsupported::permits);
-        }
+        case!(unsupported::permits_are_refused);
+    };
+    (no_operating) => {
+        case!(unsupported::list_and_force_release_are_refused);
     };
     (all_kinds) => {
         group!(shared);
@@ -190,5 +200,21 @@ macro_rules! group {
         group!(expiry);
         group!(fairness);
         group!(all_kinds);
+        group!(held_for);
+        group!(operating);
+        case!(fairness::a_lock_handed_to_a_queued_process_gets_that_waiters_ttl);
+    };
+    (exclusive_redis) => {
+        group!(separate_lockers);
+        group!(expiry);
+        group!(min_hold);
+        group!(operating);
+        group!(no_shared);
+        group!(no_permits);
+    };
+    (sessions) => {
+        group!(separate_lockers);
+        group!(fairness);
+        case!(unsupported::min_hold_is_refused);
     };
 }

@@ -4,6 +4,7 @@
 mod cluster;
 mod independent;
 mod sentinel;
+mod sessions;
 
 mod links;
 mod redis;
@@ -11,12 +12,14 @@ mod redis;
 use std::fmt;
 
 use clap::ValueEnum;
+use distlock_test_support::Store::{MySql, Postgres, ZooKeeper};
 use fastrand::Rng;
 
 use self::cluster::Sharded;
 use self::independent::Independent;
 use self::redis::Acks;
 use self::sentinel::Watched;
+use self::sessions::Sessions;
 use crate::fault::{Exclusion, Fault};
 
 pub trait Store {
@@ -45,6 +48,11 @@ pub enum Form {
     Cluster,
     /// With `replicas=1`.
     ClusterReplicas,
+    /// One server, with `layout=redisson`.
+    Redisson,
+    Mysql,
+    Postgres,
+    Zookeeper,
 }
 
 impl Form {
@@ -67,6 +75,10 @@ impl Form {
             Self::SentinelReplicas => Box::new(Watched::start(Acks::Replica)),
             Self::Cluster => Box::new(Sharded::start(Acks::None)),
             Self::ClusterReplicas => Box::new(Sharded::start(Acks::Replica)),
+            Self::Redisson => Box::new(Independent::start("redis", 1, "?layout=redisson")),
+            Self::Mysql => Box::new(Sessions::start(MySql)),
+            Self::Postgres => Box::new(Sessions::start(Postgres)),
+            Self::Zookeeper => Box::new(Sessions::start(ZooKeeper)),
         }
     }
 }

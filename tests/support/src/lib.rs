@@ -11,6 +11,8 @@ mod process;
 mod proxy;
 mod redis_server;
 mod runtime;
+#[cfg(feature = "stores")]
+mod stores;
 mod wait;
 
 pub use acl::as_acl_user;
@@ -23,4 +25,6 @@ pub use process::{Process, TestProcess, is_child};
 pub use proxy::{Proxy, Trap};
 pub use redis_server::RedisServer;
 pub use runtime::{Flavor, on_new_runtime};
+#[cfg(feature = "stores")]
+pub use stores::{Space, Store};
 pub use wait::{LONG, PATIENCE, eventually, eventually_blocking, soon};

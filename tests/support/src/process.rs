@@ -52,8 +52,15 @@ impl Process {
         self.signal("CONT");
     }
 
-    // The shell's own `kill` is there even where procps is not.
-    fn signal(&self, name: &str) {
+    /// Sends a signal, and waits for the process to end.
+    pub fn stop_with(&mut self, signal: &str) -> ExitStatus {
+        self.signal(signal);
+        self.0.wait().expect("wait for the process")
+    }
+
+    /// By its name without `SIG`.
+    pub fn signal(&self, name: &str) {
+        // The shell's own `kill` is there even where procps is not.
         let script = format!("kill -s {name} {}", self.pid());
         let status = Command::new("sh").args(["-c", &script]).status();
         assert!(status.expect("run sh").success(), "`{script}` failed");
@@ -66,7 +73,7 @@ impl Drop for Process {
     }
 }
 
-/// One test of the running test binary, run again in a process of its own.
+/// A process whose lines are collected; mostly one test of the running test binary, run again.
 pub struct TestProcess {
     pub process: Process,
     lines: Arc<Mutex<Vec<String>>>,
@@ -75,18 +82,21 @@ pub struct TestProcess {
 impl TestProcess {
     /// Runs the test with this full name, ignored or not. `DISTLOCK_URL` is not inherited.
     pub fn start(test: &str, env: &[(&str, &str)]) -> Self {
-        let (output, writer) = io::pipe().expect("open a pipe");
-        let process = Process::spawn(
+        Self::of(
             Command::new(std::env::current_exe().expect("the test binary's path"))
                 .args([test, "--exact", "--include-ignored", "--nocapture", "-q"])
                 .env_remove("DISTLOCK_URL")
                 .env(CHILD_MARK, "1")
-                .envs(env.iter().copied())
-                .stdin(Stdio::piped())
-                .stderr(writer.try_clone().expect("clone the pipe"))
-                .stdout(writer),
+                .envs(env.iter().copied()),
         )
-        .expect("run the test binary again");
+    }
+
+    /// Runs any program that talks in lines.
+    pub fn of(command: &mut Command) -> Self {
+        let (output, writer) = io::pipe().expect("open a pipe");
+        command.stderr(writer.try_clone().expect("clone the pipe"));
+        let process = Process::spawn(command.stdin(Stdio::piped()).stdout(writer));
+        let process = process.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
 
         let lines = Arc::<Mutex<Vec<String>>>::default();
         let (sink, pid) = (Arc::clone(&lines), process.pid());

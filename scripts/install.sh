@@ -1,0 +1,46 @@
+# Sourced by the test scripts: installs a program that they need, saying so first.
+
+# Last on the PATH, so that a program of the system's own wins. Debian keeps servers in sbin.
+conda_root="$PWD/target/servers"
+for bin in /usr/sbin /usr/lib/postgresql/*/bin "$conda_root"/*/bin; do
+    if [[ -d $bin ]]; then PATH="$PATH:$bin"; fi
+done
+
+have() { if [[ $1 == /* ]]; then [[ -e $1 ]]; else command -v "$1" >/dev/null; fi; }
+
+with_apt() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get)
+    have apt-get || return
+    if ((EUID != 0)); then
+        have sudo || return
+        apt=(sudo "${apt[@]}")
+    fi
+    echo "Installing $1 with apt-get, which may also start it as a system service."
+    # One unreachable source fails the update, yet the package may come from another.
+    if [[ -z ${is_apt_updated:-} ]]; then "${apt[@]}" update -qq || true; fi
+    is_apt_updated=1
+    "${apt[@]}" install -y -qq --no-install-recommends "$1" || return
+    for bin in /usr/lib/postgresql/*/bin; do PATH="$PATH:$bin"; done
+}
+
+with_brew() {
+    have brew || return
+    echo "Installing $1 with Homebrew."
+    brew install "$1" && PATH="$PATH:$(brew --prefix "$1")/bin"
+}
+
+with_micromamba() {
+    [[ -n $1 ]] && have micromamba || return
+    echo "Installing $1 from conda-forge into $conda_root/$1."
+    micromamba create -y -q -p "$conda_root/$1" --override-channels -c conda-forge "$1" || return
+    PATH="$PATH:$conda_root/$1/bin"
+}
+
+# need PROGRAM_OR_PATH APT_PACKAGE BREW_FORMULA [CONDA_PACKAGE]
+need() {
+    have "$1" && return
+    echo "The tests need $1, which is not installed."
+    { with_apt "$2" || with_brew "$3" || with_micromamba "${4:-}"; } && have "$1" && return
+    echo "Could not install $1. Its package is $2 (apt) or $3 (Homebrew)." >&2
+    exit 1
+}

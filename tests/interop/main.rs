@@ -1,0 +1,10 @@
+//! Locks shared with the real Redisson and the real redis-py. `scripts/test-interop` installs them
+//! and runs these tests, which `cargo test` leaves out.
+
+mod peer;
+mod redis_py;
+mod redisson;
+mod rig;
+#[allow(dead_code)]
+#[path = "../faults/worker.rs"]
+mod worker;

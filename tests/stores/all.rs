@@ -1,0 +1,150 @@
+//! What holds on all three.
+
+use distlock::ErrorKind;
+use distlock_test_support::{
+    Proxy, ReservedPort, Store, assert_busy, assert_fails, assert_free, queue_up, soon,
+    waiters_reach, with_option,
+};
+
+use crate::rig::*;
+use crate::worker;
+
+on_stores!([mysql: MySql, postgres: Postgres, zookeeper: ZooKeeper], [
+    processes_count_together,
+    a_killed_holder_frees_its_lock,
+    a_frozen_holder_loses_its_lock_and_does_not_go_on,
+    a_silent_session_ends_the_lease_before_the_next_holder_begins,
+    a_lease_outlasts_a_stall_beyond_the_request_timeout,
+    a_waiter_whose_link_went_silent_still_gets_the_lock,
+    thousands_of_keys_are_held_at_once,
+    fencing_numbers_rise_across_a_restart,
+    a_wrong_url_names_its_cause,
+]);
+
+async fn processes_count_together(store: Store) {
+    let space = store.shared();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "0").unwrap();
+    let mut workers = [(); 3].map(|()| worker::counter(&space.url(), file.path()));
+    for worker in &workers {
+        worker.says("ready").await;
+    }
+    workers.iter_mut().for_each(|worker| worker.tell("go"));
+    for worker in &workers {
+        worker.says("done").await;
+    }
+    let total = (3 * worker::INCREMENTS).to_string();
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), total);
+}
+
+async fn a_killed_holder_frees_its_lock(store: Store) {
+    let space = store.shared();
+    let locker = connect(&space.url()).await;
+    let mut holder = worker::holder(&space.url(), SHORT_TTL);
+    holder.says("holding").await;
+    let status = locker.status(KEY).await.unwrap().unwrap();
+    assert_eq!(status.holder.unwrap().pid, holder.process.pid());
+    let waiter = queue_up(&locker, KEY);
+    holder.process.kill();
+    drop(soon("the waiter acquires", waiter).await.unwrap());
+    store_empties(&space).await;
+}
+
+async fn a_frozen_holder_loses_its_lock_and_does_not_go_on(store: Store) {
+    let space = store.shared();
+    let locker = connect(&space.url()).await;
+    let mut holder = worker::holder(&space.url(), SHORT_TTL);
+    holder.says("holding").await;
+    holder.process.freeze();
+    let successor = locker.lock(KEY).await.unwrap();
+    holder.tell("go on");
+    holder.process.thaw();
+    holder.says("shut down").await;
+    assert!(holder.has_said("failed Lost") && !holder.has_said("went on"));
+    successor.release().await.unwrap();
+}
+
+async fn a_silent_session_ends_the_lease_before_the_next_holder_begins(store: Store) {
+    let space = store.shared();
+    let proxy = Proxy::start(space.address());
+    let faulty = connect(&space.url_via(proxy.address())).await;
+    let held = faulty.lock(KEY).ttl(SHORT_TTL).await.unwrap();
+    proxy.hold_requests();
+    let successor = connect(&space.url()).await.lock(KEY).await.unwrap();
+    assert!(!held.is_held());
+    soon("the holder is told", held.lost()).await;
+
+    proxy.heal();
+    assert_fails(held.release().await, ErrorKind::Lost);
+    successor.release().await.unwrap();
+}
+
+async fn a_lease_outlasts_a_stall_beyond_the_request_timeout(store: Store) {
+    let space = store.shared();
+    let proxy = Proxy::start(space.address());
+    let builder = distlock::Locker::builder(space.url_via(proxy.address()));
+    let faulty = builder.request_timeout(SHORT_TTL).connect().await.unwrap();
+    let held = faulty.lock(KEY).await.unwrap();
+    proxy.hold_requests();
+    for _ in 0..2 {
+        assert_fails(held.fence().await, ErrorKind::Unavailable);
+    }
+    assert_busy(&connect(&space.url()).await, KEY).await;
+    proxy.heal();
+    assert!(held.is_held());
+    drop(held);
+    store_empties(&space).await;
+}
+
+async fn a_waiter_whose_link_went_silent_still_gets_the_lock(store: Store) {
+    let space = store.shared();
+    let proxy = Proxy::start(space.address());
+    let builder = distlock::Locker::builder(space.url_via(proxy.address()));
+    let faulty = builder.request_timeout(SHORT_TTL).connect().await.unwrap();
+    let direct = connect(&space.url()).await;
+    let held = direct.lock(KEY).await.unwrap();
+    let waiter = tokio::spawn(faulty.lock(KEY).ttl(SHORT_TTL).wait_forever().into_future());
+    waiters_reach(&direct, KEY, 1).await;
+    proxy.silence();
+    held.release().await.unwrap();
+    let next = soon("the waiter acquires", waiter).await.unwrap().unwrap();
+    assert_busy(&direct, KEY).await;
+    drop(next);
+}
+
+async fn thousands_of_keys_are_held_at_once(store: Store) {
+    let space = store.shared();
+    let (locker, peer) = (connect(&space.url()).await, connect(&space.url()).await);
+    let keys = (0..1200).map(|n| format!("seat:{n}"));
+    let all = locker.lock_all(keys).wait_forever().await.unwrap();
+    assert_eq!(space.locks().len(), 1200);
+    assert_busy(&peer, "seat:1199").await;
+    all.release().await.unwrap();
+    assert_eq!(space.locks(), [""; 0]);
+}
+
+async fn fencing_numbers_rise_across_a_restart(store: Store) {
+    let space = store.alone();
+    let locker = connect(&space.url()).await;
+    let fence = async || {
+        let call = locker
+            .lock(KEY)
+            .run(|lease| async move { lease.fence().await });
+        call.await.unwrap().unwrap()
+    };
+    let before = fence().await;
+    space.restart();
+    assert!(fence().await > before);
+}
+
+async fn a_wrong_url_names_its_cause(store: Store) {
+    let space = store.shared();
+    let nobody = ReservedPort::any();
+    let unreachable = space.url_via(nobody.address());
+    let name = format!("{store:?}")[..2].to_owned();
+    assert_refused(&unreachable, ErrorKind::Unavailable, &name).await;
+    let misspelt = with_option(&space.url(), "conections=3");
+    assert_refused(&misspelt, ErrorKind::Config, "conections").await;
+    assert_refused(&space.url_via(""), ErrorKind::Config, "host").await;
+    assert_free(&connect(&format!(" {}\n", space.url())).await, KEY).await;
+}

@@ -1,0 +1,28 @@
+//! What can go wrong with MySQL, PostgreSQL and ZooKeeper. The behaviour suite runs on them too.
+
+/// A test of each of this module's cases on each of these stores.
+macro_rules! on_stores {
+    ([$($module:ident: $store:ident),*], $cases:tt) => {
+        $(on_stores!($module, $store, $cases);)*
+    };
+    ($module:ident, $store:ident, [$($case:ident,)*]) => {
+        mod $module {
+            $(
+                #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+                async fn $case() {
+                    super::$case(distlock_test_support::Store::$store).await;
+                }
+            )*
+        }
+    };
+}
+
+mod all;
+mod mysql;
+mod postgres;
+mod rig;
+mod sql;
+#[allow(dead_code)]
+#[path = "../faults/worker.rs"]
+mod worker;
+mod zookeeper;

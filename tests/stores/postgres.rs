@@ -1,0 +1,123 @@
+//! PostgreSQL.
+
+use distlock::ErrorKind::Config;
+use distlock_test_support::{
+    Certificates, ReservedPort, Space, Store, assert_busy, assert_free, eventually, queue_up, soon,
+    waiters_reach, with_option,
+};
+
+use crate::rig::*;
+
+/// Other releases rely on this number, and docs/backends.md gives operators this expression.
+#[tokio::test]
+async fn the_number_is_the_documented_digest() {
+    let space = Store::Postgres.shared();
+    let locker = connect(&space.url()).await;
+    let id = "('x' || left(encode(sha256('lock:coupon:7'), 'hex'), 16))::bit(64)::int8";
+    let is_free = || space.sql(&format!("SELECT pg_try_advisory_xact_lock({id})"));
+    assert_eq!(is_free(), ["t"]);
+    let _held = locker.lock(KEY).await.unwrap();
+    assert_eq!(is_free(), ["f"]);
+}
+
+fn blocked(space: &Space) -> Vec<String> {
+    let user = format!("usename = '{}'", space.name);
+    let is_blocked = "wait_event = 'advisory'";
+    space.sql(&format!(
+        "SELECT pid || ' ' || query_start FROM pg_stat_activity WHERE {user} AND {is_blocked}"
+    ))
+}
+
+#[tokio::test]
+async fn a_wait_outlasts_the_roles_timeouts_and_a_cancel() {
+    let space = Store::Postgres.shared();
+    for setting in ["statement_timeout", "lock_timeout"] {
+        space.sql(&format!("ALTER ROLE {} SET {setting} = '1s'", space.name));
+    }
+    let (locker, peer) = (connect(&space.url()).await, connect(&space.url()).await);
+    let held = peer.lock(KEY).await.unwrap();
+    let waiter = queue_up(&locker, KEY);
+    waiters_reach(&peer, KEY, 1).await;
+    let first = blocked(&space);
+    tokio::time::sleep(SHORT_TTL).await;
+    assert_eq!((first.len(), &blocked(&space)), (1, &first));
+
+    let pid = first[0].split(' ').next().unwrap();
+    space.sql(&format!("SELECT pg_cancel_backend({pid})"));
+    eventually("it blocks again", async || {
+        blocked(&space).iter().any(|it| *it != first[0])
+    })
+    .await;
+    held.release().await.unwrap();
+    let next = soon("the waiter acquires", waiter).await.unwrap();
+    assert_busy(&peer, KEY).await;
+    next.release().await.unwrap();
+    assert_eq!(space.locks(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_session_that_another_client_has_marked_is_refused() {
+    let space = Store::Postgres.shared();
+    space.sql(&format!(
+        "ALTER ROLE {} SET distlock.session = '1'",
+        space.name
+    ));
+    assert_refused(&space.url(), Config, "pooler").await;
+}
+
+#[tokio::test]
+async fn of_several_hosts_the_one_that_answers_is_used() {
+    let (space, nobody) = (Store::Postgres.shared(), ReservedPort::any());
+    let url = space.url_via(format!("{},{}", nobody.address(), space.address()));
+    assert_free(
+        &connect(&url.replace("postgres:", "postgresql:")).await,
+        KEY,
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn tls_follows_the_usual_options() {
+    let plain = Store::Postgres.shared();
+    assert_refused(&with_option(&plain.url(), "sslmode=require"), Config, "TLS").await;
+
+    let (tls, stranger) = (Certificates::generate(), Certificates::generate());
+    let space = Store::Postgres.with_tls(&tls);
+    let url = |options: &str| with_option(&space.url(), options);
+    let by_name = |options: &str| url(options).replace("127.0.0.1", "localhost");
+    let (ca, other_ca) = (tls.ca(), stranger.ca());
+    let identity = format!(
+        "sslcert={}&sslkey={}",
+        tls.cert("client"),
+        tls.key("client")
+    );
+    for (url, seen) in [
+        (url("sslmode=disable"), "false"),
+        (url(""), "true"),
+        (url("sslmode=require"), "true"),
+        (
+            url(&format!("sslmode=verify-full&sslrootcert={ca}")),
+            "true",
+        ),
+        (
+            by_name(&format!("sslmode=verify-ca&sslrootcert={ca}")),
+            "true",
+        ),
+        (url(&identity), "true/CN=client"),
+    ] {
+        let _held = connect(&url).await.lock(KEY).await.unwrap();
+        let holder =
+            "pg_stat_ssl JOIN pg_locks USING (pid) WHERE locktype = 'advisory' AND granted";
+        let statement = format!("SELECT ssl || coalesce(client_dn, '') FROM {holder}");
+        assert_eq!(space.sql(&statement), [seen], "{url}");
+    }
+    for url in [
+        url("sslmode=verify-full"),
+        url("sslrootcert=system"),
+        url(&format!("sslmode=require&sslrootcert={other_ca}")),
+        by_name(&format!("sslmode=verify-full&sslrootcert={ca}")),
+    ] {
+        assert_refused(&url, Config, "certificate").await;
+    }
+    assert_refused(&url("sslmode=yes"), Config, "sslmode").await;
+}

@@ -1,0 +1,31 @@
+//! What the cases share.
+
+use std::time::Duration;
+
+use distlock::{Error, ErrorKind, Locker};
+use distlock_test_support::{LONG, PATIENCE, Space, assert_fails, eventually};
+
+pub const KEY: &str = "coupon:7";
+
+/// Short enough to outlast, and long enough to renew on a loaded machine.
+pub const SHORT_TTL: Duration = Duration::from_secs(2);
+
+pub async fn try_connect(url: &str) -> Result<Locker, Error> {
+    let builder = Locker::builder(url).ttl(LONG).wait(PATIENCE);
+    builder.request_timeout(PATIENCE).connect().await
+}
+
+pub async fn connect(url: &str) -> Locker {
+    try_connect(url).await.unwrap()
+}
+
+pub async fn assert_refused(url: &str, kind: ErrorKind, cause: &str) {
+    let error = assert_fails(try_connect(url).await, kind);
+    let text = format!("{error} {error:?}");
+    assert!(text.contains(cause), "{text}");
+    assert!(!text.contains("secret"), "{text}");
+}
+
+pub async fn store_empties(space: &Space) {
+    eventually("no lock is left", async || space.locks().is_empty()).await;
+}

@@ -1,0 +1,148 @@
+//! What holds on MySQL and PostgreSQL alike.
+
+use std::time::Duration;
+
+use distlock::ErrorKind;
+use distlock_test_support::{
+    Proxy, Store, assert_busy, assert_fails, assert_free, eventually, queue_up, soon,
+    waiters_reach, with_option,
+};
+
+use crate::rig::*;
+
+on_stores!([mysql: MySql, postgres: Postgres], [
+    a_killed_session_is_told_long_before_its_next_renewal,
+    a_lock_is_taken_at_once_after_the_idle_session_was_killed,
+    a_waiter_whose_session_is_killed_goes_on_waiting,
+    a_full_pool_neither_deadlocks_nor_blocks_a_release,
+    a_wait_that_is_dropped_as_it_is_granted_leaves_no_lock,
+    a_lock_whose_release_is_stalled_is_not_taken_twice,
+    a_short_ttl_does_not_shorten_a_long_one_on_its_session,
+    a_wrong_login_is_a_config_error,
+]);
+
+async fn a_killed_session_is_told_long_before_its_next_renewal(store: Store) {
+    let space = store.shared();
+    let locker = connect(&space.url()).await;
+    let body = |_| async {
+        space.kill_sessions();
+        std::future::pending::<()>().await
+    };
+    let outcome = soon("the body is cancelled", locker.lock(KEY).run(body)).await;
+    assert_fails(outcome, ErrorKind::Lost);
+    assert_free(&locker, KEY).await;
+}
+
+async fn a_lock_is_taken_at_once_after_the_idle_session_was_killed(store: Store) {
+    let space = store.shared();
+    let locker = connect(&space.url()).await;
+    space.kill_sessions();
+    eventually("it is gone", async || space.sessions().is_empty()).await;
+    assert_free(&locker, KEY).await;
+}
+
+async fn a_waiter_whose_session_is_killed_goes_on_waiting(store: Store) {
+    let space = store.shared();
+    let proxy = Proxy::start(space.address());
+    let direct = connect(&space.url()).await;
+    let held = direct.lock(KEY).await.unwrap();
+    let waiter = queue_up(&connect(&space.url_via(proxy.address())).await, KEY);
+    waiters_reach(&direct, KEY, 1).await;
+    proxy.cut();
+    held.release().await.unwrap();
+    let next = soon("the waiter acquires", waiter).await.unwrap();
+    assert_busy(&direct, KEY).await;
+    next.release().await.unwrap();
+}
+
+async fn a_full_pool_neither_deadlocks_nor_blocks_a_release(store: Store) {
+    let space = store.shared();
+    let url = with_option(&space.url(), "connections=4");
+    let (locker, peer) = (connect(&url).await, connect(&url).await);
+    let keys = Vec::from_iter((0..20).map(|n| format!("job:{n}")));
+    let own = locker.lock(KEY).await.unwrap();
+    let theirs = peer.lock_all(&keys).await.unwrap();
+    let waiters = Vec::from_iter(keys.iter().map(|key| queue_up(&locker, key)));
+    for key in &keys {
+        waiters_reach(&locker, key, 1).await;
+    }
+    // The peer's one, and of the other the common one and two that block.
+    eventually("the pool is full", async || space.sessions().len() == 4).await;
+    own.release().await.unwrap();
+    assert_free(&locker, KEY).await;
+
+    theirs.release().await.unwrap();
+    let mut guards = Vec::new();
+    for waiter in waiters {
+        guards.push(soon("each waiter acquires", waiter).await.unwrap());
+    }
+    assert_eq!((space.locks().len(), space.sessions().len()), (20, 4));
+}
+
+async fn a_wait_that_is_dropped_as_it_is_granted_leaves_no_lock(store: Store) {
+    let space = store.shared();
+    let (locker, peer) = (connect(&space.url()).await, connect(&space.url()).await);
+    let mut rng = fastrand::Rng::with_seed(6);
+    for _ in 0..30 {
+        let held = peer.lock(KEY).await.unwrap();
+        let waiter = queue_up(&locker, KEY);
+        waiters_reach(&peer, KEY, 1).await;
+        drop(held);
+        std::thread::sleep(Duration::from_micros(rng.u64(..1500)));
+        waiter.abort();
+        drop(waiter.await);
+        // The next round would wait for ever if a pooled session had kept the lock.
+        store_empties(&space).await;
+    }
+}
+
+/// A session may take a lock that it has, and the late release would then free the new holder's.
+async fn a_lock_whose_release_is_stalled_is_not_taken_twice(store: Store) {
+    let space = store.shared();
+    let proxy = Proxy::start(space.address());
+    let faulty = connect(&space.url_via(proxy.address())).await;
+    let first = faulty.lock(KEY).await.unwrap();
+    proxy.hold_requests();
+    drop(first);
+    let second = queue_up(&faulty, KEY);
+    proxy.heal();
+    let second = soon("it acquires again", second).await.unwrap();
+    let direct = connect(&space.url()).await;
+    assert_busy(&direct, KEY).await;
+    second.release().await.unwrap();
+    assert_free(&direct, KEY).await;
+}
+
+async fn a_short_ttl_does_not_shorten_a_long_one_on_its_session(store: Store) {
+    let space = store.shared();
+    let proxy = Proxy::start(space.address());
+    let faulty = connect(&space.url_via(proxy.address())).await;
+    let long = faulty.lock(KEY).await.unwrap();
+    let short = faulty.lock("short").ttl(SHORT_TTL).await.unwrap();
+    proxy.hold_requests();
+    soon("the short lease ends", short.lost()).await;
+    tokio::time::sleep(SHORT_TTL).await;
+    assert_busy(&connect(&space.url()).await, KEY).await;
+    proxy.heal();
+    long.release().await.unwrap();
+}
+
+async fn a_wrong_login_is_a_config_error(store: Store) {
+    let space = store.shared();
+    let url = space.url();
+    assert_refused(
+        &url.replace("secret", "secret2"),
+        ErrorKind::Config,
+        &space.name,
+    )
+    .await;
+    let elsewhere = url.replace(&format!("/{}", space.name), "/nowhere");
+    let elsewhere = elsewhere.replacen("/nowhere", &format!("/{}", space.name), 1);
+    assert_refused(&elsewhere, ErrorKind::Config, "nowhere").await;
+    assert_refused(
+        &with_option(&url, "connections=1"),
+        ErrorKind::Config,
+        "at least 2",
+    )
+    .await;
+}
