@@ -324,3 +324,36 @@ async fn each_leader_steps_down_before_the_next_leads() {
         assert_eq!(steps, ["leads,", "steps", "leads,", "steps"], "{printed}");
     }
 }
+
+#[tokio::test]
+async fn only_a_spawned_call_keeps_its_commit_inside_the_lock_when_the_client_hangs_up() {
+    let (succeeded, printed) = run(&mut example("disconnect")).await;
+    let expected = "awaited: the commit ended outside the lock\n\
+                    spawned: the commit ended inside the lock\n";
+    assert_eq!((succeeded, printed.as_str()), (true, expected));
+}
+
+#[cfg(feature = "metrics")]
+#[tokio::test]
+async fn prometheus_is_served_the_metrics() {
+    let mut server = example("prometheus")
+        .env("LISTEN", "127.0.0.1:0")
+        .spawn()
+        .unwrap();
+    let line = read_line_containing(&mut server, "listening on ").await;
+    let base = line.trim_start_matches("listening on ");
+    let client = Client::builder().no_proxy().build().unwrap();
+    let get = async |path| {
+        client
+            .get(format!("{base}{path}"))
+            .send()
+            .await
+            .unwrap()
+            .text()
+            .await
+    };
+    assert_eq!(get("/claim/7").await.unwrap(), "claimed 7\n");
+    let page = get("/metrics").await.unwrap();
+    let line = r#"distlock_hold_seconds_bucket{template="coupon:<id>",le="+Inf"} 1"#;
+    assert!(page.contains(line), "{page}");
+}

@@ -214,7 +214,8 @@ impl<'a> Lock<'a> {
     fn request(&self, krate: &TokenStream) -> TokenStream {
         let site = Span::mixed_site();
         let keys = self.keys.iter().map(|key| key.render(krate));
-        let key = quote_spanned!(site=> #krate::__private::Keys([#(#keys),*]));
+        let templates = Vec::from_iter(self.keys.iter().map(|key| &*key.template)).join(", ");
+        let key = quote_spanned!(site=> #krate::__private::Keys(#templates, [#(#keys),*]));
         let request = match &self.options.locker {
             Some(locker) => quote_spanned!(site=> #key.on(&(#locker))),
             None => quote_spanned!(site=> #key.on_global()),

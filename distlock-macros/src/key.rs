@@ -10,6 +10,8 @@ use crate::template::{Field, Template};
 
 pub(crate) struct Key {
     span: Span,
+    /// As it was written.
+    pub(crate) template: String,
     head: String,
     parts: Vec<Part>,
 }
@@ -55,6 +57,7 @@ impl Key {
         }
         Ok(Self {
             span,
+            template: literal.value(),
             head: template.head,
             parts,
         })

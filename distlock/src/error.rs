@@ -63,6 +63,20 @@ pub enum ErrorKind {
     Unsupported,
 }
 
+impl ErrorKind {
+    /// For spans and metrics.
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Busy => "busy",
+            Self::Lost => "lost",
+            Self::Unavailable => "unavailable",
+            Self::Config => "config",
+            Self::Invalid => "invalid",
+            Self::Unsupported => "unsupported",
+        }
+    }
+}
+
 impl Error {
     /// What kind of failure this is.
     ///

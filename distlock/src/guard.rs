@@ -31,12 +31,34 @@ pub(crate) type Seats = smallvec::SmallVec<[Arc<Seat>; 1]>;
 pub struct Guard {
     lease: Lease,
     seats: Seats,
+    #[cfg(feature = "metrics")]
+    meter: Option<crate::meter::Holding>,
 }
 
 impl Guard {
     pub(crate) fn new(seats: Seats, end: Option<Moment>) -> Self {
         let lease = Lease::new(&seats, end);
-        Self { lease, seats }
+        Self {
+            lease,
+            seats,
+            #[cfg(feature = "metrics")]
+            meter: None,
+        }
+    }
+
+    #[cfg(feature = "metrics")]
+    pub(crate) fn metered(mut self, meter: crate::meter::Holding) -> Self {
+        self.meter = Some(meter);
+        self
+    }
+
+    /// Ends the lease, before the store hears of that.
+    fn close(&mut self) {
+        #[cfg(feature = "metrics")]
+        if let Some(meter) = self.meter.take() {
+            meter.end(!self.lease.is_held());
+        }
+        self.lease.mark_released();
     }
 
     /// Releases the lock, and returns once it is free or with its next holder.
@@ -59,7 +81,7 @@ impl Guard {
     /// If the future is dropped, the release goes on in the background.
     pub async fn release(mut self) -> Result<(), Error> {
         let held = self.lease.check();
-        self.lease.mark_released();
+        self.close();
         let is_single = self.seats.len() == 1;
         let mut holds = std::mem::take(&mut self.seats)
             .into_iter()
@@ -77,7 +99,7 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.lease.mark_released();
+        self.close();
     }
 }
 

@@ -20,9 +20,17 @@
 //!
 //! [`Locker`] lists the URLs, and [`LockRequest`] takes the same locks without the attribute.
 //!
+//! | cargo feature | adds |
+//! | --- | --- |
+//! | `redis` (default), `sentinel`, `cluster`, `tls` | Redis and Valkey, and their forms |
+//! | `mysql`, `postgres`, `zookeeper` | those stores |
+//! | `axum`, `actix`, `tonic` | [`Error`] as that framework's response |
+//! | `metrics` | wait time, hold time, outcomes and locks held, through the `metrics` crate |
+//!
 //! No lock can stop a process that is paused between two awaits, or survive a server that forgets
 //! its keys. Where a late write would do harm, pass [`Lease::fence`] along with it.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 // Parts of the core serve only the backends that have a server.
 #![cfg_attr(not(feature = "redis"), allow(dead_code, unused_variables))]
@@ -36,6 +44,9 @@ mod supervise;
 
 mod guard;
 mod reentry;
+
+#[cfg(feature = "metrics")]
+mod meter;
 
 mod acquire;
 mod lease;
@@ -67,7 +78,7 @@ mod model_check;
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
-#[cfg(feature = "axum")]
+#[cfg(any(feature = "actix", feature = "axum", feature = "tonic"))]
 mod response;
 
 pub use distlock_macros::distributed_lock;

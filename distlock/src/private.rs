@@ -28,20 +28,22 @@ impl Key {
     }
 }
 
-/// The keys of one attribute.
+/// The keys of one attribute, after their templates as one text.
 #[derive(Debug)]
-pub struct Keys<const N: usize>(pub [Key; N]);
+pub struct Keys<const N: usize>(pub &'static str, pub [Key; N]);
 
 impl<const N: usize> Keys<N> {
     /// Starts a request for these keys on `locker`.
     pub fn on(self, locker: &Locker) -> Result<LockRequest, Error> {
         // Half a key would lock the wrong thing.
-        if self.0.iter().any(|key| key.0.is_none()) {
+        if self.1.iter().any(|key| key.0.is_none()) {
             return Err(Error::invalid(
                 "the `Display` of a value in the key returned an error",
             ));
         }
-        Ok(locker.lock_all(self.0.iter().flat_map(|key| &key.0)))
+        let mut request = locker.lock_all(self.1.iter().flat_map(|key| &key.0));
+        request.template = self.0;
+        Ok(request)
     }
 
     /// Starts a request for these keys on the global locker.

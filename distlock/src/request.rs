@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use crate::acquire::{LocalLines, acquire};
 use crate::deadline::Patience;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::guard::{Guard, Seats};
 use crate::key::Keys;
 use crate::lease::Lease;
@@ -75,6 +76,8 @@ pub enum OnLost {
 pub struct LockRequest {
     context: Arc<Context>,
     keys: Result<Keys>,
+    /// What the keys were rendered from, if by the attribute.
+    pub(crate) template: &'static str,
     ttl: Duration,
     wait: Option<Duration>,
     max_hold: Option<Duration>,
@@ -89,6 +92,7 @@ impl LockRequest {
         Self {
             context: context.clone(),
             keys,
+            template: "(none)",
             ttl: context.ttl,
             wait: Some(context.wait),
             max_hold: None,
@@ -286,6 +290,30 @@ impl LockRequest {
         Ok(terms)
     }
 
+    /// Takes the lock inside a span, and counts how that goes.
+    async fn take_observed(&self) -> Result<Guard> {
+        let span = tracing::info_span!(
+            "distlock.wait",
+            key = self.keys.as_ref().ok().map(|keys| &*keys[0]),
+            template = self.template,
+            outcome = tracing::field::Empty,
+        );
+        #[cfg(feature = "metrics")]
+        let waiting = crate::meter::Waiting::begin(self.template);
+        let taken = self.take().instrument(span.clone()).await;
+        let failure = taken.as_ref().err().map(Error::kind);
+        span.record("outcome", failure.map_or("acquired", ErrorKind::label));
+        #[cfg(feature = "metrics")]
+        let taken = match taken {
+            Ok(guard) => Ok(guard.metered(waiting.succeed())),
+            Err(error) => {
+                waiting.fail(error.kind());
+                Err(error)
+            }
+        };
+        taken
+    }
+
     async fn take(&self) -> Result<Guard> {
         let terms = self.terms();
         let keys = self.keys.as_ref().map_err(Error::clone)?;
@@ -362,7 +390,7 @@ impl IntoFuture for LockRequest {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { self.take().await })
+        Box::pin(async move { self.take_observed().await })
     }
 }
 

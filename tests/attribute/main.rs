@@ -9,6 +9,7 @@ mod handlers;
 mod keys;
 mod kinds;
 mod lints;
+mod observability;
 mod options;
 mod release;
 mod signatures;

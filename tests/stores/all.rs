@@ -16,6 +16,7 @@ on_stores!([mysql: MySql, postgres: Postgres, zookeeper: ZooKeeper], [
     a_silent_session_ends_the_lease_before_the_next_holder_begins,
     a_lease_outlasts_a_stall_beyond_the_request_timeout,
     a_waiter_whose_link_went_silent_still_gets_the_lock,
+    a_waiter_that_is_no_longer_polled_does_not_keep_the_lock,
     thousands_of_keys_are_held_at_once,
     fencing_numbers_rise_across_a_restart,
     a_wrong_url_names_its_cause,
@@ -110,6 +111,31 @@ async fn a_waiter_whose_link_went_silent_still_gets_the_lock(store: Store) {
     let next = soon("the waiter acquires", waiter).await.unwrap().unwrap();
     assert_busy(&direct, KEY).await;
     drop(next);
+}
+
+async fn a_waiter_that_is_no_longer_polled_does_not_keep_the_lock(store: Store) {
+    let space = store.shared();
+    let (locker, peer) = (connect(&space.url()).await, connect(&space.url()).await);
+    let held = peer.lock(KEY).await.unwrap();
+    let mut parked = locker.lock(KEY).ttl(SHORT_TTL).wait_forever().into_future();
+    tokio::select! {
+        _ = &mut parked => panic!("the lock is held"),
+        () = waiters_reach(&peer, KEY, 1) => {}
+    }
+    held.release().await.unwrap();
+    let next = peer.lock(KEY).await.unwrap();
+    assert!(
+        tokio::time::timeout(SHORT_TTL / 4, &mut parked)
+            .await
+            .is_err()
+    );
+    next.release().await.unwrap();
+    assert!(
+        soon("it acquires after all", parked)
+            .await
+            .unwrap()
+            .is_held()
+    );
 }
 
 async fn thousands_of_keys_are_held_at_once(store: Store) {

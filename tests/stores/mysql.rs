@@ -32,7 +32,9 @@ async fn a_lock_outlasts_wait_timeout_and_a_replica_is_refused() {
     space.kill_sessions();
     soon("the holder is told", held.lost()).await;
 
+    let held = locker.lock(KEY).await.unwrap();
     space.sql("SET GLOBAL read_only = ON");
+    soon("the holder is told of the demotion", held.lost()).await;
     assert_refused(&space.url(), Unavailable, "replica").await;
 }
 

@@ -103,7 +103,9 @@ impl Backend for Directory {
     /// The holder finds its file gone at its next renewal.
     fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
         Box::pin(async move {
-            let (path, status) = (self.path(key), self.status(key).await?);
+            let path = self.path(key);
+            let _alone = lock_directory(&path, File::lock);
+            let status = self.status(key).await?;
             match status.as_ref().map(|_| fs::remove_file(&path)) {
                 Some(Err(cause)) if cause.kind() != io::ErrorKind::NotFound => {
                     Err(failed(&path, cause))
@@ -222,6 +224,13 @@ impl Drop for Locked {
     }
 }
 
+/// Keeps an eviction from falling between a release's look at its file and its removal, which would
+/// then hit the successor's. `None` where directories cannot be locked.
+fn lock_directory(of: &Path, lock: fn(&File) -> io::Result<()>) -> Option<Locked> {
+    let directory = Handle::from_path(of.parent()?).ok()?;
+    lock(directory.as_file()).ok().map(|()| Locked(directory))
+}
+
 struct FileTicket {
     path: PathBuf,
     name: String,
@@ -286,6 +295,7 @@ impl FileTicket {
         let Some(locked) = self.held.lock().take() else {
             return Ok(false);
         };
+        let _no_eviction = lock_directory(&self.path, File::lock_shared);
         if !self.is_in_place(&locked)? {
             return Ok(false);
         }

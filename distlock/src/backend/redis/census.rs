@@ -78,15 +78,12 @@ pub(super) fn drop_data(mut statuses: Vec<Status>, names: &Names) -> Vec<Status>
     statuses
 }
 
-/// Refuses to delete what is not ours and has no expiry, since it may be the application's data.
-pub(super) fn check_is_lock(status: Option<Status>) -> Result<()> {
+/// Whether there is a lock to evict. What is not ours and has no expiry may be the application's
+/// data, and is refused.
+pub(super) fn is_evictable(status: Option<Status>) -> Result<bool> {
     match status {
-        Some(Status {
-            holder: None,
-            time_left: None,
-            ..
-        }) => Err(not_a_lock()),
-        _ => Ok(()),
+        Some(status) if status.holder.is_none() && status.time_left.is_none() => Err(not_a_lock()),
+        status => Ok(status.is_some()),
     }
 }
 

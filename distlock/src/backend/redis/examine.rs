@@ -13,12 +13,12 @@ use crate::finding::Finding;
 
 /// Commands that a form needs, with `K` for a key. The first makes that a string with a short
 /// life, so that the others change nothing.
-const ALWAYS: &str = "set K x PX 1000, mget K, pttl K, pexpire K 1000, time, scan 0 COUNT 1";
-pub(super) const UNSCRIPTED: &str = "watch K, unwatch, multi, exec";
-pub(super) const SCRIPTED: &str = "eval return 0, evalsha 0 0, get K, append K x, exists K, \
-    publish K x, rpush K x, lpop K, lindex K 0, lset K 0 x, lpos K x, lrem K 0 x, lrange K 0 0, \
-    zadd K 0 x, zrem K x, zscore K x, zcard K, zrange K 0 0, zrangebyscore K 0 0, \
-    zremrangebyscore K 0 0, pexpireat K 1";
+const ALWAYS: &str = "set K x PX 1000, pttl K, pexpire K 1000, time, scan 0 COUNT 1";
+pub(super) const UNSCRIPTED: &str = "mget K, watch K, unwatch, multi, exec";
+pub(super) const SCRIPTED: &str = "eval return 0, evalsha 0 0, get K, mget K, append K x, \
+    exists K,     publish K x, rpush K x, lpop K, lindex K 0, lset K 0 x, lpos K x, lrem K 0 x, \
+    lrange K 0 0, zadd K 0 x, zrem K x, zscore K x, zcard K, zrange K 0 0, \
+    zrangebyscore K 0 0, zremrangebyscore K 0 0, pexpireat K 1";
 pub(super) const REDISSON: &str =
     "eval return 0, get K, type K, hset K x x, hexists K x, hkeys K, hdel K x";
 

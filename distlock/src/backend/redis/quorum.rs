@@ -103,7 +103,9 @@ impl Backend for Quorum {
 
     fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
         Box::pin(async move {
-            census::check_is_lock(self.status(key).await?)?;
+            if !census::is_evictable(self.status(key).await?)? {
+                return Ok(None);
+            }
             self.0.inspect(Verb::Evict, key).await
         })
     }

@@ -170,8 +170,10 @@ impl Backend for Redisson {
 
     fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
         Box::pin(async move {
-            if self.look(key).await?.is_some_and(|(_, is_lock)| !is_lock) {
-                return Err(census::not_a_lock());
+            match self.look(key).await? {
+                None => return Ok(None),
+                Some((_, false)) => return Err(census::not_a_lock()),
+                Some((_, true)) => {}
             }
             let owner = &self.owner(key, 0);
             let talk = |link: Arc<Link>, manner| async move {

@@ -41,7 +41,9 @@ impl Backend for Scripted {
 
     fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
         Box::pin(async move {
-            census::check_is_lock(self.status(key).await?)?;
+            if !census::is_evictable(self.status(key).await?)? {
+                return Ok(None);
+            }
             self.server.inspect(Verb::Evict, &self.names, key).await
         })
     }

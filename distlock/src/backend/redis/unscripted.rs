@@ -71,7 +71,9 @@ impl Backend for Unscripted {
 
     fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
         Box::pin(async move {
-            census::check_is_lock(self.status(key).await?)?;
+            if !census::is_evictable(self.status(key).await?)? {
+                return Ok(None);
+            }
             let lock = &self.names.lock(key);
             let delete = [cmd("DEL").arg(lock).clone()];
             let commands = &[&look(lock)[..], &delete].concat();

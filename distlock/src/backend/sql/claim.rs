@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -35,6 +35,8 @@ struct State {
     standing: Standing,
     /// Whether the grant has yet to be announced by `poll_granted`.
     is_news: bool,
+    /// When it was granted or last asked about.
+    touched: Option<Instant>,
     waker: Option<Waker>,
     lease: Option<Weak<dyn Revocable>>,
 }
@@ -57,6 +59,7 @@ impl Claim {
         let mut state = self.state.lock();
         if state.standing == Standing::Asking {
             (state.standing, state.is_news) = (Standing::Held, true);
+            state.touched = Some(Instant::now());
         }
         let waker = state.waker.take();
         drop(state);
@@ -73,6 +76,23 @@ impl Claim {
             lease.revoke();
         }
         before
+    }
+
+    pub(super) fn touch(&self) {
+        self.state.lock().touched = Some(Instant::now());
+    }
+
+    /// Ends a grant that has become no lease within its `ttl`, as when the waiting future is no
+    /// longer polled. Nothing else would ever free it.
+    pub(super) fn end_if_uncollected(&self) -> bool {
+        let mut state = self.state.lock();
+        let is_uncollected = state.standing == Standing::Held
+            && state.lease.is_none()
+            && (state.touched).is_some_and(|it| it.elapsed().as_secs() >= self.timeout);
+        if is_uncollected {
+            state.standing = Standing::Over;
+        }
+        is_uncollected
     }
 
     pub(super) fn poll_granted(&self, cx: &mut Context<'_>) -> Poll<()> {

@@ -9,6 +9,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::claim::{Claim, Standing};
@@ -21,7 +22,7 @@ use crate::error::{Error, Result};
 const BATCH: usize = 128;
 /// A session that has had no request for this long, and has no lock, closes.
 const IDLE: Duration = Duration::from_secs(60);
-/// How often the idle timeout is brought down to what the locks need.
+/// How often the idle timeout is brought down to what the locks need, and stale grants are freed.
 const REVIEW: Duration = Duration::from_millis(250);
 
 pub(super) async fn run<D: Dialect>(
@@ -55,7 +56,7 @@ struct Driver<'a, D: Dialect> {
     ledger: Ledger,
     connection: D::Connection,
     inbox: Inbox,
-    condition: &'a Condition,
+    condition: &'a Arc<Condition>,
     patience: Duration,
     /// The session's idle timeout in seconds, once it has been set.
     timeout: Option<u64>,
@@ -182,6 +183,11 @@ impl<D: Dialect> Driver<'_, D> {
             return (plan, needed.max(self.timeout));
         }
         self.reviewed = Instant::now();
+        for claim in self.ledger.claims().filter(|it| it.end_if_uncollected()) {
+            let (claim, _booking) = (claim.clone(), self.condition.book());
+            let free = Request::Batched(Task::Free { claim, _booking }, oneshot::channel().0);
+            self.inbox.backlog.push_back(free);
+        }
         (plan, needed.max(self.ledger.longest_timeout()))
     }
 

@@ -19,7 +19,7 @@ impl Ledger {
         self.0.is_empty()
     }
 
-    fn claims(&self) -> impl Iterator<Item = &Arc<Claim>> {
+    pub(super) fn claims(&self) -> impl Iterator<Item = &Arc<Claim>> {
         self.0.values().flatten()
     }
 

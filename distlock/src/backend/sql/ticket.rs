@@ -113,6 +113,7 @@ impl<D: Dialect> SessionTicket<D> {
         let Some((session, claim)) = self.winner() else {
             return Ok(None);
         };
+        claim.touch();
         let answer = request(&session).await;
         match claim.standing() {
             Standing::Held => answer.map(Some),

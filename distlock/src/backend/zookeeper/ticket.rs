@@ -3,20 +3,21 @@
 //! A lease counts from the sending of a write. A read proves nothing, since a server that is cut
 //! off from its leader still answers those while the leader expires the session.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
+use tokio::task::AbortHandle;
 use zookeeper_client::Error::{NoNode, NodeExists, SessionExpired};
 use zookeeper_client::{Client, CreateMode, MultiWriteResult, OneshotWatcher};
 
 use super::queue::{Obstacle, Queue, stem};
 use super::sessions::{Sessions, failed};
-use crate::backend::{Answer, Call, Reply, Ticket, Validity, backoff};
+use crate::backend::{Answer, Call, Reply, Revocable, Ticket, Validity, backoff};
 use crate::background;
 use crate::error::{Error, Result};
 use crate::terms::Terms;
@@ -37,6 +38,8 @@ struct Attempt {
     child: Mutex<Option<Child>>,
     was_asked: AtomicBool,
     watch: Mutex<Option<BoxFuture<'static, ()>>>,
+    /// Removes the child unless another ask or a lease comes first.
+    expiry: Mutex<Option<AbortHandle>>,
     /// Whether the lock was ours. Set by the release, after which no ask may go out.
     released: Mutex<Option<Shared<BoxFuture<'static, bool>>>>,
 }
@@ -61,6 +64,7 @@ impl NodeTicket {
             child: Mutex::default(),
             was_asked: AtomicBool::new(false),
             watch: Mutex::default(),
+            expiry: Mutex::default(),
             released: Mutex::default(),
         }))
     }
@@ -238,6 +242,26 @@ impl Attempt {
         false
     }
 
+    /// A waiter whose future is no longer polled would otherwise come to hold the lock for ever.
+    fn expire_later(self: &Arc<Self>) {
+        let expiry = self.child().map(|child| {
+            let (attempt, lease) = (
+                self.clone(),
+                self.terms.ttl.min(longest_lease(&child.client)),
+            );
+            tokio::spawn(async move {
+                tokio::time::sleep(RECHECK + lease).await;
+                attempt.remove_for_good().await;
+            })
+        });
+        self.set_expiry(expiry.map(|task| task.abort_handle()));
+    }
+
+    fn set_expiry(&self, expiry: Option<AbortHandle>) {
+        let earlier = std::mem::replace(&mut *self.expiry.lock(), expiry);
+        earlier.iter().for_each(AbortHandle::abort);
+    }
+
     /// Runs one write if our child is there, and answers with its id.
     async fn as_holder(&self, stamps_root: bool) -> Result<Option<u64>> {
         let Some(Child {
@@ -280,12 +304,23 @@ impl Ticket for NodeTicket {
         let attempt = self.0.clone();
         attempt.was_asked.store(true, SeqCst);
         Box::pin(background::run(async move {
-            let _turn = attempt.turn.lock().await;
-            if attempt.released.lock().is_some() {
-                return Err(Error::unavailable("the attempt was given up"));
-            }
-            attempt.sessions.in_time(attempt.acquire(join)).await
+            // A deletion that it has sent already runs before the requests of this ask.
+            attempt.set_expiry(None);
+            let asking = async {
+                let _turn = attempt.turn.lock().await;
+                if attempt.released.lock().is_some() {
+                    return Err(Error::unavailable("the attempt was given up"));
+                }
+                attempt.acquire(join).await
+            };
+            let answer = attempt.sessions.in_time(asking).await;
+            attempt.expire_later();
+            answer
         }))
+    }
+
+    fn watch(&self, _lease: Weak<dyn Revocable>) {
+        self.0.set_expiry(None);
     }
 
     fn poll_call(&self, cx: &mut Context<'_>) -> Poll<Call> {
@@ -310,6 +345,7 @@ impl Ticket for NodeTicket {
     fn release(&self, _keep: Duration) -> Reply<'_, bool> {
         Box::pin(async move {
             let runtime = background::runtime()?;
+            self.0.set_expiry(None);
             let start = || {
                 let removal = runtime.spawn(self.0.clone().remove_for_good());
                 removal

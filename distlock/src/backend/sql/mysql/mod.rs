@@ -64,35 +64,34 @@ impl Dialect for MySql {
             }
             connected => connected,
         };
-        let mut session = Session(connected.map_err(failed)?);
+        let (proof, pid) = (new_proof(), std::process::id());
+        let connection = connected.map_err(failed)?;
+        let mut session = Session { connection, proof };
         // In local time, the clock would repeat an hour each year.
         session.query("SET time_zone = '+00:00'").await?;
 
         // Others can see nothing of a session but its locks, so it spells its process id in them.
-        let (proof, pid) = (new_proof(), std::process::id());
         let bits = (0..u32::BITS).filter(|bit| pid >> bit & 1 == 1);
         let bits = bits.map(|bit| format!(", GET_LOCK({}, 0)", bit_name("CONNECTION_ID()", bit)));
         let setup = format!(
-            "SELECT CONNECTION_ID(), @@read_only = 0, GET_LOCK('dl1/{proof}', 0){}",
+            "SELECT CONNECTION_ID(), GET_LOCK('dl1/{proof}', 0){}",
             bits.collect::<String>()
         );
-        let row = session.row(&setup).await?;
-        // A replica grants named locks of its own, beside those of its primary.
-        if number(&row, 1) != 1 {
-            return Err(Error::unavailable(
-                "this MySQL server is read-only, so it may be a replica; locks need the primary",
-            ));
-        }
-        let id = number(&row, 0);
+        let id = number(&session.row(&setup).await?, 0);
+        session.run(&[]).await?;
         Ok((session, Identity { id, proof }))
     }
 }
 
-pub(in crate::backend) struct Session(Conn);
+pub(in crate::backend) struct Session {
+    connection: Conn,
+    /// Names a lock that it holds for all its life.
+    proof: u64,
+}
 
 impl Session {
     async fn query(&mut self, statement: &str) -> Result<Vec<Row>> {
-        self.0.query(statement).await.map_err(failed)
+        self.connection.query(statement).await.map_err(failed)
     }
 
     async fn row(&mut self, statement: &str) -> Result<Row> {
@@ -110,8 +109,25 @@ impl Session {
 impl Connection for Session {
     async fn run(&mut self, steps: &[Step]) -> Result<Vec<u64>> {
         let columns = steps.iter().map(|step| column(step) + ", ");
-        let statement = format!("SELECT {}1", columns.collect::<String>());
+        let statement = format!(
+            "SELECT {}@@read_only = 0 AND @@innodb_read_only = 0, \
+             IS_USED_LOCK('dl1/{}') = CONNECTION_ID()",
+            columns.collect::<String>(),
+            self.proof
+        );
         let row = self.row(&statement).await?;
+        // A replica grants named locks of its own, and a primary can become one at any time.
+        if number(&row, steps.len()) != 1 {
+            return Err(Error::unavailable(
+                "this MySQL server is read-only, so it may be a replica; locks need the primary",
+            ));
+        }
+        if number(&row, steps.len() + 1) != 1 {
+            return Err(Error::config(
+                "the MySQL session does not keep its named locks, \
+                 as behind a proxy that shares sessions, or before MySQL 5.7",
+            ));
+        }
         Ok((0..steps.len()).map(|index| number(&row, index)).collect())
     }
 

@@ -1,6 +1,7 @@
 //! `ssl-mode` and its companions, with the meanings that MySQL's own client gives them.
 
 use mysql_async::{ClientIdentity, SslOpts};
+use tokio_rustls::rustls::crypto::aws_lc_rs;
 
 use crate::address::Address;
 use crate::error::{Error, Result};
@@ -61,6 +62,11 @@ pub(super) fn of(address: &mut Address) -> Result<Tls> {
             ));
         }
     };
+    if options.is_some() {
+        // The driver takes the process's default provider, and panics if it has two to choose from.
+        // This fails, and changes nothing, if the program has chosen one.
+        let _ = aws_lc_rs::default_provider().install_default();
+    }
     Ok(Tls {
         options,
         is_optional: mode == "preferred",

@@ -92,6 +92,9 @@ impl Dialect for Postgres {
             id: number(row, 0),
             proof: number(row, 1),
         };
+        // Without it a waiter outlives its socket. Not every platform has it.
+        let watchful = "set_config('client_connection_check_interval', '1s', false)";
+        let _ = session.select(watchful).await;
         Ok((session, identity))
     }
 }

@@ -1,0 +1,93 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+/// Runs commands under a distributed lock, and shows who holds which.
+#[derive(Parser)]
+#[command(name = "distlock", version)]
+pub struct Arguments {
+    /// The store, such as redis://127.0.0.1:6379
+    #[arg(long, env = "DISTLOCK_URL", global = true, hide_env_values = true)]
+    pub url: Option<String>,
+    #[command(subcommand)]
+    pub order: Order,
+}
+
+#[derive(Subcommand)]
+pub enum Order {
+    /// Run a command while holding a lock; exit with its code, or with 75 if the lock is busy
+    Run(Job),
+    /// Show who holds a lock
+    Status {
+        key: String,
+        /// Print an object, or null if the lock is free
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the locks that are held
+    List {
+        /// Only keys that begin with this text
+        #[arg(default_value = "", hide_default_value = true)]
+        prefix: String,
+        /// Print an array of objects
+        #[arg(long)]
+        json: bool,
+    },
+    /// Take a lock from its holder, who goes on until its next renewal
+    Release {
+        key: String,
+        /// Confirm that two holders may overlap
+        #[arg(long, required = true)]
+        force: bool,
+    },
+    /// Check the store's setup; exit with 1 if something needs a remedy
+    Doctor,
+    /// What `run` starts beside its command
+    #[command(name = "__watch", hide = true)]
+    Watch {
+        #[arg(value_parser = duration)]
+        silence: Duration,
+    },
+}
+
+#[derive(Args)]
+pub struct Job {
+    pub key: String,
+    /// How long the lock outlives a holder that died; it is renewed while the command runs
+    #[arg(long, default_value = "30s", value_parser = duration)]
+    pub ttl: Duration,
+    /// How long to wait for the lock: 0s tries once, and forever has no limit
+    #[arg(long, default_value = "5s", value_parser = wait)]
+    pub wait: Wait,
+    /// Keep the key taken at least this long, so that a quick job runs once
+    #[arg(long, default_value = "0s", value_parser = duration)]
+    pub min_hold: Duration,
+    /// The program and its arguments, which no shell reads
+    #[arg(last = true, required = true)]
+    pub command: Vec<OsString>,
+}
+
+/// `None` for no limit.
+#[derive(Clone, Copy)]
+pub struct Wait(pub Option<Duration>);
+
+fn wait(text: &str) -> Result<Wait, String> {
+    match text.trim() {
+        "forever" => Ok(Wait(None)),
+        _ => duration(text).map(Some).map(Wait),
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    // humantime panics when a carry from the nanoseconds overflows the seconds.
+    if text
+        .split(|c: char| !c.is_ascii_digit())
+        .any(|number| number.len() > 9)
+    {
+        return Err("a number in it has more than 9 digits".to_owned());
+    }
+    humantime::parse_duration(text.trim()).map_err(|error| error.to_string())
+}

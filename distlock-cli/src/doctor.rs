@@ -1,0 +1,83 @@
+//! `doctor`.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use distlock::__private::{Finding, examine};
+use distlock::{Error, Locker};
+
+use crate::failure::Failure;
+use crate::output;
+
+const SAMPLES: usize = 9;
+/// Above this, a lock costs more than most bodies do.
+const SLOW: Duration = Duration::from_millis(20);
+
+pub async fn report(locker: &Locker) -> Result<ExitCode, Failure> {
+    let key = format!("distlock-doctor:{}", std::process::id());
+    let mut findings = vec![round_trip(locker, &key).await, trial(locker, &key).await];
+    findings.extend(examine(locker).await?);
+
+    let is_well = findings.iter().all(|finding| finding.remedy.is_none());
+    output::table(findings.into_iter().flat_map(|finding| {
+        let verdict = if finding.remedy.is_some() {
+            "FIX"
+        } else {
+            "ok"
+        };
+        let seen = [verdict.to_owned(), finding.topic.to_owned(), finding.seen];
+        let remedy = (finding.remedy).map(|it| [String::new(), String::new(), format!("-> {it}")]);
+        [seen].into_iter().chain(remedy)
+    }))?;
+    Ok(if is_well {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+/// The median time of asking for a free key's status.
+async fn round_trip(locker: &Locker, key: &str) -> Finding {
+    let topic = "round trip";
+    let mut times = Vec::new();
+    for _ in 0..SAMPLES {
+        let sent = Instant::now();
+        if let Err(error) = locker.status(key).await {
+            return failed(topic, &error);
+        }
+        times.push(sent.elapsed());
+    }
+    times.sort_unstable();
+    let median = times[SAMPLES / 2];
+    let remedy = "each lock pays this twice; move closer to the store, and keep ttl far above it";
+    Finding {
+        topic,
+        seen: format!("{median:.2?}"),
+        remedy: (median > SLOW).then(|| remedy.to_owned()),
+    }
+}
+
+async fn trial(locker: &Locker, key: &str) -> Finding {
+    let topic = "trial lock";
+    let trial = async {
+        let guard = locker.lock(key).await?;
+        guard.fence().await?;
+        guard.release().await
+    };
+    match trial.await {
+        Ok(()) => Finding {
+            topic,
+            seen: "taken, fenced and released".to_owned(),
+            remedy: None,
+        },
+        Err(error) => failed(topic, &error),
+    }
+}
+
+fn failed(topic: &'static str, error: &Error) -> Finding {
+    Finding {
+        topic,
+        seen: error.to_string(),
+        remedy: Some("locks fail until this is put right".to_owned()),
+    }
+}

@@ -1,0 +1,65 @@
+//! `status`, `list` and `release`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use distlock::{Locker, Status};
+use serde_json::{Value, json};
+
+use crate::failure::Failure;
+use crate::output;
+
+pub async fn status(locker: &Locker, key: &str, as_json: bool) -> Result<ExitCode, Failure> {
+    match (locker.status(key).await?, as_json) {
+        (status, true) => output::json(&status.as_ref().map_or(Value::Null, object))?,
+        (Some(status), false) => table(&[status])?,
+        (None, false) => output::print(&format!("{key:?} is free"))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn list(locker: &Locker, prefix: &str, as_json: bool) -> Result<ExitCode, Failure> {
+    let held = locker.list(prefix).await?;
+    match as_json {
+        true => output::json(&held.iter().map(object).collect())?,
+        false => table(&held)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn release(locker: &Locker, key: &str) -> Result<ExitCode, Failure> {
+    output::print(&match locker.force_release(key).await? {
+        Some(status) => format!("evicted {} from {key:?}", output::holder(&status)),
+        None => format!("{key:?} was free"),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn object(status: &Status) -> Value {
+    let millis = |time: Option<Duration>| time.map(|time| time.as_millis() as u64);
+    json!({
+        "key": status.key,
+        "host": status.holder.as_ref().map(|holder| &holder.host),
+        "pid": status.holder.as_ref().map(|holder| holder.pid),
+        "held_for_ms": millis(status.held_for),
+        "time_left_ms": millis(status.time_left),
+        "waiters": status.waiters,
+    })
+}
+
+fn table(statuses: &[Status]) -> std::io::Result<()> {
+    let head = ["KEY", "HOST", "PID", "HELD", "LEFT", "WAITERS"].map(str::to_owned);
+    let rows = statuses.iter().map(|status| {
+        let holder = status.holder.as_ref();
+        let cells = [
+            Some(status.key.escape_debug().to_string()),
+            holder.map(|holder| holder.host.escape_debug().to_string()),
+            holder.map(|holder| holder.pid.to_string()),
+            status.held_for.map(output::time),
+            status.time_left.map(output::time),
+            Some(status.waiters.to_string()),
+        ];
+        cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
+    });
+    output::table([head].into_iter().chain(rows))
+}

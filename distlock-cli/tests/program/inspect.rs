@@ -1,0 +1,81 @@
+//! `status`, `list` and `release`.
+
+use distlock_test_support::{Cluster, RedisServer, queue_up, soon, waiters_reach, with_option};
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+fn parsed(url: &str, arguments: &[&str]) -> Value {
+    serde_json::from_str(&printed(url, &[arguments, &["--json"]].concat())).unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn status_shows_the_holder_and_release_serves_the_waiter() {
+    let server = RedisServer::start();
+    let url = &server.url();
+    assert_eq!(printed(url, &["status", "job"]), "\"job\" is free\n");
+    assert_eq!(parsed(url, &["status", "job"]), Value::Null);
+
+    let locker = connect(url).await;
+    let held = locker.lock("job").await.unwrap();
+    let waiter = queue_up(&connect(url).await, "job");
+    waiters_reach(&locker, "job", 1).await;
+    let status = parsed(url, &["status", "job"]);
+    let seen = ["key", "pid", "waiters"].map(|field| status[field].clone());
+    assert_eq!(seen, [json!("job"), json!(std::process::id()), json!(1)]);
+    assert!(status["time_left_ms"].as_u64() > Some(60_000) && status["held_for_ms"].is_u64());
+    let table = printed("", &["--url", url, "status", "job"]);
+    assert!(table.starts_with("KEY  HOST") && table.contains(status["host"].as_str().unwrap()));
+
+    assert!(printed(url, &["release", "job", "--force"]).starts_with("evicted"));
+    let _next = soon("the waiter acquires", waiter).await.unwrap();
+    assert_eq!(
+        held.fence().await.unwrap_err().kind(),
+        distlock::ErrorKind::Lost
+    );
+}
+
+#[tokio::test]
+async fn list_covers_every_shard_and_escapes_control_characters() {
+    let cluster = Cluster::start();
+    let nasty = "job:\x1b[2J\t\n\u{9b}券";
+    let keys = (0..40)
+        .map(|n| format!("job:{n}"))
+        .chain([nasty.into(), "other".into()]);
+    let _held = connect(&cluster.url()).await.lock_all(keys).await.unwrap();
+    assert!(
+        cluster
+            .servers
+            .iter()
+            .all(|server| !server.keys().is_empty())
+    );
+
+    let table = printed(&cluster.url(), &["list", "job:"]);
+    assert_eq!(table.lines().count(), 42);
+    assert!(table.contains(r"job:\u{1b}[2J\t\n\u{9b}券"), "{table}");
+    let text = printed(&cluster.url(), &["list", "--json"]);
+    assert!(!(table + &text).contains(|c: char| c.is_control() && c != '\n'));
+    assert_eq!(
+        serde_json::from_str::<Value>(&text).unwrap()[0]["key"],
+        nasty
+    );
+    assert_eq!(parsed(&cluster.url(), &["list", "job*"]), json!([]));
+}
+
+#[test]
+fn the_applications_data_is_neither_listed_nor_deleted() {
+    let server = RedisServer::start();
+    server.run(&["HSET", "user:1", "name", "A"]);
+    server.run(&["SET", "stock:7", "100"]);
+    for option in ["prefix=", "prefix=&scripts=off", "layout=redisson"] {
+        let url = &with_option(&server.url(), option);
+        assert_eq!(parsed(url, &["list"]), json!([]));
+        for key in ["user:1", "stock:7"] {
+            let (code, _, err) = finish(url, &["release", key, "--force"]);
+            assert!(
+                code == 2 && err.contains("may be data") && server.exists(key),
+                "{err}"
+            );
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! `distlock run`.
+
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::process::{Command, Stdio};
+
+use distlock_test_support::{
+    Process, RedisServer, ReservedPort, Store, TestProcess, assert_busy, assert_free, eventually,
+    soon, waiters_reach,
+};
+
+use crate::rig::*;
+
+fn shell(url: &str, options: &[&str], script: &str) -> Command {
+    let mut command = distlock(url, &["run", "job"]);
+    command.args(options).args(["--", "sh", "-c", script]);
+    command
+}
+
+async fn exit_code(process: &mut Process) -> Option<i32> {
+    eventually("it ends", async || process.exit_status().is_some()).await;
+    process.exit_status().unwrap().code()
+}
+
+#[tokio::test]
+async fn input_output_and_the_exit_code_pass_through_on_every_store() {
+    let (redis, dir) = (RedisServer::start(), tempfile::tempdir().unwrap());
+    let spaces = [Store::MySql, Store::Postgres, Store::ZooKeeper].map(Store::shared);
+    let urls = [redis.url(), format!("file://{}", dir.path().display())];
+    for url in urls
+        .into_iter()
+        .chain(spaces.iter().map(|space| space.url()))
+    {
+        let script = "echo holding; read line; echo \"got $line\" >&2; exit 7";
+        let mut run = TestProcess::of(&mut shell(&url, &[], script));
+        run.says("holding").await;
+        let (code, out, err) = finish(&url, &["run", "job", "--wait", "0", "--", "echo", "ran"]);
+        assert_eq!((code, out.as_str()), (75, ""), "{url}: {err}");
+        assert!(printed(&url, &["status", "job"]).contains(&run.process.pid().to_string()));
+        run.tell("it");
+        run.says("got it").await;
+        assert_eq!(exit_code(&mut run.process).await, Some(7));
+        assert_free(&connect(&url).await, "job").await;
+    }
+}
+
+#[test]
+fn arguments_reach_the_command_as_they_are() {
+    let server = RedisServer::start();
+    let mut command = distlock(&server.url(), &["run", "券 $(x)", "--", "printf", "%s|"]);
+    command
+        .args(["a b", "$HOME", "--url", "*"])
+        .arg(std::ffi::OsStr::from_bytes(b"\xff"));
+    assert_eq!(command.output().unwrap().stdout, b"a b|$HOME|--url|*|\xff|");
+}
+
+#[tokio::test]
+async fn signals_reach_the_command_and_the_lock_outlasts_its_clean_up() {
+    let server = RedisServer::start();
+    let locker = connect(&server.url()).await;
+    let script = "trap 'echo usr1' USR1; trap 'echo term; read _; exit 3' TERM; echo holding; \
+                  while :; do sleep 0.05; done 2>/dev/null";
+    let mut run = TestProcess::of(&mut shell(&server.url(), &[], script));
+    run.says("holding").await;
+    run.process.signal("USR1");
+    run.says("usr1").await;
+    run.process.signal("TERM");
+    run.says("term").await;
+    assert_busy(&locker, "job").await;
+    run.tell("");
+    assert_eq!(exit_code(&mut run.process).await, Some(3));
+    assert_free(&locker, "job").await;
+
+    let died = finish(
+        &server.url(),
+        &["run", "job", "--", "sh", "-c", "kill -s KILL $$"],
+    );
+    assert_eq!(died.0, 128 + 9);
+}
+
+#[tokio::test]
+async fn a_signal_ends_a_wait_and_leaves_the_queue() {
+    let server = RedisServer::start();
+    let locker = connect(&server.url()).await;
+    let _held = locker.lock("job").await.unwrap();
+    let mut run = TestProcess::of(&mut shell(
+        &server.url(),
+        &["--wait", "forever"],
+        "echo ran",
+    ));
+    waiters_reach(&locker, "job", 1).await;
+    assert_eq!(run.process.stop_with("TERM").code(), Some(128 + 15));
+    assert_eq!(locker.status("job").await.unwrap().unwrap().waiters, 0);
+    assert!(!run.has_said("ran"));
+}
+
+/// A command that has a child and ignores polite signals. Its pipe closes when both are gone.
+struct Stubborn {
+    distlock: Process,
+    gone: tokio::task::JoinHandle<()>,
+}
+
+impl Stubborn {
+    fn start(url: &str) -> Self {
+        let (mut output, writer) = std::io::pipe().unwrap();
+        let script = "trap '' TERM INT HUP; sleep 40 >&2 & echo >&2; wait";
+        let mut command = shell(url, &["--ttl", "2s"], &format!("exec 2>&1; {script}"));
+        let distlock = Process::spawn(command.stdin(Stdio::null()).stdout(writer)).unwrap();
+        drop(command);
+        output.read_exact(&mut [0]).unwrap();
+        let gone = tokio::task::spawn_blocking(move || drop(output.read_to_end(&mut Vec::new())));
+        Self { distlock, gone }
+    }
+}
+
+#[tokio::test]
+async fn a_lost_lease_stops_the_whole_group() {
+    let server = RedisServer::start();
+    let mut run = Stubborn::start(&server.url());
+    let said = printed(&server.url(), &["release", "job", "--force"]);
+    assert!(
+        said.contains(&format!("(pid {})", run.distlock.pid())),
+        "{said}"
+    );
+    soon("the group is gone", run.gone).await.unwrap();
+    assert_eq!(exit_code(&mut run.distlock).await, Some(76));
+}
+
+#[tokio::test]
+async fn the_group_does_not_outlive_a_killed_distlock() {
+    let server = RedisServer::start();
+    let mut run = Stubborn::start(&server.url());
+    run.distlock.kill();
+    soon("the group is gone", run.gone).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_command_is_stopped_before_a_frozen_distlocks_lease_ends() {
+    let (server, dir) = (RedisServer::start(), tempfile::tempdir().unwrap());
+    let script = "echo holding; while :; do echo >> ticks; sleep 0.01; done";
+    let mut command = shell(&server.url(), &["--ttl", "4s"], script);
+    let mut run = TestProcess::of(command.current_dir(&dir));
+    run.says("holding").await;
+    run.process.freeze();
+    let _successor = connect(&server.url()).await.lock("job").await.unwrap();
+    let ticks = || dir.path().join("ticks").metadata().unwrap().len();
+    let before = ticks();
+    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    assert_eq!(ticks(), before);
+    run.process.thaw();
+    assert_eq!(exit_code(&mut run.process).await, Some(76));
+}
+
+#[test]
+fn min_hold_makes_a_quick_job_run_once() {
+    let server = RedisServer::start();
+    let job = [
+        "run",
+        "job",
+        "--min-hold",
+        "2 minutes",
+        "--wait",
+        "0s",
+        "--",
+        "echo",
+        "ran",
+    ];
+    assert_eq!(printed(&server.url(), &job), "ran\n");
+    assert_eq!(finish(&server.url(), &job).0, 75);
+}
+
+#[test]
+fn each_failure_has_its_code_and_names_its_cause() {
+    let (server, nobody) = (RedisServer::start(), ReservedPort::any());
+    let (url, dead) = (
+        &server.url(),
+        &format!("redis://:secret@{}", nobody.address()),
+    );
+    let huge = "18446744073709551615s 1000000000ns";
+    for (url, arguments, expected, cause) in [
+        (
+            &**url,
+            &["run", "job", "--", "no-such-program"][..],
+            127,
+            "no-such-program",
+        ),
+        (url, &["run", "job", "--", "/"], 126, "cannot run"),
+        (url, &["run", "job"], 2, "COMMAND"),
+        (url, &["run", "", "--", "true"], 2, "empty"),
+        (url, &["run", "job", "--ttl", "30", "--", "true"], 2, "unit"),
+        (url, &["run", "job", "--ttl", "0s", "--", "true"], 2, "ttl"),
+        (
+            url,
+            &["run", "job", "--wait", huge, "--", "true"],
+            2,
+            "digits",
+        ),
+        (url, &["release", "job"], 2, "--force"),
+        (dead, &["status", "job"], 69, "cannot reach"),
+        ("", &["list"], 78, "DISTLOCK_URL"),
+        ("memory://", &["run", "job", "--", "true"], 78, "file://"),
+        (dead, &["--help"], 0, "DISTLOCK_URL"),
+    ] {
+        let (code, out, err) = finish(url, arguments);
+        let said = out + &err;
+        assert_eq!(code, expected, "{arguments:?}: {said}");
+        assert!(said.contains(cause) && !said.contains("secret"), "{said}");
+    }
+    assert_eq!(server.keys(), [""; 0]);
+}
