@@ -6,6 +6,8 @@ mod protocol;
 mod scale;
 mod server;
 mod stats;
+#[cfg(feature = "stores")]
+mod stores;
 mod table;
 mod worker;
 
@@ -32,6 +34,9 @@ enum Command {
     Scale(scale::Options),
     /// Times `cargo check` on annotated functions, beside #[tracing::instrument]
     BuildCost(build_cost::Options),
+    /// Measures MariaDB, PostgreSQL and ZooKeeper beside Redis
+    #[cfg(feature = "stores")]
+    Stores,
     #[command(hide = true)]
     Worker,
     #[command(hide = true)]
@@ -47,6 +52,8 @@ fn main() -> Result<()> {
         None => compare::run(&cli.compare, &cli.server),
         Some(Command::Scale(options)) => scale::run(&options, &cli.server),
         Some(Command::BuildCost(options)) => build_cost::run(&options),
+        #[cfg(feature = "stores")]
+        Some(Command::Stores) => stores::run(),
         Some(Command::Worker) => worker::serve(),
         Some(Command::ScaleCase { case, size }) => scale::run_case(case, size, &cli.server),
     }
