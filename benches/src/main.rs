@@ -32,7 +32,7 @@ struct Cli {
 enum Command {
     /// Holds many locks, queues many waiters, and looks for what a million keys leave behind
     Scale(scale::Options),
-    /// Times `cargo check` on annotated functions, beside #[tracing::instrument]
+    /// Times `cargo check` on annotated functions, beside `tracing::instrument`
     BuildCost(build_cost::Options),
     /// Measures MariaDB, PostgreSQL and ZooKeeper beside Redis
     #[cfg(feature = "stores")]
