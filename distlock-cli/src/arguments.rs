@@ -47,10 +47,7 @@ pub enum Order {
     Doctor,
     /// What `run` starts beside its command
     #[command(name = "__watch", hide = true)]
-    Watch {
-        #[arg(value_parser = duration)]
-        silence: Duration,
-    },
+    Watch,
 }
 
 #[derive(Args)]

@@ -21,7 +21,7 @@ fn main() -> ExitCode {
     let Arguments { url, order } = Arguments::parse();
     let outcome = match order {
         // Before any thread starts, since it sets the signal mask for all of them.
-        Order::Watch { silence } => run::watchdog::watch(silence),
+        Order::Watch => run::watchdog::watch(),
         order => tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
@@ -48,7 +48,7 @@ async fn obey(url: Option<String>, order: Order) -> Result<ExitCode, Failure> {
         Order::List { prefix, json } => inspect::list(&locker, &prefix, json).await,
         Order::Release { key, .. } => inspect::release(&locker, &key).await,
         Order::Doctor => doctor::report(&locker).await,
-        Order::Watch { .. } => Ok(ExitCode::SUCCESS),
+        Order::Watch => Ok(ExitCode::SUCCESS),
     };
     locker.shutdown().await;
     outcome

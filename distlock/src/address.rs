@@ -23,7 +23,7 @@ impl Address {
         };
         let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-        let is_cut_password = login.is_empty() && hosts.contains(':') && ends_a_login(tail);
+        let is_cut_password = authority.contains(':') && ends_a_login(tail);
         if tail.contains('#') || is_cut_password {
             return Err(Error::config(
                 "the URL has a stray `#` or `@`; in a password or an option write \

@@ -139,6 +139,12 @@ impl Grant {
         self.loss_in(&self.state.lock())
     }
 
+    /// `None` where the lease has no deadline.
+    pub(crate) fn time_left(&self) -> Option<Duration> {
+        let deadline = self.deadline(&self.state.lock());
+        deadline.map(|deadline| deadline - self.now())
+    }
+
     /// Resolves at a loss that comes after this call.
     pub(crate) fn next_loss(&self) -> Notified<'_> {
         self.on_loss.notified()

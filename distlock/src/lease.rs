@@ -191,6 +191,11 @@ impl Lease {
         Arc::ptr_eq(&part.grant.store, store).then(|| part.seat.upgrade())?
     }
 
+    pub(crate) fn time_left(&self) -> Option<std::time::Duration> {
+        let parts = self.0.parts.iter();
+        parts.filter_map(|part| part.grant.time_left()).min()
+    }
+
     pub(crate) fn end(&self) -> Option<Moment> {
         self.0.end
     }

@@ -116,3 +116,8 @@ pub fn stand_in<T>() -> T {
 pub async fn examine(locker: &Locker) -> Result<Vec<Finding>, Error> {
     locker.examine().await
 }
+
+/// How long the lease lasts unless it is renewed. `None` where it has no deadline.
+pub fn time_left(lease: &Lease) -> Option<std::time::Duration> {
+    lease.time_left()
+}

@@ -107,6 +107,7 @@ async fn no_error_log_or_debug_output_shows_the_password() {
     for url in [
         format!("redis://:{SECRET}-not@{address}"),
         format!("redis://:{SECRET}@{}", closed.address()),
+        format!("redis://:p@ss?{SECRET}@{address}"),
         format!("reddis://:{SECRET}@{address}"),
         format!("redis://:{SECRET}@{address}?colour=red"),
         format!("redis://:{SECRET}@127.0.0.1:99999"),

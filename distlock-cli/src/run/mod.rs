@@ -3,6 +3,9 @@
 mod group;
 pub mod watchdog;
 
+mod beat;
+mod terminal;
+
 use std::future::pending;
 use std::io::IsTerminal;
 use std::os::unix::process::ExitStatusExt;
@@ -45,34 +48,40 @@ pub async fn run(locker: &Locker, job: Job) -> Result<ExitCode, Failure> {
         never = show_holders(locker, &job.key) => never,
     };
 
-    // Well within what a renewed lease has left, also where ZooKeeper shortens it.
-    let silence = (job.ttl / 4).clamp(Duration::from_millis(500), Duration::from_secs(10));
-    let mut group = Group::open(silence).await?;
+    let mut group = Group::open().await?;
+    group.beat(&guard).await?;
     if !guard.is_held() {
-        return Err(lost(guard).await);
+        return Err(stopped(guard).await);
     }
     catch(&OTHERS, &catcher)?;
     let mut command = group.start(&job.command)?;
     // Only now, so that the command inherits what `nohup` has set.
     catch(&[Signal::SIGHUP], &catcher)?;
+    let mut is_unguarded = false;
     let status = loop {
         tokio::select! {
             biased;
             status = command.wait() => break status?,
-            () = guard.lost() => group.signal(Signal::SIGKILL),
+            () = guard.lost() => {}
+            () = group.keep_informed(&guard) => {}
             Some(signal) = caught.recv() => {
                 group.signal(signal);
+                if ENDING.contains(&signal) || signal == Signal::SIGHUP {
+                    // A stopped command would not see it.
+                    group.signal(Signal::SIGCONT);
+                }
                 continue;
             }
-            never = group.keep_alive() => never,
         }
+        is_unguarded = true;
+        group.signal(Signal::SIGKILL);
         break command.wait().await?;
     };
-    let was_stopped = status.signal() == Some(Signal::SIGKILL as i32);
-    if was_stopped && !guard.is_held() {
-        return Err(lost(guard).await);
+    let was_killed = status.signal() == Some(Signal::SIGKILL as i32);
+    group.disband(was_killed).await;
+    if was_killed && (is_unguarded || !guard.is_held()) {
+        return Err(stopped(guard).await);
     }
-    group.disband().await;
     if let Err(error) = guard.release().await {
         output::say(&format!("the command has ended, but {error}"));
     }
@@ -89,9 +98,9 @@ fn catch(signals: &[Signal], catcher: &mpsc::UnboundedSender<Signal>) -> std::io
     Ok(())
 }
 
-async fn lost(guard: Guard) -> Failure {
+async fn stopped(guard: Guard) -> Failure {
     let why = guard.release().await.err().map(|error| error.to_string());
-    let why = why.unwrap_or_else(|| "the lease was lost".to_owned());
+    let why = why.unwrap_or_else(|| "the watchdog process has ended".to_owned());
     Failure::new(code::LOST, format!("{why}; the command was stopped"))
 }
 

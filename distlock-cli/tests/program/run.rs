@@ -101,10 +101,11 @@ struct Stubborn {
 }
 
 impl Stubborn {
-    fn start(url: &str) -> Self {
+    fn start(url: &str, wrapper: &[&str]) -> Self {
         let (mut output, writer) = std::io::pipe().unwrap();
-        let script = "trap '' TERM INT HUP; sleep 40 >&2 & echo >&2; wait";
-        let mut command = shell(url, &["--ttl", "2s"], &format!("exec 2>&1; {script}"));
+        let script = "trap '' TERM INT HUP; sleep 40 & sleep 0.3; echo; wait";
+        let mut command = distlock(url, &["run", "job", "--ttl", "2s", "--"]);
+        command.args(wrapper).args(["sh", "-c", script]);
         let distlock = Process::spawn(command.stdin(Stdio::null()).stdout(writer)).unwrap();
         drop(command);
         output.read_exact(&mut [0]).unwrap();
@@ -113,29 +114,34 @@ impl Stubborn {
     }
 }
 
+/// timeout(1) moves to a process group of its own.
+const WRAPPERS: [&[&str]; 2] = [&[], &["timeout", "1h"]];
+
 #[tokio::test]
 async fn a_lost_lease_stops_the_whole_group() {
-    let server = RedisServer::start();
-    let mut run = Stubborn::start(&server.url());
-    let said = printed(&server.url(), &["release", "job", "--force"]);
-    assert!(
-        said.contains(&format!("(pid {})", run.distlock.pid())),
-        "{said}"
-    );
-    soon("the group is gone", run.gone).await.unwrap();
-    assert_eq!(exit_code(&mut run.distlock).await, Some(76));
+    for wrapper in WRAPPERS {
+        let server = RedisServer::start();
+        let mut run = Stubborn::start(&server.url(), wrapper);
+        let said = printed(&server.url(), &["release", "job", "--force"]);
+        let holder = format!("(pid {})", run.distlock.pid());
+        assert!(said.contains(&holder), "{said}");
+        soon("the group is gone", run.gone).await.unwrap();
+        assert_eq!(exit_code(&mut run.distlock).await, Some(76));
+    }
 }
 
 #[tokio::test]
 async fn the_group_does_not_outlive_a_killed_distlock() {
-    let server = RedisServer::start();
-    let mut run = Stubborn::start(&server.url());
-    run.distlock.kill();
-    soon("the group is gone", run.gone).await.unwrap();
+    for wrapper in WRAPPERS {
+        let server = RedisServer::start();
+        let mut run = Stubborn::start(&server.url(), wrapper);
+        run.distlock.kill();
+        soon("the group is gone", run.gone).await.unwrap();
+    }
 }
 
 #[tokio::test]
-async fn the_command_is_stopped_before_a_frozen_distlocks_lease_ends() {
+async fn the_command_is_stopped_when_a_frozen_distlocks_lease_ends() {
     let (server, dir) = (RedisServer::start(), tempfile::tempdir().unwrap());
     let script = "echo holding; while :; do echo >> ticks; sleep 0.01; done";
     let mut command = shell(&server.url(), &["--ttl", "4s"], script);
@@ -144,9 +150,12 @@ async fn the_command_is_stopped_before_a_frozen_distlocks_lease_ends() {
     run.process.freeze();
     let _successor = connect(&server.url()).await.lock("job").await.unwrap();
     let ticks = || dir.path().join("ticks").metadata().unwrap().len();
-    let before = ticks();
-    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
-    assert_eq!(ticks(), before);
+    eventually("the ticks stop", async || {
+        let before = ticks();
+        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+        ticks() == before
+    })
+    .await;
     run.process.thaw();
     assert_eq!(exit_code(&mut run.process).await, Some(76));
 }
