@@ -16,7 +16,7 @@ use crate::finding::Finding;
 const ALWAYS: &str = "set K x PX 1000, pttl K, pexpire K 1000, time, scan 0 COUNT 1";
 pub(super) const UNSCRIPTED: &str = "mget K, watch K, unwatch, multi, exec";
 pub(super) const SCRIPTED: &str = "eval return 0, evalsha 0 0, get K, mget K, append K x, \
-    exists K,     publish K x, rpush K x, lpop K, lindex K 0, lset K 0 x, lpos K x, lrem K 0 x, \
+    exists K, publish K x, rpush K x, lpop K, lindex K 0, lset K 0 x, lpos K x, lrem K 0 x, \
     lrange K 0 0, zadd K 0 x, zrem K x, zscore K x, zcard K, zrange K 0 0, \
     zrangebyscore K 0 0, zremrangebyscore K 0 0, pexpireat K 1";
 pub(super) const REDISSON: &str =
