@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    Proxy, ReservedPort, Store, Trap, assert_busy, assert_free, assert_freed, soon,
+    Proxy, ReservedPort, Store, Trap, assert_busy, assert_fails, assert_free, assert_freed, soon,
 };
 
 use crate::rig::*;
@@ -40,6 +40,18 @@ async fn a_child_whose_reply_was_lost_is_found_again_and_used_or_deleted() {
     drop(faulty.lock(KEY).wait(Duration::ZERO).await);
     proxy.sprung().await;
     assert_freed(&direct, KEY).await;
+    store_empties(&space).await;
+}
+
+#[tokio::test]
+async fn a_client_that_vanishes_between_the_node_and_its_child_leaves_nothing() {
+    let space = Store::ZooKeeper.shared();
+    let proxy = Proxy::start(space.address());
+    let faulty = connect(&space.url_via(proxy.address())).await;
+    proxy.trap("/x_", Trap::Truncate);
+    let request = faulty.lock(KEY).ttl(SHORT_TTL * 2).wait(Duration::ZERO);
+    assert_fails(request.await, ErrorKind::Unavailable);
+    proxy.sprung().await;
     store_empties(&space).await;
 }
 

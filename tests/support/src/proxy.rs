@@ -28,6 +28,8 @@ pub enum Trap {
     LoseReply,
     /// The request, and all behind it, waits for [`Proxy::heal`], even if the client hangs up.
     Stall,
+    /// The server gets only what came before the text, and new connections are refused.
+    Truncate,
 }
 
 #[derive(Default)]
@@ -211,9 +213,14 @@ impl Link {
     async fn requests(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
         while let Some(bytes) = read(&mut from).await? {
             match self.spring_trap(&bytes) {
-                Some(Trap::LoseRequest) => return Err(io::ErrorKind::ConnectionAborted.into()),
-                Some(Trap::LoseReply) => self.losing_reply.store(true, SeqCst),
-                Some(Trap::Stall) => until(&self.state, |state| !state.stalling).await,
+                Some((Trap::LoseRequest, _)) => return Err(io::ErrorKind::ConnectionAborted.into()),
+                Some((Trap::LoseReply, _)) => self.losing_reply.store(true, SeqCst),
+                Some((Trap::Stall, _)) => until(&self.state, |state| !state.stalling).await,
+                Some((Trap::Truncate, at)) => {
+                    self.state.send_modify(|state| state.refusing = true);
+                    self.forward(&bytes[..at], &mut to).await?;
+                    return std::future::pending().await;
+                }
                 None => {}
             }
             until(&self.state, |state| !state.holding_requests).await;
@@ -244,15 +251,17 @@ impl Link {
         to.write_all(bytes).await
     }
 
-    fn spring_trap(&self, request: &[u8]) -> Option<Trap> {
-        let mut sprung = None;
+    /// The trap that `request` springs, and where its text begins.
+    fn spring_trap(&self, request: &[u8]) -> Option<(Trap, usize)> {
+        let (mut sprung, mut at) = (None, None);
         self.state.send_if_modified(|state| {
-            sprung = state
-                .trap
-                .take_if(|(text, _)| request.windows(text.len()).any(|part| part == text));
+            sprung = state.trap.take_if(|(text, _)| {
+                at = request.windows(text.len()).position(|part| part == text);
+                at.is_some()
+            });
             false
         });
-        sprung.map(|(_, trap)| trap)
+        sprung.map(|(_, trap)| trap).zip(at)
     }
 }
 

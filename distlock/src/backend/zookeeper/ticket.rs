@@ -22,6 +22,8 @@ use crate::background;
 use crate::error::{Error, Result};
 use crate::terms::Terms;
 
+type ZkResult<T> = std::result::Result<T, zookeeper_client::Error>;
+
 /// A watch is not lost, so this only keeps what a waiter knows of an outage fresh.
 const RECHECK: Duration = Duration::from_secs(5);
 
@@ -88,6 +90,23 @@ impl Attempt {
         }
     }
 
+    /// The server removes an empty container only if it has had a child. Ours may never follow, so
+    /// one comes and goes in the same transaction.
+    fn make_container<'a>(
+        &self,
+        client: &'a Client,
+    ) -> ZkResult<impl Future<Output = ZkResult<()>> + use<'a>> {
+        let (sessions, passing) = (&self.sessions, format!("{}/_", self.path));
+        let mut writer = client.new_multi_writer();
+        let container = sessions.options(CreateMode::Container);
+        writer.add_create(&self.path, self.name.as_bytes(), &container)?;
+        writer.add_create(&passing, &[], &sessions.options(CreateMode::Persistent))?;
+        writer.add_delete(&passing, None)?;
+        Ok(writer
+            .commit()
+            .map(|made| made.map(drop).map_err(Into::into)))
+    }
+
     /// Sends the creation of the lock's node and of our child, and reads the queue, in one trip.
     async fn enqueue(&self) -> Result<(Child, Queue)> {
         let sessions = &self.sessions;
@@ -98,17 +117,15 @@ impl Attempt {
         };
         *self.child.lock() = Some(child.clone());
         let (client, path) = (&child.client, format!("{}/{}", self.path, child.stem));
-        // The server removes a container that a crashed holder has left empty.
-        let container = sessions.options(CreateMode::Container);
         let sequential = sessions.options(CreateMode::EphemeralSequential);
         loop {
-            let parent = client.create(&self.path, self.name.as_bytes(), &container);
+            let parent = self.make_container(client).map_err(failed)?;
             let created = client.create(&path, &[], &sequential);
             match tokio::join!(parent, created, self.queue(client)) {
                 (_, Ok(_), queue) => return Ok((child.clone(), queue?)),
                 (Err(NoNode), Err(NoNode), _) => sessions.make_root(client).await?,
                 // The last holder removed the node in between.
-                (Ok(_) | Err(NodeExists), Err(NoNode), _) => {}
+                (Ok(()) | Err(NodeExists), Err(NoNode), _) => {}
                 (Err(cause), Err(NoNode), _) | (_, Err(cause), _) => return Err(failed(cause)),
             }
         }
