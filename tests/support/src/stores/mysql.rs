@@ -19,6 +19,8 @@ fn basic(program: OsString, site: &Site) -> Command {
     let mut command = Command::new(program);
     command.arg("--no-defaults");
     command.arg(format!("--datadir={}", site.path("data").display()));
+    // A server that starts deletes every temporary table that it finds there, even another's.
+    command.arg(format!("--tmpdir={}", site.dir.path().display()));
     command.args(["--innodb-buffer-pool-size=16M", "--innodb-doublewrite=0"]);
     command
 }
