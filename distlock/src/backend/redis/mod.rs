@@ -27,6 +27,7 @@ mod connection;
 mod mailbox;
 mod pipeline;
 
+mod vigil;
 mod wire;
 
 mod bells;
