@@ -343,6 +343,7 @@ impl LockerBuilder {
             local_handoff: self.local_handoff,
             background: background::runtime()?,
             releases: Default::default(),
+            renewals: Default::default(),
         };
         Ok(Locker(Arc::new(Context {
             store: Arc::new(store),

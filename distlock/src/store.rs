@@ -19,6 +19,8 @@ pub(crate) struct Store {
     pub(crate) local_handoff: Duration,
     pub(crate) background: &'static Handle,
     pub(crate) releases: Pending,
+    /// How many are under way.
+    pub(crate) renewals: AtomicUsize,
 }
 
 impl Store {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use distlock::{ErrorKind, OnLost};
 use distlock_test_support::{Flavor, Trap, assert_fails, eventually, soon};
+use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use crate::logs::Logs;
@@ -21,6 +22,18 @@ async fn a_five_second_body_with_a_one_second_ttl_is_exclusive_throughout() {
         assert!((1..=1000).contains(&rig.server.pttl(STORED)));
     });
     call.await.unwrap();
+}
+
+#[tokio::test]
+async fn more_locks_than_fit_in_one_beat_are_all_renewed() {
+    const LOCKS: usize = 600;
+    let ttl = Duration::from_secs(4);
+    let rig = Rig::start().await;
+    let lock = |n| rig.direct.lock(format!("job:{n}")).ttl(ttl).into_future();
+    let guards = join_all((0..LOCKS).map(lock)).await;
+    sleep(ttl + ttl / 8).await;
+    assert!(guards.iter().flatten().all(|guard| guard.is_held()));
+    assert_eq!(rig.server.query::<usize>(&["DBSIZE"]), LOCKS);
 }
 
 #[test]

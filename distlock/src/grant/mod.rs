@@ -1,8 +1,10 @@
-//! A key that the store has granted to this process: its deadline, its renewal and its end.
+//! A key that the store has granted to this process: its deadline and its end.
 //!
 //! The deadline counts from when a request was *sent*, less a margin for drift, so it always comes
 //! before the store's expiry. It is read and moved under one mutex, with the clock read inside, so
 //! a lease that anyone has seen expired is never revived by a late renewal.
+
+mod renewal;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -223,64 +225,6 @@ impl Grant {
         tracing::warn!(key = &**self.key(), %error, "the lease was lost");
     }
 
-    /// Sends one renewal. It does not wait for the one before, whose connection may be dead.
-    async fn renew(self: Arc<Self>) {
-        let sent = self.now();
-        let (lease, expiry) = {
-            let state = self.state.lock();
-            if state.finished {
-                return;
-            }
-            let left = |t: Moment| t - sent;
-            let to_end = state.end.map_or(Duration::MAX, |t| left(t) + self.grace());
-            let lease = self.ttl.min(to_end);
-            (
-                lease,
-                state.keep_until.map_or(lease, |t| lease.max(left(t))),
-            )
-        };
-        let answer = self.store.in_time(self.ticket.renew(expiry)).await;
-
-        let mut state = self.state.lock();
-        if self.loss_in(&state).is_some() || state.finished {
-            return;
-        }
-        match answer {
-            Ok(true) => {
-                state.expiry = state.expiry.map(|old| old.max(Expiry::new(sent, lease)));
-                state.renew_at = self.next_renewal(sent);
-            }
-            Ok(false) => {
-                drop(state);
-                return self.lose(Loss::Taken);
-            }
-            Err(error) => {
-                tracing::debug!(key = &**self.key(), %error, "a renewal failed");
-                let retry = (self.ttl / 20).min(Duration::from_millis(250));
-                state.renew_at = earliest(state.renew_at, Some(self.retry_at(&state, retry)));
-            }
-        }
-        self.arm(&mut state);
-    }
-
-    /// After `pause`, or sooner if the deadline is near, as that of a hand-off's claim is.
-    fn retry_at(&self, state: &State, pause: Duration) -> Moment {
-        let now = self.now();
-        let left = state
-            .expiry
-            .map_or(Duration::MAX, |expiry| expiry.safe - now);
-        now + pause.min(left / 3 + Duration::from_millis(1))
-    }
-
-    /// A third of `ttl` after `sent`, moved back to a common beat so that renewals travel together.
-    fn next_renewal(&self, sent: Moment) -> Option<Moment> {
-        if self.store.profile.clock == Clock::Tokio {
-            return None;
-        }
-        let beat = (self.ttl / 64).min(Duration::from_secs(1));
-        Some((sent + self.ttl / 3).floor(beat))
-    }
-
     /// Begins the release, unless that has happened.
     fn finish(self: &Arc<Self>) -> Option<Release> {
         let mut state = self.state.lock();
@@ -365,15 +309,7 @@ impl Sleeper for Grant {
                 self.lose(loss);
             }
             (None, None) => {
-                if state.renew_at.is_some_and(|at| at <= now) {
-                    let needed = state.expiry.is_none_or(|expiry| {
-                        !state.lasts_to_its_end() || state.keep_until > Some(expiry.at)
-                    });
-                    state.renew_at = needed.then(|| self.retry_at(&state, self.ttl / 6));
-                    if needed {
-                        self.store.background.spawn(self.clone().renew());
-                    }
-                }
+                self.renew_if_due(&mut state, now);
                 self.arm(&mut state);
             }
         }
