@@ -36,19 +36,15 @@ impl Grant {
     /// Sends one renewal. It does not wait for the one before, whose connection may be dead.
     async fn renew(self: &Arc<Self>) {
         let sent = self.now();
-        let (lease, expiry) = {
+        let (lease, keep_until) = {
             let state = self.state.lock();
             if state.finished {
                 return;
             }
-            let left = |t: Moment| t - sent;
-            let to_end = state.end.map_or(Duration::MAX, |t| left(t) + self.grace());
-            let lease = self.ttl.min(to_end);
-            (
-                lease,
-                state.keep_until.map_or(lease, |t| lease.max(left(t))),
-            )
+            let to_end = state.end.map_or(Duration::MAX, |t| t - sent + self.grace());
+            (self.ttl.min(to_end), state.keep_until)
         };
+        let expiry = keep_until.map_or(lease, |t| lease.max(t - sent));
         let answer = self.store.in_time(self.ticket.renew(expiry)).await;
 
         let mut state = self.state.lock();
@@ -58,7 +54,11 @@ impl Grant {
         match answer {
             Ok(true) => {
                 state.expiry = state.expiry.map(|old| old.max(Expiry::new(sent, lease)));
-                state.renew_at = self.next_renewal(sent);
+                state.renew_at = match state.keep_until == keep_until {
+                    true => self.next_renewal(sent),
+                    // A `min_hold` began meanwhile, and the store may not have been told yet.
+                    false => Some(self.now()),
+                };
             }
             Ok(false) => {
                 drop(state);
