@@ -1,18 +1,19 @@
 //! Decides whether a link stays awake for a reply.
 //!
 //! A server on the same host answers in less time than it takes to put a core to sleep and wake it.
-//! Any other server does not, so each vigil in vain doubles the number of requests that get none.
+//! Any other server does not, so after a run of vigils in vain most requests get none.
 
 use std::time::{Duration, Instant};
 
 const LONGEST: Duration = Duration::from_micros(100);
-const MOST_SKIPPED: u32 = 256;
+/// A near server is late a few times in a row whenever its core has gone to sleep.
+const MISSES_FORGIVEN: u32 = 8;
+const SKIPPED: u32 = 256;
 
 #[derive(Default)]
 pub(super) struct Vigil {
     until: Option<Instant>,
-    /// How many requests the last miss cost, and how many of them are still to come.
-    penalty: u32,
+    misses_in_a_row: u32,
     to_skip: u32,
 }
 
@@ -26,15 +27,18 @@ impl Vigil {
 
     pub(super) fn goes_on(&mut self, now: impl FnOnce() -> Instant) -> bool {
         if self.until.take_if(|until| now() >= *until).is_some() {
-            self.penalty = (self.penalty * 2).clamp(1, MOST_SKIPPED);
-            self.to_skip = self.penalty;
+            if self.misses_in_a_row < MISSES_FORGIVEN {
+                self.misses_in_a_row += 1;
+            } else {
+                self.to_skip = SKIPPED;
+            }
         }
         self.until.is_some()
     }
 
     pub(super) fn answered(&mut self, now: impl Fn() -> Instant) {
         if self.goes_on(now) {
-            (self.until, self.penalty) = (None, 0);
+            (self.until, self.misses_in_a_row) = (None, 0);
         }
     }
 }
@@ -61,8 +65,10 @@ mod tests {
         let (near, far) = (LONGEST / 2, LONGEST * 2);
         let mut vigil = Vigil::default();
         assert_eq!(kept(&mut vigil, 1000, near), 1000);
+        kept(&mut vigil, MISSES_FORGIVEN as usize, far);
+        assert_eq!(kept(&mut vigil, 1000, near), 1000);
         assert!(kept(&mut vigil, 10_000, far) < 50);
-        assert!(kept(&mut vigil, 1000, near) >= 1000 - MOST_SKIPPED as usize);
+        assert!(kept(&mut vigil, 1000, near) >= 1000 - SKIPPED as usize);
     }
 
     #[test]
