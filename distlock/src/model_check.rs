@@ -144,27 +144,31 @@ impl Scheduler for Preempting {
     }
 }
 
-#[test]
-fn a_hand_over_survives_a_cancellation_at_each_step() {
-    for handoff in [Duration::ZERO, HOUR] {
-        for polls in 1..=2 {
-            let quitter = Caller::Quitter(polls);
-            for (limit, callers) in [(3, &[quitter][..]), (2, &[quitter, Caller::Patient])] {
-                let search = DfsScheduler::new(None, false);
-                let schedules = check(
-                    Preempting {
-                        search,
-                        limit,
-                        used: 0,
-                    },
-                    handoff,
-                    callers,
-                );
-                assert!(schedules > 100, "only {schedules} schedules");
-            }
+fn cancel_at_each_step(handoff: Duration) {
+    for polls in 1..=2 {
+        let quitter = Caller::Quitter(polls);
+        for (limit, callers) in [(3, &[quitter][..]), (2, &[quitter, Caller::Patient])] {
+            let scheduler = Preempting {
+                search: DfsScheduler::new(None, false),
+                limit,
+                used: 0,
+            };
+            let schedules = check(scheduler, handoff, callers);
+            assert!(schedules > 100, "only {schedules} schedules");
         }
     }
 }
+
+#[test]
+fn a_hand_over_through_the_store_survives_a_cancellation_at_each_step() {
+    cancel_at_each_step(Duration::ZERO);
+}
+
+#[test]
+fn a_local_hand_over_survives_a_cancellation_at_each_step() {
+    cancel_at_each_step(HOUR);
+}
+
 #[test]
 fn crowds_with_quitters_exclude_each_other_and_all_finish() {
     use Caller::{Dropper, Patient, Quitter, Reader, Stranger, TriesOnce};
