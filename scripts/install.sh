@@ -44,3 +44,18 @@ need() {
     echo "Could not install $1. Its package is $2 (apt) or $3 (Homebrew)." >&2
     exit 1
 }
+
+# need_version CONDA_PACKAGE, such as redis-server=6.2. It sets versioned_server to the program.
+need_version() {
+    local prefix="${DISTLOCK_TEST_VERSIONS_DIR:-$PWD/target/versions}/${1/=/-}"
+    versioned_server="$prefix/bin/${1%%=*}"
+    if [[ ! -x $versioned_server ]]; then
+        if ! have micromamba; then
+            echo "Installing $1 needs micromamba. scripts/test runs without it." >&2
+            exit 1
+        fi
+        echo "Installing $1 from conda-forge into $prefix."
+        micromamba create -y -q -p "$prefix" --override-channels -c conda-forge "$1"
+    fi
+    "$versioned_server" --version
+}
