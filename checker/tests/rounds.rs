@@ -53,26 +53,18 @@ fn assert_keeps_the_rules(form: Form, kinds: &[Kind]) {
 }
 
 fn assert_overlap_is_caught(plan: Plan) {
-    let mut reports = (1..=ATTEMPTS).map(|seed| {
-        run(&Plan {
+    let is_caught = (1..=ATTEMPTS).any(|seed| {
+        let report = run(&Plan {
             seed,
             ..plan.clone()
-        })
+        });
+        let breaks = |rule| report.violations.iter().any(|v| v.rule == rule);
+        // Fencing keeps the register whole even so.
+        assert!(!breaks(Rule::NoLostUpdate), "{report}");
+        // A round may show the flaw on permits alone.
+        breaks(Rule::Exclusion)
     });
-    let report = reports.find(|report| !report.violations.is_empty());
-    let report = report.expect("the flaw went unseen");
-    // Fencing keeps the register whole even so.
-    assert!(
-        report.violations.iter().any(|v| v.rule == Rule::Exclusion),
-        "{report}"
-    );
-    assert!(
-        report
-            .violations
-            .iter()
-            .all(|v| v.rule != Rule::NoLostUpdate),
-        "{report}"
-    );
+    assert!(is_caught, "the flaw went unseen");
 }
 
 const ALL: [Kind; 3] = [Kind::Reader, Kind::Permit, Kind::Job];
