@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use distlock::{ErrorKind, OnLost};
 use distlock_test_support::{Flavor, Trap, assert_fails, eventually, soon};
-use futures_util::future::join_all;
+use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
 use crate::logs::Logs;
@@ -30,9 +30,9 @@ async fn more_locks_than_fit_in_one_beat_are_all_renewed() {
     let ttl = Duration::from_secs(4);
     let rig = Rig::start().await;
     let lock = |n| rig.direct.lock(format!("job:{n}")).ttl(ttl).into_future();
-    let guards = join_all((0..LOCKS).map(lock)).await;
+    let guards = try_join_all((0..LOCKS).map(lock)).await.unwrap();
     sleep(ttl + ttl / 8).await;
-    assert!(guards.iter().flatten().all(|guard| guard.is_held()));
+    assert!(guards.iter().all(|guard| guard.is_held()));
     assert_eq!(rig.server.query::<usize>(&["DBSIZE"]), LOCKS);
 }
 
