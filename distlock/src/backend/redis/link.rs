@@ -24,7 +24,6 @@ use super::config::{Endpoint, Login};
 use super::connection::{Connection, Hearing};
 use super::mailbox::{LinkId, Mailboxes};
 use super::pipeline::{Failure, Manner, Outcome, Payload, Pipeline, Replication, Request};
-use super::vigil::Vigil;
 use crate::error::Error;
 
 /// What a link needs to connect, and where its messages go.
@@ -190,7 +189,6 @@ async fn run(
         answered: 0,
         has_yielded: false,
         retired: false,
-        vigil: Vigil::default(),
     };
     let mut timer = pin!(tokio::time::sleep(login.timeout.min(TIDY)));
     let Err(cause) = poll_fn(|cx| driver.poll(cx, timer.as_mut())).await else {
@@ -252,7 +250,6 @@ struct Driver<'a> {
     has_yielded: bool,
     /// No handle is left, so the link ends with its last reply.
     retired: bool,
-    vigil: Vigil,
 }
 
 /// Bounds the output buffer, and the work between two reads.
@@ -280,10 +277,6 @@ impl Driver<'_> {
         if self.retired && self.pipeline.is_idle() {
             return Poll::Ready(Ok(()));
         }
-        if self.vigil.goes_on(Instant::now) {
-            // Wakes this task once the others have run and the runtime has looked at its sockets.
-            let _ = pin!(tokio::task::yield_now()).poll(cx);
-        }
         self.watch(cx, timer).map(Err)
     }
 
@@ -304,7 +297,6 @@ impl Driver<'_> {
             }
         }
         if replied {
-            self.vigil.answered(Instant::now);
             *self.state.silent_since.lock() = (!self.pipeline.is_idle()).then(Instant::now);
         }
         if answered > 0 && self.state.target.is_failing() {
@@ -369,9 +361,6 @@ impl Driver<'_> {
             }
             self.answered = 0;
             self.pipeline.send(self.gathered.drain(..));
-            if self.pipeline.has_one_short_cut() {
-                self.vigil.begin(Instant::now());
-            }
             self.expect_replies();
         }
     }

@@ -27,7 +27,6 @@ mod connection;
 mod mailbox;
 mod pipeline;
 
-mod vigil;
 mod wire;
 
 mod bells;

@@ -129,16 +129,6 @@ impl Pipeline {
         self.expected.is_empty()
     }
 
-    /// Whether all that is under way is the taking or freeing of one uncontended lock.
-    pub(super) fn has_one_short_cut(&self) -> bool {
-        self.expected.len() == 1
-            && match &self.expected[0] {
-                Expected::Set(..) => true,
-                Expected::Script(Script::Release, group) => group.len() == 1,
-                _ => false,
-            }
-    }
-
     /// `WAIT` stalls its connection, so what comes meanwhile is better saved for the next one.
     pub(super) fn is_stalled(&self) -> bool {
         self.replication.is_some() && !self.is_idle()
