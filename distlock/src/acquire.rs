@@ -3,12 +3,13 @@
 use std::future::{pending, poll_fn};
 use std::sync::Arc;
 
+use crate::backend::Ticket;
 use crate::contest::Contest;
 use crate::deadline::{Patience, before};
 use crate::error::Result;
 use crate::grant::Hold;
-use crate::local_queue::{Line, Lines, Place, Turn, Wish};
-use crate::release::{Job, Release};
+use crate::local_queue::{Line, Lines, Place, Turn};
+use crate::release::{Job, Owner, Release};
 use crate::store::Store;
 use crate::terms::Terms;
 
@@ -22,21 +23,7 @@ pub(crate) async fn acquire(
     patience: &Patience,
 ) -> Result<Hold> {
     loop {
-        let line = lines.line(key);
-        let runtime = tokio::runtime::Handle::try_current().ok().map(|r| r.id());
-        let place = line.join(
-            Wish {
-                terms: *terms,
-                runtime,
-            },
-            patience.is_short,
-        );
-        let mut waiter = Waiter {
-            store,
-            terms,
-            spot: Some((line, place)),
-            contest: None,
-        };
+        let mut waiter = Waiter::join(store, lines.line(key), terms, patience);
         // A passed hold can be lost before its heir runs; that is no reason to stop waiting.
         if let Some(hold) = waiter.wait(patience).await? {
             return Ok(hold);
@@ -52,44 +39,69 @@ struct Waiter<'a> {
     contest: Option<Contest>,
 }
 
-impl Waiter<'_> {
+impl<'a> Waiter<'a> {
+    fn join(
+        store: &'a Arc<Store>,
+        line: Line<Hold, Contest>,
+        terms: &'a Terms,
+        patience: &Patience,
+    ) -> Self {
+        let place = line.join(terms, patience.is_short);
+        Self {
+            store,
+            terms,
+            spot: Some((line, place)),
+            contest: None,
+        }
+    }
+
     async fn wait(&mut self, patience: &Patience) -> Result<Option<Hold>> {
         let (store, terms) = (self.store, self.terms);
-        let Some((line, place)) = &self.spot else {
+        let Some((line, place)) = &mut self.spot else {
             return Ok(None);
         };
-        let turn = |overdue| poll_fn(move |cx| line.poll_turn(place, overdue, cx.waker()));
-        let in_time = match patience.is_short && patience.is_over() {
-            true => None,
-            false => before(patience.until, turn(false)).await,
-        };
-        let turn = match in_time {
-            Some(turn) => Some(turn),
-            None => before(patience.overtime, turn(true)).await,
-        };
-        let (inherited, pause) = match turn.ok_or_else(|| store.timed_out())? {
-            Turn::Passed(hold) => return Ok(hold.grant.loss().is_none().then_some(hold)),
-            Turn::Refused(error) => return Err(error),
-            Turn::Lead(inherited, pause) => (inherited, pause),
-        };
+        let mut pause = None;
+        if let Place::Listed(index) = *place {
+            match await_turn(line, index, patience).await {
+                Some(Turn::Passed(hold)) => return Ok(hold.grant.loss().is_none().then_some(hold)),
+                Some(Turn::Refused(error)) => return Err(error),
+                Some(Turn::Lead(inherited, until)) => (self.contest, pause) = (inherited, until),
+                None => return Err(store.timed_out()),
+            }
+        }
 
         let fresh = || Contest::new(store.backend.ticket(&line.key, terms));
-        let contest = self.contest.insert(inherited.unwrap_or_else(fresh));
+        let contest = self.contest.get_or_insert_with(fresh);
         if let Some(pause) = pause.filter(|_| !patience.is_over()) {
             let until = patience
                 .until
                 .map_or(pause.into(), |until| until.min(pause.into()));
             before(Some(until), pending::<()>()).await;
         }
-        let report = |finding| line.report(finding);
+        let report = |finding| line.report(place, terms, finding);
         let validity = contest.pursue(store, terms, patience, report).await?;
 
         let won = self.spot.take().zip(self.contest.take());
         Ok(won.map(|((line, place), contest)| {
-            line.win(place);
+            line.win(place, terms.mode);
             Hold::new(store.clone(), line, contest.ticket, terms, validity)
         }))
     }
+}
+
+/// `None` if even the overtime brings neither a turn nor a reason to be refused.
+async fn await_turn(
+    line: &Line<Hold, Contest>,
+    index: usize,
+    patience: &Patience,
+) -> Option<Turn<Hold, Contest>> {
+    let turn = |overdue| poll_fn(move |cx| line.poll_turn(index, overdue, cx.waker()));
+    if !(patience.is_short && patience.is_over())
+        && let Some(turn) = before(patience.until, turn(false)).await
+    {
+        return Some(turn);
+    }
+    before(patience.overtime, turn(true)).await
 }
 
 impl Drop for Waiter<'_> {
@@ -97,19 +109,51 @@ impl Drop for Waiter<'_> {
         let Some((line, place)) = self.spot.take() else {
             return;
         };
-        let left = line.leave(place, self.contest.take(), Contest::is_worth_keeping);
+        let left = line.leave(
+            place,
+            self.terms,
+            self.contest.take(),
+            Contest::is_worth_keeping,
+        );
         drop(left.hold);
         if let Some(contest) = left.contest {
             drop(Release::new(Job {
-                store: self.store.clone(),
-                key: line.key.clone(),
-                ticket: contest.ticket,
+                owner: Arc::new(Quitter {
+                    store: self.store.clone(),
+                    line,
+                    ticket: contest.ticket,
+                }),
                 keep_until: None,
                 expiry: self.terms.first_expiry(),
                 asking: contest.asking,
                 expects_to_hold: false,
-                tried: Some(Box::new(move || line.released())),
+                is_tried: false,
             }));
         }
+    }
+}
+
+/// What is left of a waiter that gave up.
+struct Quitter {
+    store: Arc<Store>,
+    line: Line<Hold, Contest>,
+    ticket: Arc<dyn Ticket>,
+}
+
+impl Owner for Quitter {
+    fn store(&self) -> &Store {
+        &self.store
+    }
+
+    fn key(&self) -> &str {
+        &self.line.key
+    }
+
+    fn ticket(&self) -> &dyn Ticket {
+        &*self.ticket
+    }
+
+    fn tried(&self) {
+        self.line.released();
     }
 }

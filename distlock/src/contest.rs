@@ -52,11 +52,12 @@ impl Contest {
         store: &Store,
         terms: &Terms,
         patience: &Patience,
-        report: impl Fn(Error),
+        mut report: impl FnMut(Error),
     ) -> Result<Validity> {
         let (mut asked, mut in_time) = (false, false);
         loop {
-            if self.asking.is_none() {
+            let is_new = self.asking.is_none();
+            if is_new {
                 let call = self.rest(patience, asked, in_time).await?;
                 if let Some(Call::Handed(validity)) = call
                     && validity.is_usable()
@@ -69,7 +70,11 @@ impl Contest {
             let asking = self
                 .asking
                 .get_or_insert_with(|| self.ticket.clone().ask(in_time));
-            let answer = before(patience.overtime, asking).await;
+            // An ask that is made in time has the whole request timeout before it.
+            let wakes_in_time = is_new && in_time && store.profile.nudges;
+            let answer = before(patience.overtime, asking)
+                .trusting(wakes_in_time)
+                .await;
             let answer = answer.ok_or_else(|| store.timed_out())?;
             self.asking = None;
             asked = true;

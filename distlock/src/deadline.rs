@@ -39,6 +39,7 @@ pub(crate) fn before<F: Future + Unpin>(limit: Option<Instant>, work: F) -> Befo
         work,
         limit,
         timer: None,
+        is_trusted: false,
     }
 }
 
@@ -46,6 +47,15 @@ pub(crate) struct Before<F> {
     work: F,
     limit: Option<Instant>,
     timer: Option<Pin<Box<Sleep>>>,
+    is_trusted: bool,
+}
+
+impl<F> Before<F> {
+    /// If the work is sure to wake its task by the limit, the timer can wait for the second poll.
+    pub(crate) fn trusting(mut self, wakes_in_time: bool) -> Self {
+        self.is_trusted = wakes_in_time;
+        self
+    }
 }
 
 impl<F: Future + Unpin> Future for Before<F> {
@@ -55,7 +65,8 @@ impl<F: Future + Unpin> Future for Before<F> {
         if let Poll::Ready(output) = self.work.poll_unpin(cx) {
             return Poll::Ready(Some(output));
         }
-        let Some(limit) = self.limit else {
+        let is_trusted = std::mem::take(&mut self.is_trusted);
+        let Some(limit) = self.limit.filter(|_| !is_trusted) else {
             return Poll::Pending;
         };
         let timer = self

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 
 use crate::clock::Moment;
 use crate::error::Error;
-use crate::grant::Hold;
+use crate::grant::{Grant, Hold};
 use crate::lease::Lease;
 use crate::seat::Seat;
 
@@ -50,6 +50,18 @@ impl Guard {
     pub(crate) fn metered(mut self, meter: crate::meter::Holding) -> Self {
         self.meter = Some(meter);
         self
+    }
+
+    pub(crate) fn grants(&self) -> impl Iterator<Item = &Arc<Grant>> {
+        self.seats.iter().map(|seat| seat.grant())
+    }
+
+    /// The grant, if the lease ends with it and no caller's body shares it.
+    pub(crate) fn sole_grant(&self) -> Option<&Grant> {
+        match &self.seats[..] {
+            [seat] if !seat.is_nested() => Some(seat.grant()),
+            _ => None,
+        }
     }
 
     /// Ends the lease, before the store hears of that.

@@ -35,7 +35,7 @@ static SCHEDULE: Mutex<Schedule> = Mutex::new(Schedule {
 static EARLIER: Notify = Notify::const_new();
 
 /// How many alarms ring before the thread attends to its connections again.
-const ROUND: usize = 256;
+const ROUND: usize = 32;
 
 pub(crate) fn set(background: &Handle, at: Moment, sleeper: Arc<dyn Sleeper>) -> Alarm {
     static STARTED: Once = Once::new();

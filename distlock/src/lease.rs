@@ -1,14 +1,12 @@
 use std::fmt;
-use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use futures_util::StreamExt;
-use futures_util::future::{Either, select};
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::Notify;
 
 use crate::clock::Moment;
+use crate::deadline::before;
 use crate::error::{Error, Result};
 use crate::grant::{Grant, Loss};
 use crate::seat::Seat;
@@ -35,7 +33,6 @@ struct Inner {
     end: Option<Moment>,
     /// Set before the grants are released or passed on, since they may live on for someone else.
     released: AtomicBool,
-    on_release: Notify,
 }
 
 struct Part {
@@ -86,27 +83,14 @@ impl Lease {
     ///
     /// Dropping the future has no effect.
     pub async fn lost(&self) {
-        // Listen before looking, or the end could fall between the two.
-        let released = pin!(self.0.on_release.notified());
-        let lost = pin!(self.next_loss());
-        if self.is_held() {
-            select(released, lost).await;
-        }
-    }
-
-    /// Resolves at a loss that comes after this call; check for an earlier one afterwards.
-    pub(crate) fn next_loss(&self) -> impl Future<Output = ()> {
-        match self.0.parts.len() == 1 && self.0.end.is_none() {
-            true => Either::Left(self.first().next_loss()),
-            // Boxed, so that the common case stays small.
-            false => Either::Right(Box::pin(self.any_part_lost())),
-        }
-    }
-    async fn any_part_lost(&self) {
-        let losses = self.0.parts.iter().map(|part| part.grant.next_loss());
-        let mut losses: FuturesUnordered<_> = losses.collect();
-        if self.is_held() {
-            crate::deadline::before(self.0.end.map(Into::into), losses.next()).await;
+        loop {
+            // Listen before looking, or the end could fall between the two.
+            let news = self.0.parts.iter().map(|part| part.grant.next_news());
+            let mut news: FuturesUnordered<_> = news.collect();
+            let end = self.0.end.map(Into::into);
+            if !self.is_held() || before(end, news.next()).await.is_none() {
+                return;
+            }
         }
     }
 
@@ -164,14 +148,13 @@ impl Lease {
 
     pub(crate) fn new(seats: &[Arc<Seat>], end: Option<Moment>) -> Self {
         let parts = seats.iter().map(|seat| Part {
-            grant: seat.grant.clone(),
+            grant: seat.grant().clone(),
             seat: Arc::downgrade(seat),
         });
         Self(Arc::new(Inner {
             parts: parts.collect(),
             end,
             released: AtomicBool::new(false),
-            on_release: Notify::new(),
         }))
     }
 
@@ -223,7 +206,7 @@ impl Lease {
 
     pub(crate) fn mark_released(&self) {
         if !self.0.released.swap(true, Ordering::SeqCst) {
-            self.0.on_release.notify_waiters();
+            self.first().stir();
         }
     }
 }

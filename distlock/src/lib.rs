@@ -41,6 +41,7 @@ mod locker;
 mod request;
 
 mod supervise;
+mod take;
 
 mod guard;
 mod reentry;

@@ -5,6 +5,9 @@
 //! A holder can pass its hold (`H`) straight to the head. A head that gives up leaves its contest
 //! (`C`: its place in the server's queue) to the next task that can use it.
 //!
+//! A task that finds the line empty leads at once, as a *scout*: it is ahead of all who come later,
+//! but has no entry in the list unless its first try fails. Most locks are taken that way.
+//!
 //! A task whose wait is over is *overdue*. It is refused as soon as the line knows why, and never
 //! on a guess: a key that nobody was seen to hold is not busy.
 //!
@@ -37,13 +40,25 @@ pub(crate) struct Line<H, C> {
 }
 
 /// A task's place in a line, until it is given to [`Line::win`] or [`Line::leave`].
-pub(crate) struct Place(usize);
+pub(crate) enum Place {
+    Scout,
+    Listed(usize),
+}
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Wish {
-    pub(crate) terms: Terms,
+struct Wish {
+    terms: Terms,
     /// A contest's connection works only while its runtime does.
-    pub(crate) runtime: Option<tokio::runtime::Id>,
+    runtime: Option<tokio::runtime::Id>,
+}
+
+impl Wish {
+    fn here(terms: &Terms) -> Self {
+        Self {
+            terms: *terms,
+            runtime: tokio::runtime::Handle::try_current().ok().map(|r| r.id()),
+        }
+    }
 }
 
 pub(crate) enum Turn<H, C> {
@@ -64,6 +79,7 @@ pub(crate) struct Leftovers<H, C> {
 struct State<H, C> {
     /// Whether a task here holds the key exclusively.
     held: bool,
+    has_scout: bool,
     /// How many releases have begun, and how many of those have had their first try.
     releases_begun: u64,
     releases_tried: u64,
@@ -128,24 +144,25 @@ impl<H, C> Lines<H, C> {
     pub(crate) fn waiting(&self, key: &str) -> usize {
         let lines = self.0.lock();
         let state = lines.get(key).map(|entry| entry.state.lock());
-        state
-            .and_then(|state| Some(state.crowd.as_ref()?.waiters.len()))
-            .unwrap_or(0)
+        state.map_or(0, |state| {
+            let listed = state.crowd.as_ref().map_or(0, |crowd| crowd.waiters.len());
+            listed + usize::from(state.has_scout)
+        })
     }
 }
 
 impl<H, C> Drop for Line<H, C> {
     fn drop(&mut self) {
         let mut lines = self.lines.0.lock();
-        let Some(entry) = lines.get_mut(&self.key) else {
+        // Most often it is the last user, so that this is the only look-up.
+        let Some((key, mut entry)) = lines.remove_entry(&self.key) else {
             return;
         };
         entry.users -= 1;
-        if entry.users == 0 {
-            lines.remove(&self.key);
-            if lines.capacity() > 1024.max(lines.len() * 8) {
-                lines.shrink_to_fit();
-            }
+        if entry.users > 0 {
+            lines.insert(key, entry);
+        } else if lines.capacity() > 1024.max(lines.len() * 8) {
+            lines.shrink_to_fit();
         }
     }
 }
@@ -162,34 +179,42 @@ impl<H, C> Line<H, C> {
     }
 
     /// A `hurried` task may get one try only, so it lets this process's releases go first.
-    pub(crate) fn join(&self, wish: Wish, hurried: bool) -> Place {
-        self.with(|state, _| Place(state.crowd().push(wish, hurried)))
+    pub(crate) fn join(&self, terms: &Terms, hurried: bool) -> Place {
+        let mut state = self.state.lock();
+        let is_empty = !state.held && !state.has_scout && state.crowd.is_none();
+        if is_empty && !(hurried && state.releases_tried < state.releases_begun) {
+            state.has_scout = true;
+            return Place::Scout;
+        }
+        Place::Listed(state.crowd().push(Wish::here(terms), hurried))
     }
 
-    pub(crate) fn poll_turn(
-        &self,
-        place: &Place,
-        overdue: bool,
-        waker: &Waker,
-    ) -> Poll<Turn<H, C>> {
-        self.with(|state, _| state.poll_turn(place.0, overdue, waker))
+    pub(crate) fn poll_turn(&self, index: usize, overdue: bool, waker: &Waker) -> Poll<Turn<H, C>> {
+        self.with(|state, _| state.poll_turn(index, overdue, waker))
     }
 
-    /// The head tells why its try failed.
-    pub(crate) fn report(&self, finding: Error) {
+    /// The leader tells why its try failed.
+    pub(crate) fn report(&self, place: &mut Place, terms: &Terms, finding: Error) {
         self.with(|state, wakers| {
+            *place = Place::Listed(state.index_of(place, || Wish::here(terms)));
             state.crowd().refuse_overdue(|| finding.clone(), wakers);
             state.crowd().finding = Some(finding);
         });
     }
 
-    /// The head was granted the key.
-    pub(crate) fn win(&self, place: Place) {
+    /// The leader was granted the key.
+    pub(crate) fn win(&self, place: Place, mode: Mode) {
         self.with(|state, wakers| {
-            state.held = state.crowd().remove(place.0).wish.terms.mode == Mode::Exclusive;
-            state.crowd().finding = None;
-            if state.held {
-                state.crowd().refuse_overdue(busy_here, wakers);
+            match place {
+                Place::Scout => state.has_scout = false,
+                Place::Listed(index) => drop(state.crowd().remove(index)),
+            }
+            state.held = mode == Mode::Exclusive;
+            if let Some(crowd) = &mut state.crowd {
+                crowd.finding = None;
+                if state.held {
+                    crowd.refuse_overdue(busy_here, wakers);
+                }
             }
             state.wake_head(wakers);
         });
@@ -199,13 +224,21 @@ impl<H, C> Line<H, C> {
     pub(crate) fn leave(
         &self,
         place: Place,
+        terms: &Terms,
         mut contest: Option<C>,
         worth_keeping: impl FnOnce(&C) -> bool,
     ) -> Leftovers<H, C> {
         self.with(|state, wakers| {
+            // A scout may be dropped outside its runtime, so nobody inherits from it.
+            let unknown = || Wish {
+                terms: *terms,
+                runtime: None,
+            };
+            let index = state.index_of(&place, unknown);
+            let is_led = state.has_scout;
             let crowd = state.crowd();
-            let was_head = crowd.head == Some(place.0);
-            let waiter = crowd.remove(place.0);
+            let was_head = crowd.head == Some(index) && !is_led;
+            let waiter = crowd.remove(index);
             if was_head {
                 contest = contest.take().or(crowd.contest.take());
                 let heir = crowd.head.map(|head| crowd.waiters[head].wish);
@@ -224,14 +257,18 @@ impl<H, C> Line<H, C> {
         })
     }
 
-    /// Gives the exclusive holder's hold to the head, if that wants the same terms. The caller
+    /// Gives the exclusive holder's hold to the head, if that one's terms suit it. The caller
     /// wakes it, once outside its own mutex.
-    pub(crate) fn pass(&self, terms: &Terms, hold: impl FnOnce() -> H) -> Option<Wakers> {
+    pub(crate) fn pass(
+        &self,
+        suits: impl FnOnce(&Terms) -> bool,
+        hold: impl FnOnce() -> H,
+    ) -> Option<Wakers> {
         let mut state = self.state.lock();
         let crowd = state.crowd.as_mut()?;
         let heir = crowd
             .head
-            .filter(|&head| crowd.waiters[head].wish.terms == *terms)?;
+            .filter(|&head| suits(&crowd.waiters[head].wish.terms))?;
         let mut wakers = Wakers::new();
         crowd.settle(heir, Ok(hold()), &mut wakers);
         Some(wakers)
@@ -266,6 +303,7 @@ impl<H, C> State<H, C> {
     fn new() -> Self {
         Self {
             held: false,
+            has_scout: false,
             releases_begun: 0,
             releases_tried: 0,
             crowd: None,
@@ -276,9 +314,20 @@ impl<H, C> State<H, C> {
         self.crowd.get_or_insert_with(Crowd::new)
     }
 
+    /// Puts a scout at the head of the list.
+    fn index_of(&mut self, place: &Place, wish: impl FnOnce() -> Wish) -> usize {
+        match *place {
+            Place::Listed(index) => index,
+            Place::Scout => {
+                self.has_scout = false;
+                self.crowd().push_front(wish())
+            }
+        }
+    }
+
     fn poll_turn(&mut self, index: usize, overdue: bool, waker: &Waker) -> Poll<Turn<H, C>> {
         let crowd = self.crowd.get_or_insert_with(Crowd::new);
-        let is_head = crowd.head == Some(index);
+        let is_head = crowd.head == Some(index) && !self.has_scout;
         let waiter = &mut crowd.waiters[index];
         if let Some(outcome) = waiter.outcome.take() {
             return Poll::Ready(outcome.map_or_else(Turn::Refused, Turn::Passed));
@@ -308,7 +357,10 @@ impl<H, C> State<H, C> {
     }
 
     fn wake_head(&mut self, wakers: &mut Wakers) {
-        if let Some(crowd) = self.crowd.as_mut().filter(|_| !self.held)
+        if let Some(crowd) = self
+            .crowd
+            .as_mut()
+            .filter(|_| !self.held && !self.has_scout)
             && let Some(head) = crowd.head
         {
             wakers.extend(crowd.waiters[head].waker.take());
@@ -348,10 +400,24 @@ impl<H, C> Crowd<H, C> {
     }
 
     fn push(&mut self, wish: Wish, hurried: bool) -> usize {
+        self.link(wish, hurried, self.tail, None)
+    }
+
+    fn push_front(&mut self, wish: Wish) -> usize {
+        self.link(wish, false, None, self.head)
+    }
+
+    fn link(
+        &mut self,
+        wish: Wish,
+        hurried: bool,
+        prev: Option<usize>,
+        next: Option<usize>,
+    ) -> usize {
         let index = self.waiters.insert(Waiter {
             wish,
-            prev: self.tail,
-            next: None,
+            prev,
+            next,
             waker: None,
             hurried,
             releases_ahead: None,
@@ -359,9 +425,13 @@ impl<H, C> Crowd<H, C> {
             outcome: None,
             linked: true,
         });
-        match self.tail.replace(index) {
-            Some(tail) => self.waiters[tail].next = Some(index),
+        match prev {
+            Some(prev) => self.waiters[prev].next = Some(index),
             None => self.head = Some(index),
+        }
+        match next {
+            Some(next) => self.waiters[next].prev = Some(index),
+            None => self.tail = Some(index),
         }
         index
     }

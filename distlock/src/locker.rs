@@ -6,9 +6,10 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::finding::Finding;
 use crate::local_queue::Lines;
-use crate::request::{Context, LockRequest};
+use crate::request::LockRequest;
 use crate::status::Status;
 use crate::store::Store;
+use crate::take::Context;
 use crate::terms::{SHORTEST_LEASE, check_duration};
 use crate::{backend, background, key};
 

@@ -18,10 +18,17 @@ use crate::store::Store;
 const STRAGGLER: Duration = Duration::from_millis(200);
 const LONGEST_RETRYING: Duration = Duration::from_secs(600);
 
+/// Whose ticket is released.
+pub(crate) trait Owner: Send + Sync {
+    fn store(&self) -> &Store;
+    fn key(&self) -> &str;
+    fn ticket(&self) -> &dyn Ticket;
+    /// Called once, when the first try has ended.
+    fn tried(&self);
+}
+
 pub(crate) struct Job {
-    pub(crate) store: Arc<Store>,
-    pub(crate) key: Arc<str>,
-    pub(crate) ticket: Arc<dyn Ticket>,
+    pub(crate) owner: Arc<dyn Owner>,
     /// The key stays taken until then.
     pub(crate) keep_until: Option<Moment>,
     /// The longest that the store could still remember the ticket.
@@ -30,20 +37,19 @@ pub(crate) struct Job {
     pub(crate) asking: Option<Reply<'static, Answer>>,
     /// Whether the holder believes in its lease, so that finding it gone is news.
     pub(crate) expects_to_hold: bool,
-    /// Called once the first try has ended.
-    pub(crate) tried: Option<Box<dyn FnOnce() + Send>>,
+    pub(crate) is_tried: bool,
 }
 
 pub(crate) struct Release(Option<Job>);
 
 impl Release {
     pub(crate) fn new(job: Job) -> Self {
-        job.store.releases.begin();
+        job.owner.store().releases.begin();
         Self(Some(job))
     }
 
     /// Whether the key was still ours.
-    pub(crate) async fn run(mut self) -> Result<bool> {
+    pub(crate) async fn run(&mut self) -> Result<bool> {
         let Some(job) = &mut self.0 else {
             return Ok(false);
         };
@@ -62,27 +68,27 @@ impl Drop for Release {
         let Some(mut job) = self.0.take() else {
             return;
         };
-        if job.asking.is_none() && job.ticket.left_nothing() {
+        if job.asking.is_none() && job.owner.ticket().left_nothing() {
             return job.finish();
         }
         let expected = job.expects_to_hold;
-        if job.store.profile.in_process
+        if job.owner.store().profile.in_process
             && let Some(Ok(was_ours)) = job.send().now_or_never()
         {
             return job.finish_unattended(was_ours || !expected);
         }
-        job.store.background.spawn(job.persist());
+        let background = job.owner.store().background;
+        background.spawn(job.persist());
     }
 }
 
 impl Job {
     fn send(&mut self) -> impl Future<Output = Result<bool>> {
-        let now = || self.store.profile.clock.now();
-        let keep = self.keep_until.map(|t| t - now());
         // Whatever happens to this try, a later one can no longer tell a loss from its success.
         self.expects_to_hold = false;
-        self.store
-            .in_time(self.ticket.release(keep.unwrap_or_default()))
+        let store = self.owner.store();
+        let keep = self.keep_until.map(|t| t - store.profile.clock.now());
+        store.in_time(self.owner.ticket().release(keep.unwrap_or_default()))
     }
 
     async fn persist(mut self) {
@@ -97,7 +103,7 @@ impl Job {
             match answer {
                 Ok(was_ours) => return self.finish_unattended(was_ours || !expected),
                 Err(error) if Clock::Monotonic.now() >= give_up || !error.is_outage() => {
-                    let key = &*self.key;
+                    let key = self.owner.key();
                     tracing::warn!(key, %error, "the release failed; the lock is left to expire");
                     break;
                 }
@@ -109,20 +115,23 @@ impl Job {
     }
 
     fn note_tried(&mut self) {
-        if let Some(tried) = self.tried.take() {
-            tried();
+        if !std::mem::replace(&mut self.is_tried, true) {
+            self.owner.tried();
         }
     }
 
     fn finish_unattended(self, as_expected: bool) {
         if !as_expected {
-            tracing::warn!(key = &*self.key, "the lock was lost before its release");
+            tracing::warn!(
+                key = self.owner.key(),
+                "the lock was lost before its release"
+            );
         }
         self.finish();
     }
 
     fn finish(mut self) {
         self.note_tried();
-        self.store.releases.end();
+        self.owner.store().releases.end();
     }
 }

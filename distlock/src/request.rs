@@ -2,33 +2,15 @@ use std::fmt;
 use std::future::ready;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use std::time::Duration;
 
-use tokio::time::Instant;
-use tracing::Instrument;
-
-use crate::acquire::{LocalLines, acquire};
-use crate::deadline::Patience;
-use crate::error::{Error, ErrorKind, Result};
-use crate::guard::{Guard, Seats};
+use crate::error::{Error, Result};
+use crate::guard::Guard;
 use crate::key::Keys;
 use crate::lease::Lease;
-use crate::reentry;
-use crate::seat::Seat;
-use crate::store::Store;
 use crate::supervise::supervise;
+use crate::take::{Context, Order};
 use crate::terms::{Mode, Terms, check_duration};
-
-/// What the requests of one `Locker` share.
-pub(crate) struct Context {
-    pub(crate) store: Arc<Store>,
-    pub(crate) lines: LocalLines,
-    pub(crate) ttl: Duration,
-    pub(crate) wait: Duration,
-    pub(crate) is_shut_down: AtomicBool,
-}
 
 /// What happens to a running body whose lease is lost.
 ///
@@ -271,6 +253,7 @@ impl LockRequest {
             request.map_or_else(|error| Box::pin(ready(Err(error))) as _, Self::into_future);
         supervise(taking, cancel_on_loss, body)
     }
+
     fn terms(&self) -> Result<Terms> {
         let mode = match (self.shared, self.permits) {
             (false, None) => Mode::Exclusive,
@@ -289,100 +272,6 @@ impl LockRequest {
         self.context.store.backend.supports(&terms)?;
         Ok(terms)
     }
-
-    /// Takes the lock inside a span, and counts how that goes.
-    async fn take_observed(&self) -> Result<Guard> {
-        let span = tracing::info_span!(
-            "distlock.wait",
-            key = self.keys.as_ref().ok().map(|keys| &*keys[0]),
-            template = self.template,
-            outcome = tracing::field::Empty,
-        );
-        #[cfg(feature = "metrics")]
-        let waiting = crate::meter::Waiting::begin(self.template);
-        let taken = self.take().instrument(span.clone()).await;
-        let failure = taken.as_ref().err().map(Error::kind);
-        span.record("outcome", failure.map_or("acquired", ErrorKind::label));
-        #[cfg(feature = "metrics")]
-        let taken = match taken {
-            Ok(guard) => Ok(guard.metered(waiting.succeed())),
-            Err(error) => {
-                waiting.fail(error.kind());
-                Err(error)
-            }
-        };
-        taken
-    }
-
-    async fn take(&self) -> Result<Guard> {
-        let terms = self.terms();
-        let keys = self.keys.as_ref().map_err(Error::clone)?;
-        let terms = terms.map_err(|error| error.for_key(&keys[0]))?;
-        let Context { store, lines, .. } = &*self.context;
-        let began = Instant::now();
-        let until = self.wait.map(|wait| began + wait);
-        let is_shut_down = self.context.is_shut_down.load(Ordering::SeqCst);
-
-        let mut seats = Seats::with_capacity(keys.len());
-        let mut end = None;
-        for key in keys {
-            let now = if seats.is_empty() {
-                began
-            } else {
-                Instant::now()
-            };
-            let patience = &Patience::new(now, until, store.request_timeout);
-            let seat = match reentry::find(store, key) {
-                Some((outer, outer_end)) => {
-                    end = end.into_iter().chain(outer_end).min();
-                    Box::pin(outer.enter(terms.mode, patience)).await
-                }
-                None if is_shut_down => Err(Error::unavailable("the Locker is shut down")),
-                None => {
-                    let hold = acquire(store, lines, key, &terms, patience).await;
-                    hold.map(|hold| Seat::own(hold, terms.mode))
-                }
-            };
-            match seat {
-                Ok(seat) => seats.push(seat),
-                Err(error) => {
-                    // All or none, by the time we return; an outage is not waited out twice.
-                    if !seats.is_empty() && !error.is_outage() {
-                        let _ = Box::pin(Guard::new(seats, None).release()).await;
-                    }
-                    return Err(error.for_key(key));
-                }
-            }
-        }
-
-        // Both holds count from the last grant, and only once every key is ours.
-        if let (Some(max_hold), Some(last)) = (terms.max_hold, seats.last()) {
-            let own_end = last.began() + max_hold;
-            for seat in &seats {
-                match seat.is_nested() {
-                    true => end = end.into_iter().chain([own_end]).min(),
-                    false => seat.grant.end_at(own_end),
-                }
-            }
-        }
-        let kept: Vec<_> = match terms.min_hold.is_zero() {
-            true => Vec::new(),
-            false => seats
-                .iter()
-                .map(|s| (s.grant.clone(), s.is_nested()))
-                .collect(),
-        };
-        let guard = Guard::new(seats, end);
-        if let Err(error) = guard.check() {
-            let _ = Box::pin(guard.release()).await;
-            return Err(error);
-        }
-        for (grant, is_nested) in kept {
-            // An earlier key may have been renewed, to a mere `ttl`, while a later one was awaited.
-            grant.keep_for(terms.min_hold, is_nested || keys.len() > 1);
-        }
-        Ok(guard)
-    }
 }
 
 impl IntoFuture for LockRequest {
@@ -390,7 +279,14 @@ impl IntoFuture for LockRequest {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { self.take_observed().await })
+        let order = Order {
+            terms: self.terms(),
+            context: self.context,
+            keys: self.keys,
+            wait: self.wait,
+            template: self.template,
+        };
+        Box::pin(async move { order.take_observed().await })
     }
 }
 

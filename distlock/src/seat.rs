@@ -15,7 +15,6 @@ use crate::terms::Mode;
 const ROOM: u32 = 1 << 28;
 
 pub(crate) struct Seat {
-    pub(crate) grant: Arc<Grant>,
     mode: Mode,
     /// Makes the calls nested in this one exclude each other, in order of arrival.
     room: OnceLock<Arc<Semaphore>>,
@@ -25,13 +24,18 @@ pub(crate) struct Seat {
 enum Source {
     Own(Hold),
     /// Keeps the outer seat alive, so a guard that escapes its caller is still a lock.
-    Inside(OwnedSemaphorePermit, Arc<Seat>),
+    Inside(Box<Nested>),
+}
+
+struct Nested {
+    _permit: OwnedSemaphorePermit,
+    outer: Arc<Seat>,
+    grant: Arc<Grant>,
 }
 
 impl Seat {
-    fn new(grant: Arc<Grant>, mode: Mode, source: Source) -> Arc<Self> {
+    fn new(mode: Mode, source: Source) -> Arc<Self> {
         Arc::new(Self {
-            grant,
             mode,
             room: OnceLock::new(),
             source,
@@ -39,7 +43,14 @@ impl Seat {
     }
 
     pub(crate) fn own(hold: Hold, mode: Mode) -> Arc<Self> {
-        Self::new(hold.grant.clone(), mode, Source::Own(hold))
+        Self::new(mode, Source::Own(hold))
+    }
+
+    pub(crate) fn grant(&self) -> &Arc<Grant> {
+        match &self.source {
+            Source::Own(hold) => &hold.grant,
+            Source::Inside(nested) => &nested.grant,
+        }
     }
 
     pub(crate) fn is_nested(&self) -> bool {
@@ -49,8 +60,8 @@ impl Seat {
     /// What the `max_hold` of a seat that was just taken counts from.
     pub(crate) fn began(&self) -> Moment {
         match self.source {
-            Source::Own(_) => self.grant.since,
-            Source::Inside(..) => self.grant.store.profile.clock.now(),
+            Source::Own(_) => self.grant().since,
+            Source::Inside(..) => self.grant().store.profile.clock.now(),
         }
     }
 
@@ -75,12 +86,13 @@ impl Seat {
         let entering = tokio::task::unconstrained(room.clone().acquire_many_owned(share));
         let permit = before(patience.until, Box::pin(entering)).await;
         let permit = permit.ok_or_else(|| Error::busy(Some(Holder::this_process())))?;
-        let permit = permit.map_err(|_| Loss::Released.error(self.grant.key()))?;
-        Ok(Self::new(
-            self.grant.clone(),
-            mode,
-            Source::Inside(permit, self),
-        ))
+        let permit = permit.map_err(|_| Loss::Released.error(self.grant().key()))?;
+        let nested = Nested {
+            _permit: permit,
+            grant: self.grant().clone(),
+            outer: self,
+        };
+        Ok(Self::new(mode, Source::Inside(Box::new(nested))))
     }
 
     /// Gives the seat up, and yields the hold if nobody else sits on it.
@@ -88,7 +100,7 @@ impl Seat {
         loop {
             match Arc::into_inner(self)?.source {
                 Source::Own(hold) => return Some(hold),
-                Source::Inside(_permit, outer) => self = outer,
+                Source::Inside(nested) => self = nested.outer,
             }
         }
     }

@@ -24,13 +24,15 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    /// Gives up on `request` after the request timeout.
+    /// Gives up on `request`, which has not been polled yet, after the request timeout.
     pub(crate) fn in_time<T>(
         &self,
         request: impl Future<Output = Result<T>> + Unpin,
     ) -> impl Future<Output = Result<T>> {
         let limit = tokio::time::Instant::now() + self.request_timeout;
-        before(Some(limit), request).map(|answer| answer.unwrap_or_else(|| Err(self.timed_out())))
+        before(Some(limit), request)
+            .trusting(self.profile.nudges)
+            .map(|answer| answer.unwrap_or_else(|| Err(self.timed_out())))
     }
     pub(crate) fn timed_out(&self) -> Error {
         Error::silent("the server", self.request_timeout)

@@ -1,8 +1,8 @@
 //! Runs a body under its lease.
 
 use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 
@@ -21,29 +21,58 @@ where
     F: FnOnce(Lease) -> Fut,
     Fut: Future,
 {
-    let guard = taking.await?;
+    let mut watch = Watch {
+        guard: taking.await?,
+        lost: None,
+        must_hold: true,
+        cancel_on_loss,
+    };
     // In a block, so that the body is dropped before the guard however this ends.
     let outcome = {
-        let lease: &Lease = &guard;
-        let mut body = pin!(body(lease.clone()));
-        let mut lost = pin!(lease.next_loss());
-        // Whatever is to happen later, no body starts without its lease.
-        let mut must_hold = true;
-        poll_fn(move |cx| {
-            if must_hold {
-                lease.check()?;
-            }
-            must_hold = cancel_on_loss;
-            let poll = reentry::within(lease, || body.as_mut().poll(cx));
-            if poll.is_pending() && must_hold && lost.as_mut().poll(cx).is_ready() {
-                return Poll::Ready(Err(why_lost(lease)));
-            }
-            poll.map(Ok)
-        })
-        .await
+        let mut body = pin!(body(watch.guard.clone()));
+        let watch = &mut watch;
+        poll_fn(move |cx| watch.poll(body.as_mut(), cx)).await
     };
-    release_after_body(guard, outcome.is_ok()).await;
+    release_after_body(watch.guard, outcome.is_ok()).await;
     outcome
+}
+
+struct Watch {
+    guard: Guard,
+    /// For a lease that is more than one grant of its own. The second box keeps the field one word.
+    lost: Option<Box<BoxFuture<'static, ()>>>,
+    /// Whatever is to happen later, no body starts without its lease.
+    must_hold: bool,
+    cancel_on_loss: bool,
+}
+
+impl Watch {
+    fn poll<F: Future>(
+        &mut self,
+        body: Pin<&mut F>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<F::Output>> {
+        if self.must_hold {
+            self.guard.check()?;
+        }
+        self.must_hold = self.cancel_on_loss;
+        let poll = reentry::within(&self.guard, || body.poll(cx));
+        if poll.is_pending() && self.must_hold && self.poll_lost(cx).is_ready() {
+            return Poll::Ready(Err(why_lost(&self.guard)));
+        }
+        poll.map(Ok)
+    }
+
+    fn poll_lost(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(grant) = self.guard.sole_grant() {
+            return grant.poll_loss(cx.waker());
+        }
+        let lost = self.lost.get_or_insert_with(|| {
+            let lease = self.guard.clone();
+            Box::new(Box::pin(async move { lease.lost().await }))
+        });
+        lost.as_mut().as_mut().poll(cx)
+    }
 }
 
 fn why_lost(lease: &Lease) -> Error {

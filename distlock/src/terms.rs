@@ -46,13 +46,8 @@ pub(crate) struct Terms {
 
 impl Terms {
     /// Exclusive, with no limit on the hold.
-    pub(crate) fn plain(ttl: Duration) -> Self {
-        Self {
-            mode: Mode::Exclusive,
-            ttl,
-            max_hold: None,
-            min_hold: Duration::ZERO,
-        }
+    pub(crate) fn is_plain(&self) -> bool {
+        self.mode == Mode::Exclusive && !self.is_timed()
     }
 
     /// Checks the limits, and shortens `ttl` so that the key does not outlive `max_hold`.

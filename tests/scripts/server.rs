@@ -63,9 +63,9 @@ impl<'a> Scripts<'a> {
         }
     }
 
-    fn short_cut(source: &str, ticket: Ticket) -> Cmd {
+    fn short_cut(source: &str, holder: &str) -> Cmd {
         let mut call = cmd("EVAL");
-        call.arg(&[source, "1", "lock", &token(ticket)]);
+        call.arg(&[source, "1", "lock", holder]);
         call
     }
 
@@ -76,12 +76,13 @@ impl<'a> Scripts<'a> {
     }
 
     pub fn short_release(&self, ticket: Ticket) -> i64 {
-        self.server.execute(&Self::short_cut(RELEASE, ticket))
+        let written = token(ticket) + "@1";
+        self.server.execute(&Self::short_cut(RELEASE, &written))
     }
 
     pub fn short_renewal(&self, ticket: Ticket) -> i64 {
         self.server
-            .execute(Self::short_cut(RENEW, ticket).arg(HOUR))
+            .execute(Self::short_cut(RENEW, &token(ticket)).arg(HOUR))
     }
 
     /// Does what time does to one lease. The lock's keys expire with the last.

@@ -62,6 +62,7 @@ impl Backend for Directory {
         Profile {
             queues: false,
             in_process: true,
+            nudges: false,
             clock: Clock::Monotonic,
         }
     }

@@ -87,6 +87,7 @@ impl Backend for Memory {
         Profile {
             queues: true,
             in_process: true,
+            nudges: false,
             clock: Clock::Tokio,
         }
     }

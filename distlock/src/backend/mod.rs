@@ -104,6 +104,8 @@ pub(crate) struct Profile {
     pub(crate) queues: bool,
     /// Whether there is no server: grants never expire, and a release ends at its first poll.
     pub(crate) in_process: bool,
+    /// Whether a request wakes its caller within the request timeout, with an answer or without.
+    pub(crate) nudges: bool,
     pub(crate) clock: Clock,
 }
 
@@ -112,6 +114,7 @@ impl Profile {
         Self {
             queues,
             in_process: false,
+            nudges: false,
             clock: Clock::Monotonic,
         }
     }

@@ -7,19 +7,20 @@
 mod renewal;
 
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use crate::clock::{Clock, Moment};
 use crate::sync::Mutex;
 use tokio::sync::Notify;
-use tokio::sync::futures::Notified;
+use tokio::sync::futures::OwnedNotified;
 
 use crate::backend::{Revocable, Ticket, Validity};
 use crate::contest::Contest;
 use crate::error::{Error, ErrorKind, Result};
 use crate::keeper::{self, Alarm, Sleeper};
 use crate::local_queue::Line;
-use crate::release::{Job, Release};
+use crate::release::{self, Job, Release};
 use crate::store::Store;
 use crate::terms::{Mode, Terms};
 
@@ -33,15 +34,11 @@ pub(crate) struct Grant {
     mode: Mode,
     /// What was asked for, or less where the store allows no more.
     ttl: Duration,
-    /// The `ttl` of the tasks that it may pass to, if its terms let it pass.
-    passes_to: Option<Duration>,
     /// When the grant was read.
     received: Moment,
     /// When the request that won it was sent.
     pub(crate) since: Moment,
     state: Mutex<State>,
-    /// Told when `state.loss` is set.
-    on_loss: Notify,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,6 +80,11 @@ struct State {
     loss: Option<Loss>,
     /// Whether the release has begun, which happens once.
     finished: bool,
+    /// Whether its terms let it pass to another task.
+    is_passable: bool,
+    /// Both are told when `loss` is set. The body that holds the grant needs no allocation.
+    body: Option<Waker>,
+    listeners: Option<Arc<Notify>>,
 }
 
 #[derive(Clone, Copy)]
@@ -147,10 +149,39 @@ impl Grant {
         deadline.map(|deadline| deadline - self.now())
     }
 
-    /// Resolves at a loss that comes after this call.
-    pub(crate) fn next_loss(&self) -> Notified<'_> {
-        self.on_loss.notified()
+    /// For the one body that holds the grant as its own.
+    pub(crate) fn poll_loss(&self, body: &Waker) -> Poll<()> {
+        let mut state = self.state.lock();
+        if state.loss.is_some() {
+            return Poll::Ready(());
+        }
+        if !state
+            .body
+            .as_ref()
+            .is_some_and(|known| known.will_wake(body))
+        {
+            let former = state.body.replace(body.clone());
+            drop((state, former));
+        }
+        Poll::Pending
     }
+
+    /// Resolves at a loss, or a `stir`, that comes after this call.
+    pub(crate) fn next_news(&self) -> OwnedNotified {
+        let mut state = self.state.lock();
+        state
+            .listeners
+            .get_or_insert_default()
+            .clone()
+            .notified_owned()
+    }
+
+    /// Makes the listeners look at their leases again.
+    pub(crate) fn stir(&self) {
+        let listeners = self.state.lock().listeners.take();
+        listeners.inspect(|all| all.notify_waiters());
+    }
+
     /// Starts `max_hold`.
     pub(crate) fn end_at(self: &Arc<Self>, end: Moment) {
         let mut state = self.state.lock();
@@ -219,8 +250,10 @@ impl Grant {
         }
         state.loss = Some(loss);
         self.arm(&mut state);
+        let body = state.body.take();
         drop(state);
-        self.on_loss.notify_waiters();
+        body.into_iter().for_each(Waker::wake);
+        self.stir();
         let error = loss.error(self.key());
         tracing::warn!(key = &**self.key(), %error, "the lease was lost");
     }
@@ -236,12 +269,14 @@ impl Grant {
         state.loss = loss.or(Some(Loss::Released));
         let keep_until = state.keep_until;
         self.arm(&mut state);
+        // A body is over before its release, unless it was told of a loss.
+        let (_body, listeners) = (state.body.take(), state.listeners.take());
         drop(state);
         if let Some(loss) = loss.filter(|_| untold) {
             let error = loss.error(self.key());
             tracing::warn!(key = &**self.key(), %error, "the lease was lost");
         }
-        self.on_loss.notify_waiters();
+        listeners.inspect(|all| all.notify_waiters());
 
         // Where processes only spin, one that retakes the key at once would starve the others.
         let pause = (!self.store.profile.queues).then(|| {
@@ -250,38 +285,34 @@ impl Grant {
             now + ((now - self.received) / 8).min(Duration::from_millis(100)) / holders
         });
         self.line.vacate(self.mode, pause);
-        let grant = self.clone();
         Some(Release::new(Job {
-            store: self.store.clone(),
-            key: self.key().clone(),
-            ticket: self.ticket.clone(),
+            owner: self.clone(),
             keep_until,
             expiry: keep_until.map_or(self.ttl, |until| self.ttl.max(until - self.received)),
             asking: None,
             expects_to_hold: loss.is_none(),
-            tried: Some(Box::new(move || grant.line.released())),
+            is_tried: false,
         }))
     }
 
     /// Gives the grant to the next task here, while that is fair to other processes.
     fn pass(self: &Arc<Self>) -> bool {
-        let is_young = |_: &_| self.now() - self.received < self.store.local_handoff;
-        let Some(ttl) = self.passes_to.filter(is_young) else {
-            return false;
-        };
         // Held across the passing, so that an eviction falls wholly before it or wholly after.
         let state = self.state.lock();
-        if self.loss_in(&state).is_some() || state.keep_until.is_some() {
+        let suits = |heir: &Terms| {
+            heir.is_plain()
+                && heir.ttl.min(self.ticket.longest_lease()) == self.ttl
+                && self.now() - self.received < self.store.local_handoff
+                && self.loss_in(&state).is_none()
+        };
+        if !state.is_passable || state.keep_until.is_some() {
             return false;
         }
-        let Some(heir) = self
-            .line
-            .pass(&Terms::plain(ttl), || Hold::of(self.clone()))
-        else {
+        let Some(heir) = self.line.pass(suits, || Hold::of(self.clone())) else {
             return false;
         };
         drop(state);
-        heir.into_iter().for_each(std::task::Waker::wake);
+        heir.into_iter().for_each(Waker::wake);
         true
     }
 }
@@ -313,6 +344,24 @@ impl Sleeper for Grant {
                 self.arm(&mut state);
             }
         }
+    }
+}
+
+impl release::Owner for Grant {
+    fn store(&self) -> &Store {
+        &self.store
+    }
+
+    fn key(&self) -> &str {
+        &self.line.key
+    }
+
+    fn ticket(&self) -> &dyn Ticket {
+        &*self.ticket
+    }
+
+    fn tried(&self) {
+        self.line.released();
     }
 }
 
@@ -351,14 +400,12 @@ impl Hold {
             Validity::Unlimited => (received, None),
         };
         let ttl = terms.ttl.min(ticket.longest_lease());
-        let is_passable = terms.mode == Mode::Exclusive && !terms.is_timed();
         let grant = Arc::new(Grant {
             store,
             line,
             ticket,
             mode: terms.mode,
             ttl,
-            passes_to: is_passable.then_some(terms.ttl),
             received,
             since,
             state: Mutex::new(State {
@@ -369,8 +416,10 @@ impl Hold {
                 timer: None,
                 loss: None,
                 finished: false,
+                is_passable: terms.is_plain(),
+                body: None,
+                listeners: None,
             }),
-            on_loss: Notify::new(),
         });
         let mut state = grant.state.lock();
         let is_claim = expiry.is_some_and(|expiry| expiry.at < since + ttl);
@@ -388,20 +437,22 @@ impl Hold {
         if grant.pass() {
             return Ok(());
         }
-        match (grant.finish(), grant.loss()) {
+        let mut release = grant.finish();
+        let loss = match (&mut release, grant.loss()) {
             (Some(release), Some(Loss::Released)) => match release.run().await {
-                Ok(true) => Ok(()),
-                Ok(false) => Err(Loss::Taken.error(grant.key())),
-                Err(error) => Err(error.for_key(grant.key())),
+                Ok(true) => return Ok(()),
+                Ok(false) => Loss::Taken,
+                Err(error) => return Err(error.for_key(grant.key())),
             },
             // The store keeps the key for `grace` more, and the call should return with it free.
             (Some(release), Some(Loss::MaxHold)) => {
-                let _ = tokio::time::timeout(grant.grace(), release.run()).await;
-                Err(Loss::MaxHold.error(grant.key()))
+                let _ = Box::pin(tokio::time::timeout(grant.grace(), release.run())).await;
+                Loss::MaxHold
             }
             // A known loss is told at once, even while the server is silent.
-            (_, loss) => Err(loss.unwrap_or(Loss::Released).error(grant.key())),
-        }
+            (_, loss) => loss.unwrap_or(Loss::Released),
+        };
+        Err(loss.error(grant.key()))
     }
 }
 

@@ -7,7 +7,8 @@ use redis::{Cmd, Value, cmd};
 
 use super::connection::first_refusal;
 use super::link::Link;
-use super::pipeline::{Failure, Manner, Outcome, Payload};
+use super::pipeline::{Manner, Payload};
+use super::promise::{Failure, Outcome};
 use super::router::{Exchange, Route, Router};
 use crate::error::Result;
 

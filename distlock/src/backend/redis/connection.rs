@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use redis::{Cmd, RedisResult, ServerError, Value, cmd};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
 use super::config::{Endpoint, Login};
@@ -14,6 +14,8 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// Short enough for the load balancers that forget an idle connection after a minute.
 const KEEPALIVE: Duration = Duration::from_secs(30);
+/// The two replies that an uncontended lock gets.
+const USUAL: [(&[u8], Value); 2] = [(b"+OK\r\n", Value::Okay), (b":1\r\n", Value::Int(1))];
 
 pub(super) struct Connection {
     pub(super) replies: BoxStream<'static, RedisResult<Value>>,
@@ -96,9 +98,24 @@ impl Connection {
 
     fn over(socket: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
         let (reader, writer) = tokio::io::split(socket);
-        let state = Box::new((combine::stream::Decoder::new(), reader));
+        let state = Box::new((combine::stream::Decoder::new(), BufReader::new(reader)));
         let replies = stream::unfold(state, |mut state| async {
-            let value = redis::parse_redis_value_async(&mut state.0, &mut state.1).await;
+            let (decoder, reader) = &mut *state;
+            // The parser is costly to poll in vain, and a link looks for replies at every turn.
+            if decoder.buffer().is_empty() {
+                match reader.fill_buf().await {
+                    Ok(bytes) => {
+                        let mut usual = USUAL.into_iter();
+                        if let Some((text, value)) = usual.find(|(text, _)| bytes.starts_with(text))
+                        {
+                            reader.consume(text.len());
+                            return Some((Ok(value), state));
+                        }
+                    }
+                    Err(error) => return Some((Err(error.into()), state)),
+                }
+            }
+            let value = redis::parse_redis_value_async(decoder, reader).await;
             Some((value, state))
         });
         Self {

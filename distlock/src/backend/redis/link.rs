@@ -12,18 +12,19 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use parking_lot::Mutex;
 use redis::{PushKind, Value};
 use tokio::io::AsyncWrite;
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot};
 use tokio::time::Sleep;
 
 use super::config::{Endpoint, Login};
 use super::connection::{Connection, Hearing};
+use super::inbox::Inbox;
 use super::mailbox::{LinkId, Mailboxes};
-use super::pipeline::{Failure, Manner, Outcome, Payload, Pipeline, Replication, Request};
+use super::pipeline::{Manner, Payload, Pipeline, Replication, Request};
+use super::promise::{Awaited, Failure, Promise};
 use crate::error::Error;
 
 /// What a link needs to connect, and where its messages go.
@@ -42,7 +43,6 @@ impl Target {
 }
 
 pub(super) struct Link {
-    requests: mpsc::UnboundedSender<Request>,
     state: Arc<State>,
     /// Held through a transaction, because `WATCH` belongs to the whole connection.
     pub(super) turn: tokio::sync::Mutex<()>,
@@ -50,6 +50,7 @@ pub(super) struct Link {
 
 struct State {
     id: LinkId,
+    inbox: Inbox,
     target: Arc<Target>,
     channel: Option<Vec<u8>>,
     /// `None` until the connection is up.
@@ -65,18 +66,17 @@ impl Link {
         channel: Option<Vec<u8>>,
         replication: Option<Replication>,
     ) -> Self {
-        let (requests, inbox) = mpsc::unbounded_channel();
         static LINKS: AtomicU64 = AtomicU64::new(1);
         let state = Arc::new(State {
             id: LINKS.fetch_add(1, Ordering::Relaxed),
+            inbox: Inbox::default(),
             target: target.clone(),
             hearing: Mutex::new(None),
             channel,
             silent_since: Mutex::new(Some(Instant::now())),
         });
-        runtime.spawn(run(state.clone(), inbox, Pipeline::new(replication)));
+        runtime.spawn(run(Running(state.clone()), Pipeline::new(replication)));
         Self {
-            requests,
             state,
             turn: Default::default(),
         }
@@ -103,7 +103,7 @@ impl Link {
     }
 
     pub(super) fn is_closed(&self) -> bool {
-        self.requests.is_closed()
+        self.state.inbox.is_closed()
     }
 
     pub(super) fn is_silent_for(&self, patience: Duration) -> bool {
@@ -116,29 +116,28 @@ impl Link {
         drop(self.submit(Payload::Listen(channel.clone()), Manner::default()));
     }
 
-    /// The request is on its way when this returns, whether or not the answer is awaited.
-    pub(super) fn submit(
-        &self,
-        payload: Payload,
-        manner: Manner,
-    ) -> impl Future<Output = Outcome> + use<> {
-        let (reply, answer) = oneshot::channel();
+    /// The request is on its way when this returns, whether or not the answer is awaited. The
+    /// caller is woken within the request timeout, with an answer or without.
+    pub(super) fn submit(&self, payload: Payload, manner: Manner) -> Awaited {
+        let (reply, answer) = Promise::new();
         let request = Request {
             payload,
             manner,
             reply,
         };
-        if let Err(mpsc::error::SendError(request)) = self.requests.send(request) {
+        if let Some(request) = self.state.inbox.push(request) {
             request.refuse(Failure::Cut(self.state.closed()));
         }
-        let gone = |_| {
-            Err(Failure::Cut(Error::unavailable(
-                "the runtime of the connection has shut down",
-            )))
-        };
-        answer.map(move |answer| answer.unwrap_or_else(gone))
+        answer
     }
 }
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.state.inbox.retire();
+    }
+}
+
 impl State {
     fn closed(&self) -> Error {
         let endpoint = &self.target.endpoint;
@@ -156,11 +155,17 @@ impl State {
     }
 }
 
-async fn run(
-    state: Arc<State>,
-    mut inbox: mpsc::UnboundedReceiver<Request>,
-    mut pipeline: Pipeline,
-) {
+/// Closes the inbox however the task ends, as when its runtime is dropped.
+struct Running(Arc<State>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        refuse(self.0.inbox.close(), || Failure::Cut(self.0.closed()));
+    }
+}
+
+async fn run(running: Running, mut pipeline: Pipeline) {
+    let state = &*running.0;
     let Target {
         endpoint,
         login,
@@ -173,16 +178,17 @@ async fn run(
     is_failing.store(opened.is_err(), Ordering::Relaxed);
     let (connection, hearing) = match opened {
         Ok(opened) => opened,
-        Err(error) => return refuse_rest(inbox, || Failure::Unsent(error.clone())).await,
+        Err(error) => return refuse(state.inbox.close(), || Failure::Unsent(error.clone())),
     };
     pipeline.has_shards = hearing == Hearing::Sharded;
     *state.hearing.lock() = Some(hearing);
     *state.silent_since.lock() = None;
+    // Connecting may have taken most of their time.
+    state.inbox.nudge();
 
     let mut driver = Driver {
-        state: &state,
+        state,
         connection,
-        inbox: &mut inbox,
         gathered: Vec::new(),
         pipeline,
         written: 0,
@@ -202,7 +208,7 @@ async fn run(
     } = driver;
     drop(connection);
     // Closed before anyone hears of it, so that a retry gets a new link.
-    inbox.close();
+    let unwritten = state.inbox.close();
     match cause {
         End::Silent => {
             is_failing.store(true, Ordering::Relaxed);
@@ -213,15 +219,14 @@ async fn run(
             pipeline.fail(|| Failure::Cut(error.clone()));
         }
     }
-    refuse_rest(inbox, || Failure::Cut(state.closed())).await;
+    refuse(unwritten, || Failure::Cut(state.closed()));
     if hearing != Hearing::Nothing {
         mailboxes.stir_all();
     }
 }
 
-async fn refuse_rest(mut inbox: mpsc::UnboundedReceiver<Request>, failure: impl Fn() -> Failure) {
-    inbox.close();
-    while let Some(request) = inbox.recv().await {
+fn refuse(requests: impl IntoIterator<Item = Request>, failure: impl Fn() -> Failure) {
+    for request in requests {
         request.refuse(failure());
     }
 }
@@ -240,7 +245,6 @@ impl From<io::Error> for End {
 struct Driver<'a> {
     state: &'a State,
     connection: Connection,
-    inbox: &'a mut mpsc::UnboundedReceiver<Request>,
     gathered: Vec<Request>,
     pipeline: Pipeline,
     /// How much of the pipeline's output the socket has taken.
@@ -262,18 +266,19 @@ const TIDY: Duration = Duration::from_millis(400);
 
 impl Driver<'_> {
     fn poll(&mut self, cx: &mut Context<'_>, timer: Pin<&mut Sleep>) -> Poll<Result<(), End>> {
-        if std::mem::take(&mut self.has_yielded) {
+        // On an idle link a request has nothing to wait for, not even a look at the socket.
+        if std::mem::take(&mut self.has_yielded) || self.pipeline.is_idle() {
             self.write(cx)?;
         }
         // Callers that were answered together come back together. Going to the back of the run
         // queue once lets them share a write, while the server works on the one before.
         self.answered += self.read(cx)?;
-        if self.answered >= CROWD || (self.answered > 1 && !self.inbox.is_empty()) {
+        if self.answered >= CROWD || (self.answered > 1 && !self.state.inbox.is_empty()) {
             (self.answered, self.has_yielded) = (0, true);
             cx.waker().wake_by_ref();
-            return Poll::Pending;
+        } else {
+            self.write(cx)?;
         }
-        self.write(cx)?;
         if self.retired && self.pipeline.is_idle() {
             return Poll::Ready(Ok(()));
         }
@@ -355,7 +360,7 @@ impl Driver<'_> {
             if self.pipeline.is_stalled() {
                 return Poll::Pending;
             }
-            if ready!(self.inbox.poll_recv_many(cx, &mut self.gathered, GATHER)) == 0 {
+            if !ready!(self.state.inbox.poll_take(cx, &mut self.gathered, GATHER)) {
                 self.retired = true;
                 return Poll::Ready(Ok(()));
             }
@@ -377,6 +382,8 @@ impl Driver<'_> {
     fn watch(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<End> {
         loop {
             ready!(timer.as_mut().poll(cx));
+            self.pipeline.nudge();
+            self.state.inbox.nudge();
             self.pipeline.drop_unused_subscriptions();
             if !self.pipeline.out.is_empty() {
                 self.expect_replies();

@@ -24,7 +24,9 @@ mod node;
 mod link;
 
 mod connection;
+mod inbox;
 mod mailbox;
+
 mod pipeline;
 
 mod wire;
@@ -33,6 +35,7 @@ mod bells;
 mod demand;
 mod haunting;
 mod op;
+mod promise;
 mod subscriptions;
 
 mod config;

@@ -15,7 +15,8 @@ use super::config::{Endpoint, Login};
 use super::connection::{first_refusal, refused};
 use super::link::{Link, Target};
 use super::mailbox::Mailboxes;
-use super::pipeline::{Failure, Manner, Payload, Replication};
+use super::pipeline::{Manner, Payload, Replication};
+use super::promise::Failure;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Default, PartialEq)]

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::names::{Helper, Names, slot};
@@ -18,6 +18,8 @@ pub(super) struct Subject {
     unanswered: AtomicU32,
     /// Whether any operation has been written to a connection.
     written: AtomicBool,
+    /// The time in the value of its `SET`, which lets a release compare the value whole.
+    pub(super) since: AtomicU64,
 }
 
 impl Subject {
@@ -29,6 +31,7 @@ impl Subject {
             mode,
             unanswered: AtomicU32::new(0),
             written: AtomicBool::new(false),
+            since: AtomicU64::new(0),
         })
     }
 

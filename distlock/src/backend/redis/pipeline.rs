@@ -5,39 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use redis::{Cmd, Value, cmd};
-use tokio::sync::oneshot;
 
 use super::op::{self, Op};
+use super::promise::{Failure, Promise};
 use super::subscriptions::Subscriptions;
 use super::wire::{self, Script};
-use crate::error::Error;
 
 /// Large enough to spread the cost of a script call, small enough to keep the server responsive.
 const GROUP: usize = 64;
-
-pub(super) enum Failure {
-    /// No connection was made, so it did not run.
-    Unsent(Error),
-    /// The connection closed; it may have run.
-    Cut(Error),
-    /// The server went silent; it may have run, or run yet.
-    Silent(Error),
-    /// It did not run, for a reason that sending it again, on its own, cures or explains.
-    Again,
-    /// It ran, and this is what the server said of its replicas.
-    Unreplicated(Value),
-}
-
-impl Failure {
-    pub(super) fn into_error(self) -> Error {
-        match self {
-            Self::Unsent(error) | Self::Cut(error) | Self::Silent(error) => error,
-            Self::Again | Self::Unreplicated(_) => Error::unavailable("the request was not served"),
-        }
-    }
-}
-
-pub(super) type Outcome = Result<Value, Failure>;
 
 pub(super) enum Payload {
     Op(Op),
@@ -58,7 +33,7 @@ pub(super) struct Manner {
 pub(super) struct Request {
     pub(super) payload: Payload,
     pub(super) manner: Manner,
-    pub(super) reply: oneshot::Sender<Outcome>,
+    pub(super) reply: Promise,
 }
 
 impl Request {
@@ -67,7 +42,7 @@ impl Request {
         if let Payload::Op(op) = &self.payload {
             op.settle();
         }
-        let _ = self.reply.send(Err(failure));
+        self.reply.keep(Err(failure));
     }
 }
 
@@ -78,15 +53,15 @@ pub(super) struct Replication {
     pub(super) timeout: Duration,
 }
 
-type Group = Vec<(Op, oneshot::Sender<Outcome>)>;
+type Group = Vec<(Op, Promise)>;
 
 enum Expected {
     Script(Script, Group),
-    Set(Op, oneshot::Sender<Outcome>),
+    Set(Op, Promise),
     Commands {
         count: usize,
         values: Vec<Value>,
-        reply: oneshot::Sender<Outcome>,
+        reply: Promise,
     },
     /// A reply of no interest.
     Ignored,
@@ -110,7 +85,7 @@ pub(super) struct Pipeline {
     sets: Group,
     replication: Option<Replication>,
     /// Successes that await the replicas.
-    held: Vec<(oneshot::Sender<Outcome>, Value)>,
+    held: Vec<(Promise, Value)>,
     subscriptions: Subscriptions,
     pub(super) has_shards: bool,
     /// Set when the server denies a subscription for good.
@@ -144,7 +119,7 @@ impl Pipeline {
         {
             match payload {
                 // Its caller has given up, and may have sent the release long ago.
-                Payload::Op(op) if op.is_acquire() && reply.is_closed() => op.settle(),
+                Payload::Op(op) if op.is_acquire() && reply.is_abandoned() => op.settle(),
                 Payload::Op(op) => self.gather(op, manner, reply),
                 Payload::Commands(commands) => self.send_commands(&commands, reply),
                 Payload::Listen(channel) => self.listen(&channel),
@@ -164,7 +139,7 @@ impl Pipeline {
         self.expected.push_back(expected);
     }
 
-    fn gather(&mut self, op: Op, manner: Manner, reply: oneshot::Sender<Outcome>) {
+    fn gather(&mut self, op: Op, manner: Manner, reply: Promise) {
         // A release must stay behind an ask of its own ticket.
         if manner.alone || (!op.is_acquire() && op.subject.unanswered() > 0) {
             self.send_gathered();
@@ -199,7 +174,7 @@ impl Pipeline {
             self.expected.push_back(Expected::Set(op, reply));
         }
     }
-    fn send_commands(&mut self, commands: &[Cmd], reply: oneshot::Sender<Outcome>) {
+    fn send_commands(&mut self, commands: &[Cmd], reply: Promise) {
         for command in commands {
             command.write_packed_command(&mut self.out);
         }
@@ -261,7 +236,7 @@ impl Pipeline {
             Expected::Script(script, group) => self.answer_group(script, group, value),
             Expected::Set(op, reply) => {
                 op.settle();
-                let _ = reply.send(Ok(value));
+                reply.keep(Ok(value));
                 Some(1)
             }
             Expected::Commands {
@@ -278,7 +253,7 @@ impl Pipeline {
                     });
                     return Some(0);
                 }
-                let _ = reply.send(Ok(Value::Array(values)));
+                reply.keep(Ok(Value::Array(values)));
                 Some(1)
             }
             Expected::Ignored => Some(0),
@@ -305,7 +280,7 @@ impl Pipeline {
                 let count = self.held.len();
                 for (reply, answer) in self.held.drain(..) {
                     let outcome = enough.then_some(answer);
-                    let _ = reply.send(outcome.ok_or_else(|| Failure::Unreplicated(value.clone())));
+                    reply.keep(outcome.ok_or_else(|| Failure::Unreplicated(value.clone())));
                 }
                 Some(count)
             }
@@ -324,13 +299,14 @@ impl Pipeline {
                 Ok(success @ Value::Int(1..)) if self.replication.is_some() => {
                     self.held.push((reply, success))
                 }
-                outcome => drop(reply.send(outcome)),
+                outcome => reply.keep(outcome),
             }
         };
         match value {
             Value::Array(values) if values.len() == count => {
                 values.into_iter().map(Ok).for_each(answer)
             }
+            digit @ Value::Int(_) if count == 1 => answer(Ok(digit)),
             Value::BulkString(digits) if digits.len() == count => {
                 let number = |digit: u8| Value::Int(i64::from(digit) - i64::from(b'0'));
                 digits.into_iter().map(number).map(Ok).for_each(answer);
@@ -349,6 +325,18 @@ impl Pipeline {
         Some(count)
     }
 
+    /// Nudges every caller.
+    pub(super) fn nudge(&mut self) {
+        self.held.iter_mut().for_each(|(reply, _)| reply.nudge());
+        for expected in &mut self.expected {
+            match expected {
+                Expected::Script(_, group) => group.iter_mut().for_each(|(_, reply)| reply.nudge()),
+                Expected::Commands { reply, .. } | Expected::Set(_, reply) => reply.nudge(),
+                Expected::Ignored | Expected::Pong { .. } | Expected::Wait(_) => {}
+            }
+        }
+    }
+
     pub(super) fn fail(self, failure: impl Fn() -> Failure) {
         let mut replies: Vec<_> = self.held.into_iter().map(|(reply, _)| reply).collect();
         for expected in self.expected {
@@ -362,6 +350,6 @@ impl Pipeline {
         }
         replies
             .into_iter()
-            .for_each(|reply| drop(reply.send(Err(failure()))));
+            .for_each(|reply| reply.keep(Err(failure())));
     }
 }

@@ -9,7 +9,8 @@ use redis::{ServerError, Value};
 use super::connection::{first_refusal, refused};
 use super::link::Link;
 use super::node::{Lane, Node};
-use super::pipeline::{Failure, Manner, Outcome, Payload};
+use super::pipeline::{Manner, Payload};
+use super::promise::{Failure, Outcome};
 use super::topology::Topology;
 use crate::background;
 use crate::error::{Error, Result};
@@ -134,7 +135,8 @@ impl Router {
                 if paced_since.get_or_insert_with(Instant::now).elapsed() > self.timeout / 2 {
                     return Err(error);
                 }
-                background::sleep(PAUSE).await;
+                // Boxed, since it would double the size of every request.
+                Box::pin(background::sleep(PAUSE)).await;
             }
         }
         Err(Error::unavailable("the request was sent too often"))

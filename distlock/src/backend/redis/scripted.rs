@@ -19,7 +19,11 @@ pub(super) struct Scripted {
 
 impl Backend for Scripted {
     fn profile(&self) -> Profile {
-        Profile::server(true)
+        Profile {
+            // Elsewhere a request may wait for its server to be found, which is not on a link.
+            nudges: self.server.router.topology.fixed().is_some(),
+            ..Profile::server(true)
+        }
     }
 
     fn probe(&self) -> Reply<'_, ()> {

@@ -1,6 +1,7 @@
 //! Operations as the bytes of a command.
 
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering;
 
 use super::names::helper_key;
 use super::op::{Op, Subject, Verb};
@@ -50,30 +51,33 @@ pub(super) fn call<'a>(
         true => ("EVALSHA", HASHES[script as usize].as_str()),
         false => ("EVAL", SOURCES[script as usize]),
     };
-    bulk(&[command.as_bytes()], out);
-    bulk(&[text.as_bytes()], out);
+    bulk([command.as_bytes()], out);
+    bulk([text.as_bytes()], out);
     number(keys as u64, out);
     for op in ops.clone() {
         let lock = op.subject.names.lock_parts(&op.subject.key);
-        bulk(&lock, out);
+        bulk(lock, out);
         for &helper in op.helpers() {
-            bulk(&[&helper_key(&lock.concat(), helper)], out);
+            bulk([&helper_key(&lock.concat(), helper)], out);
         }
     }
     for op in ops {
         op.mark_written();
         if script == Script::Lock {
-            bulk(&[&[op.verb as u8]], out);
+            bulk([&[op.verb as u8]], out);
         }
-        token(&op.subject, &[], out);
+        match script {
+            Script::Release => value(&op.subject, out),
+            _ => token(&op.subject, out),
+        }
         if script == Script::Lock {
-            bulk(&[op.subject.mode_name().as_bytes()], out);
+            bulk([op.subject.mode_name().as_bytes()], out);
         }
         if script != Script::Release {
             number(op.number, out);
         }
         if script == Script::Lock {
-            bulk(&[op.entry.as_ref().map_or(&[], |entry| &entry.member)], out);
+            bulk([op.entry.as_ref().map_or(&[], |entry| &entry.member)], out);
         }
     }
 }
@@ -81,28 +85,31 @@ pub(super) fn call<'a>(
 pub(super) fn set_if_absent(op: &Op, out: &mut Vec<u8>) {
     op.mark_written();
     out.extend_from_slice(b"*6\r\n$3\r\nSET\r\n");
-    bulk(&op.subject.names.lock_parts(&op.subject.key), out);
-    let mut since = itoa::Buffer::new();
-    token(
-        &op.subject,
-        &[
-            b"@",
-            since.format(wall_clock().as_millis() as u64).as_bytes(),
-        ],
-        out,
-    );
+    bulk(op.subject.names.lock_parts(&op.subject.key), out);
+    let since = wall_clock().as_millis() as u64;
+    op.subject.since.store(since, Ordering::Relaxed);
+    value(&op.subject, out);
     out.extend_from_slice(b"$2\r\nNX\r\n$2\r\nPX\r\n");
     number(op.number, out);
 }
 
-fn token(subject: &Subject, suffix: &[&[u8]], out: &mut Vec<u8>) {
+fn token(subject: &Subject, out: &mut Vec<u8>) {
     let mut serial = itoa::Buffer::new();
-    let parts = subject.names.token_parts(serial.format(subject.serial));
-    bulk_of(parts.iter().chain(suffix), out);
+    bulk(
+        subject.names.token_parts(serial.format(subject.serial)),
+        out,
+    );
+}
+
+fn value(subject: &Subject, out: &mut Vec<u8>) {
+    let (mut serial, mut since) = (itoa::Buffer::new(), itoa::Buffer::new());
+    let [start, serial, end] = subject.names.token_parts(serial.format(subject.serial));
+    let since = since.format(subject.since.load(Ordering::Relaxed));
+    bulk([start, serial, end, b"@", since.as_bytes()], out);
 }
 
 fn number(value: u64, out: &mut Vec<u8>) {
-    bulk(&[itoa::Buffer::new().format(value).as_bytes()], out);
+    bulk([itoa::Buffer::new().format(value).as_bytes()], out);
 }
 
 fn header(kind: u8, length: usize, out: &mut Vec<u8>) {
@@ -111,12 +118,8 @@ fn header(kind: u8, length: usize, out: &mut Vec<u8>) {
     out.extend_from_slice(b"\r\n");
 }
 
-fn bulk(parts: &[&[u8]], out: &mut Vec<u8>) {
-    bulk_of(parts.iter(), out);
-}
-
-fn bulk_of<'a>(parts: impl Iterator<Item = &'a &'a [u8]> + Clone, out: &mut Vec<u8>) {
-    header(b'$', parts.clone().map(|part| part.len()).sum(), out);
-    parts.for_each(|part| out.extend_from_slice(part));
+fn bulk<const N: usize>(parts: [&[u8]; N], out: &mut Vec<u8>) {
+    header(b'$', parts.iter().map(|part| part.len()).sum(), out);
+    parts.iter().for_each(|part| out.extend_from_slice(part));
     out.extend_from_slice(b"\r\n");
 }

@@ -1,0 +1,96 @@
+//! The way of one outcome from a link to its caller.
+//!
+//! Nearly every request is answered long before its time limit, so its caller sets no timer until
+//! it is woken without an answer. The link does that for it, with a nudge.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures_util::FutureExt;
+use redis::Value;
+use tokio::sync::oneshot;
+
+use crate::error::Error;
+
+pub(super) enum Failure {
+    /// No connection was made, so it did not run.
+    Unsent(Error),
+    /// The connection closed; it may have run.
+    Cut(Error),
+    /// The server went silent; it may have run, or run yet.
+    Silent(Error),
+    /// It did not run, for a reason that sending it again, on its own, cures or explains.
+    Again,
+    /// It ran, and this is what the server said of its replicas.
+    Unreplicated(Value),
+}
+
+impl Failure {
+    pub(super) fn into_error(self) -> Error {
+        match self {
+            Self::Unsent(error) | Self::Cut(error) | Self::Silent(error) => error,
+            Self::Again | Self::Unreplicated(_) => Error::unavailable("the request was not served"),
+        }
+    }
+}
+
+pub(super) type Outcome = Result<Value, Failure>;
+
+enum Word {
+    Done(Outcome),
+    Late(Awaited),
+}
+
+pub(super) struct Promise {
+    sender: oneshot::Sender<Word>,
+    is_nudged: bool,
+}
+
+pub(super) struct Awaited(oneshot::Receiver<Word>);
+
+impl Promise {
+    pub(super) fn new() -> (Self, Awaited) {
+        let (sender, receiver) = oneshot::channel();
+        let promise = Self {
+            sender,
+            is_nudged: false,
+        };
+        (promise, Awaited(receiver))
+    }
+
+    pub(super) fn keep(self, outcome: Outcome) {
+        let _ = self.sender.send(Word::Done(outcome));
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.sender.is_closed()
+    }
+
+    /// Wakes the caller, the first time only.
+    pub(super) fn nudge(&mut self) {
+        if !std::mem::replace(&mut self.is_nudged, true) {
+            let (sender, receiver) = oneshot::channel();
+            let spent = std::mem::replace(&mut self.sender, sender);
+            let _ = spent.send(Word::Late(Awaited(receiver)));
+        }
+    }
+}
+
+impl Future for Awaited {
+    type Output = Outcome;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        match ready!(self.0.poll_unpin(cx)) {
+            Ok(Word::Done(outcome)) => Poll::Ready(outcome),
+            Ok(Word::Late(next)) => {
+                *self = next;
+                // If this is the caller's first poll, the nudge has woken nobody yet.
+                cx.waker().wake_by_ref();
+                self.poll(cx)
+            }
+            Err(_) => Poll::Ready(Err(Failure::Cut(Error::unavailable(
+                "the runtime of the connection has shut down",
+            )))),
+        }
+    }
+}
