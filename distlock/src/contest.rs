@@ -89,10 +89,11 @@ impl Contest {
                     return Err(error);
                 }
             };
-            let spin = self
-                .backoff
-                .get_or_insert_with(|| Box::new(backoff(LONGEST_SPIN)));
-            let retry = retry.or_else(|| spin.next()).unwrap_or(LONGEST_SPIN);
+            let spin = || {
+                let fresh = || Box::new(backoff(LONGEST_SPIN));
+                self.backoff.get_or_insert_with(fresh).next()
+            };
+            let retry = retry.or_else(spin).unwrap_or(LONGEST_SPIN);
             report(error.clone());
             self.refusal = Some((error, Instant::now() + retry));
         }
