@@ -52,6 +52,20 @@ async fn a_hung_server_is_unavailable_and_keeps_no_lock_when_it_wakes() {
 }
 
 #[tokio::test]
+async fn a_slow_connection_and_a_slow_request_share_one_timeout() {
+    let rig = Rig::with_request_timeout(SHORT_TIMEOUT * 4).await;
+    let connections = rig.server.connections();
+    rig.proxy.cut();
+    eventually("it closes", async || rig.server.connections() < connections).await;
+    // Connecting takes two round trips, which fit. The third does not.
+    rig.proxy.delay(Duration::from_millis(950));
+    let call = rig.faulty.lock(KEY).wait(Duration::from_millis(50));
+    assert_fails(call.await, ErrorKind::Unavailable);
+    rig.proxy.heal();
+    assert_freed(&rig.direct, KEY).await;
+}
+
+#[tokio::test]
 async fn a_waiter_whose_server_stops_is_told_unavailable_and_not_busy() {
     let rig = Rig::with_request_timeout(SHORT_TIMEOUT).await;
     let _guard = rig.direct.lock(KEY).await.unwrap();

@@ -25,18 +25,23 @@ enum Step {
 
 fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
-            8 => prop::bool::weighted(0.8).prop_map(|joins| Step::Acquire { joins }),
-            4 => prop::bool::weighted(0.15).prop_map(|keeps| Step::Release { keeps }),
-            2 => Just(Step::ShortTake),
-    1 => Just(Step::ShortRelease),
-            1 => Just(Step::Renew),
-            1 => Just(Step::Fence),
-            2 => Just(Step::Expire),
-        ]
+        8 => prop::bool::weighted(0.8).prop_map(|joins| Step::Acquire { joins }),
+        4 => prop::bool::weighted(0.15).prop_map(|keeps| Step::Release { keeps }),
+        2 => Just(Step::ShortTake),
+        1 => Just(Step::ShortRelease),
+        1 => Just(Step::Renew),
+        1 => Just(Step::Fence),
+        2 => Just(Step::Expire),
+    ]
 }
 
 fn caller() -> impl Strategy<Value = (Mode, bool)> {
-    let modes = [Mode::Exclusive, Mode::Shared, Mode::Permits(2)];
+    let modes = [
+        Mode::Exclusive,
+        Mode::Exclusive,
+        Mode::Shared,
+        Mode::Permits(2),
+    ];
     let modes = [&modes[..], &modes[..], &[Mode::Permits(1)]].concat();
     (prop::sample::select(modes), prop::bool::weighted(0.8))
 }
@@ -56,14 +61,21 @@ impl Run<'_> {
         let is_exclusive = ticket.mode == Mode::Exclusive;
         match step {
             Step::Acquire { joins } => {
-                let joins = joins || model.queue.contains(&ticket);
+                let is_queued = model.queue.contains(&ticket);
+                let joins = joins || is_queued;
+                let verb = if joins && !is_queued { "A" } else { "a" };
                 let entry = if joins { entry(ticket) } else { String::new() };
-                let answer = scripts.run("a", ticket, HOUR, &entry);
+                let answer = scripts.run(verb, ticket, HOUR, &entry);
                 assert_eq!(answer > 0, model.acquire(ticket, joins));
             }
             Step::Release { keeps } => {
                 let keep = if keeps { HOUR } else { "0" };
-                let answer = scripts.run("r", ticket, keep, &entry(ticket));
+                let entry = if holds && is_exclusive && !model.queue.contains(&ticket) {
+                    String::new()
+                } else {
+                    entry(ticket)
+                };
+                let answer = scripts.run("r", ticket, keep, &entry);
                 assert_eq!(answer > 0, model.release(ticket, keeps));
             }
             // Only a ticket's first try is a plain `SET`, which knows of no queue.
@@ -133,9 +145,14 @@ fn the_scripts_do_what_the_model_does() {
         ..ProptestConfig::default()
     });
     let steps = prop::collection::vec((step(), 0..CALLERS, prop::bool::weighted(0.2)), 1..60);
-    let cases = (prop::collection::vec(caller(), CALLERS), steps);
+    let cases = (
+        prop::collection::vec(caller(), CALLERS),
+        steps,
+        prop::bool::weighted(0.3),
+    );
 
-    let outcome = runner.run(&cases, |(callers, steps)| {
+    let outcome = runner.run(&cases, |(callers, steps, in_company)| {
+        scripts.in_company.set(in_company);
         server.run(&["FLUSHALL"]);
         let mut listener = client.get_connection().unwrap();
         let mut listener = listener.as_pubsub();

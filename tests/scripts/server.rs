@@ -1,5 +1,7 @@
 //! One lock on a real server, driven through the scripts as docs/redis-format.md describes.
 
+use std::cell::Cell;
+
 use distlock_test_support::RedisServer;
 use redis::{Cmd, Value, cmd};
 
@@ -16,6 +18,8 @@ pub const HEARD: &str = "heard";
 pub struct Scripts<'a> {
     server: &'a RedisServer,
     lock_hash: String,
+    /// Whether an operation shares its call, which keeps it off the short cuts for a lone one.
+    pub in_company: Cell<bool>,
 }
 
 pub fn token(ticket: Ticket) -> String {
@@ -46,19 +50,31 @@ impl<'a> Scripts<'a> {
                     source.replace(constant, &format!("{constant}9999"))
                 });
         let lock_hash = server.query(&["SCRIPT", "LOAD", &source]);
-        Self { server, lock_hash }
+        Self {
+            server,
+            lock_hash,
+            in_company: Cell::new(false),
+        }
     }
 
     /// One operation of `lock.lua`. A refusal to acquire is 0.
     pub fn run(&self, verb: &str, ticket: Ticket, number: &str, entry: &str) -> i64 {
         let third = if verb == "f" { "fence" } else { "queue" };
         let mut call = cmd("EVALSHA");
-        call.arg(&self.lock_hash)
-            .arg(&["3", "lock", "holders", third]);
-        call.arg(&[verb, &token(ticket), &mode(ticket), number, entry]);
-        match &self.server.execute::<Vec<Value>>(&call)[..] {
-            [Value::Int(number)] => *number,
-            [Value::Array(_)] => 0,
+        let (keys, token, mode) = (["lock", "holders", third], token(ticket), mode(ticket));
+        let operation = [verb, &token, &mode, number, entry];
+        call.arg(&self.lock_hash);
+        match self.in_company.get() {
+            false => call.arg(3).arg(&keys).arg(&operation),
+            // A status changes nothing.
+            true => (call.arg(6).arg(&["lock", "holders", "queue"]).arg(&keys))
+                .arg(&["s", &token, "x", "0", ""])
+                .arg(&operation),
+        };
+        let reply = self.server.execute::<Value>(call.arg("1"));
+        match reply.as_sequence().and_then(<[_]>::last).unwrap_or(&reply) {
+            Value::Int(number) => *number,
+            Value::Array(_) | Value::BulkString(_) => 0,
             other => panic!("{other:?}"),
         }
     }

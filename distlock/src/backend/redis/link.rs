@@ -259,7 +259,7 @@ struct Driver<'a> {
 /// Bounds the output buffer, and the work between two reads.
 const GATHER: usize = 512;
 /// How many callers are answered before they get to run.
-const CROWD: usize = 48;
+const CROWD: usize = 96;
 /// How often the timer fires. Below a waiter's poll, so that setting that one's timer never has to
 /// rouse the runtime's sleeping thread.
 const TIDY: Duration = Duration::from_millis(400);

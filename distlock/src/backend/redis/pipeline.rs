@@ -306,7 +306,10 @@ impl Pipeline {
             Value::Array(values) if values.len() == count => {
                 values.into_iter().map(Ok).for_each(answer)
             }
-            digit @ Value::Int(_) if count == 1 => answer(Ok(digit)),
+            lone @ Value::Int(_) if count == 1 => answer(Ok(lone)),
+            holder @ Value::BulkString(_) if count == 1 && script == Script::Lock => {
+                answer(Ok(holder))
+            }
             Value::BulkString(digits) if digits.len() == count => {
                 let number = |digit: u8| Value::Int(i64::from(digit) - i64::from(b'0'));
                 digits.into_iter().map(number).map(Ok).for_each(answer);

@@ -94,3 +94,41 @@ impl Future for Awaited {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    use std::task::{Wake, Waker};
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Woken(AtomicBool);
+
+    impl Wake for Woken {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, SeqCst);
+        }
+    }
+
+    #[test]
+    fn a_nudge_wakes_the_caller_even_if_it_comes_before_the_first_poll() {
+        for is_early in [false, true] {
+            let (mut promise, mut awaited) = Promise::new();
+            let woken = Arc::new(Woken::default());
+            let waker = Waker::from(woken.clone());
+            let mut poll = || awaited.poll_unpin(&mut Context::from_waker(&waker));
+            if is_early {
+                promise.nudge();
+            }
+            assert!(poll().is_pending());
+            promise.nudge();
+            assert!(woken.0.load(SeqCst));
+
+            assert!(!promise.is_abandoned());
+            promise.keep(Ok(Value::Okay));
+            assert!(matches!(poll(), Poll::Ready(Ok(Value::Okay))));
+        }
+    }
+}

@@ -220,6 +220,7 @@ impl ScriptTicket {
                 }));
             }
             (Value::Nil, _) => (None, -1),
+            (Value::BulkString(holder), _) => (parse_token(holder), -1),
             (_, Some([Value::BulkString(holder), Value::Int(left), seat @ ..])) => {
                 state.free_seat = seat
                     .first()

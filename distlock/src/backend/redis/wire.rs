@@ -46,7 +46,12 @@ pub(super) fn call<'a>(
 ) {
     let keys: usize = ops.clone().map(|op| 1 + op.helpers().len()).sum();
     let arguments = [1, 2, 5][script as usize];
-    header(b'*', 3 + keys + arguments * ops.len(), out);
+    let is_dated = script == Script::Lock;
+    header(
+        b'*',
+        3 + keys + arguments * ops.len() + usize::from(is_dated),
+        out,
+    );
     let (command, text) = match knows {
         true => ("EVALSHA", HASHES[script as usize].as_str()),
         false => ("EVAL", SOURCES[script as usize]),
@@ -80,14 +85,20 @@ pub(super) fn call<'a>(
             bulk([op.entry.as_ref().map_or(&[], |entry| &entry.member)], out);
         }
     }
+    if is_dated {
+        number(wall_millis(), out);
+    }
+}
+
+fn wall_millis() -> u64 {
+    wall_clock().as_millis() as u64
 }
 
 pub(super) fn set_if_absent(op: &Op, out: &mut Vec<u8>) {
     op.mark_written();
     out.extend_from_slice(b"*6\r\n$3\r\nSET\r\n");
     bulk(op.subject.names.lock_parts(&op.subject.key), out);
-    let since = wall_clock().as_millis() as u64;
-    op.subject.since.store(since, Ordering::Relaxed);
+    op.subject.since.store(wall_millis(), Ordering::Relaxed);
     value(&op.subject, out);
     out.extend_from_slice(b"$2\r\nNX\r\n$2\r\nPX\r\n");
     number(op.number, out);

@@ -3,7 +3,8 @@
 -- An operation is five arguments (verb, token, mode, a number, queue entry) and its keys (the
 -- lock, its holders, and its queue, wish or fencing counter). Each but `evict` is safe to run twice,
 -- and one that fails leaves the others alone. Numbers become text through string.format, which does
--- not round.
+-- not round. The last argument is the caller's time, which is only shown. A lone operation may be
+-- answered without the array.
 
 local call, format = redis.call, string.format
 
@@ -12,7 +13,39 @@ local SILENT_MS = 1000 -- a waiter that blocks others loses its place if it is s
 local WISH_MS = '250' -- well above the longest pause of a waiter that spins
 local FENCE_MS = 60000 -- a fencing counter outlives its last number by this much
 
-local lock, holders, queue -- the keys of the operation in hand
+local lock, holders, queue = KEYS[1], KEYS[2], KEYS[3] -- the keys of the operation in hand
+local since = ARGV[#ARGV]
+local popped -- the first waiter's entry, if it has been taken off the queue and not yet served
+
+local function reaches(how, channel, message)
+  local receivers = redis.pcall(how == 'S' and 'SPUBLISH' or 'PUBLISH', channel, message)
+  return type(receivers) == 'number' and receivers > 0
+end
+
+-- A hot exclusive lock goes round in two steps: join the queue, and hand over. They are done here,
+-- since merely defining the functions below would take a fifth of the server's time.
+if #ARGV == 6 and ARGV[3] == 'x' then
+  local verb, token, entry = ARGV[1], ARGV[2], ARGV[5]
+  local joins = verb == 'A' and entry ~= ''
+  local value = (joins or verb == 'r' and entry == '' and ARGV[4] == '0') and redis.pcall('GET', lock)
+  if type(value) == 'string' then
+    local is_ours = value:find(token .. '@', 1, true) == 1
+    if joins and not is_ours and value:byte(-1) == 43 and value:find('dl1:', 1, true) == 1 then
+      call('RPUSH', queue, entry)
+      call('PEXPIRE', queue, QUEUE_MS)
+      return value
+    elseif is_ours and not joins then
+      popped = call('LPOP', queue)
+      if not popped then return call('DEL', lock) end
+      local claim, how, heir, channel = popped:match('^x (%d+) (%u) (%S+) (.*)$')
+      if heir then
+        call('SET', lock, heir .. '@' .. since .. '+', 'PX', claim)
+        if reaches(how, channel, heir) then return 1 end
+        popped, ARGV[2] = nil, heir -- it is dead, so the release goes on in its name
+      end
+    end
+  end
+end
 
 local clock
 local function now_us()
@@ -77,12 +110,12 @@ end
 -- Adds a holder, and returns the lock's new value. `mark` is '+' if others may be waiting.
 local function admit(value, token, mode, ms, mark)
   if mode == 'x' then
-    value = format('%s@%d%s', token, now_ms(), mark)
+    value = token .. '@' .. since .. mark
     call('SET', lock, value, 'PX', ms)
     return value
   end
   if not value then
-    value = format('dl1+%s@%d', mode, now_ms())
+    value = 'dl1+' .. mode .. '@' .. since
     call('SET', lock, value, 'PX', ms)
     call('DEL', holders) -- whoever is still listed lost the lock with its marker
   end
@@ -111,11 +144,6 @@ local function leave_queue(entry)
   if is_stamped(entry) then call('LPOP', queue) end
 end
 
-local function reaches(how, channel, message)
-  local receivers = redis.pcall(how == 'S' and 'SPUBLISH' or 'PUBLISH', channel, message)
-  return type(receivers) == 'number' and receivers > 0
-end
-
 -- Whether the first waiter, who has no room, keeps its place. A dead writer must not keep readers
 -- out, nor a frozen one for long: it is stamped, and its next poll takes the stamp off.
 local function blocks(head, stamp, how, channel)
@@ -131,7 +159,8 @@ local function serve(value, me)
   while not value or set_mode(value) do
     local peeks = value or me
     local head
-    if peeks then head = call('LINDEX', queue, '0') else head = call('LPOP', queue) end
+    if peeks then head = call('LINDEX', queue, '0') else head = popped or call('LPOP', queue) end
+    popped = nil
     if not head then return value, true end
     local stamp, entry = '', head
     if head:byte() == 33 then stamp, entry = head:match('^!(%d+) (.*)$') end
@@ -323,7 +352,7 @@ local verbs = {
 }
 
 local replies, key = {}, 1
-for arg = 1, #ARGV, 5 do
+for arg = 1, #ARGV - 1, 5 do
   local verb = ARGV[arg]
   lock, holders, queue = KEYS[key], KEYS[key + 1], KEYS[key + 2]
   -- A renewal names only keys that exist, so a cluster serves it even while its slot is moving.
