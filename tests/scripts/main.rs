@@ -15,7 +15,7 @@ const CALLERS: usize = 6;
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Acquire { joins: bool },
-    Release { keeps: bool },
+    Release { keeps: bool, has_entry: bool },
     ShortTake,
     ShortRelease,
     Renew,
@@ -26,7 +26,8 @@ enum Step {
 fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         8 => prop::bool::weighted(0.8).prop_map(|joins| Step::Acquire { joins }),
-        4 => prop::bool::weighted(0.15).prop_map(|keeps| Step::Release { keeps }),
+        4 => (prop::bool::weighted(0.15), prop::bool::weighted(0.3))
+            .prop_map(|(keeps, has_entry)| Step::Release { keeps, has_entry }),
         2 => Just(Step::ShortTake),
         1 => Just(Step::ShortRelease),
         1 => Just(Step::Renew),
@@ -68,12 +69,13 @@ impl Run<'_> {
                 let answer = scripts.run(verb, ticket, HOUR, &entry);
                 assert_eq!(answer > 0, model.acquire(ticket, joins));
             }
-            Step::Release { keeps } => {
+            Step::Release { keeps, has_entry } => {
                 let keep = if keeps { HOUR } else { "0" };
-                let entry = if holds && is_exclusive && !model.queue.contains(&ticket) {
-                    String::new()
-                } else {
+                let has_entry = has_entry || model.queue.contains(&ticket);
+                let entry = if has_entry {
                     entry(ticket)
+                } else {
+                    String::new()
                 };
                 let answer = scripts.run("r", ticket, keep, &entry);
                 assert_eq!(answer > 0, model.release(ticket, keeps));
