@@ -28,11 +28,13 @@ where
         cancel_on_loss,
     };
     // In a block, so that the body is dropped before the guard however this ends.
-    let outcome = {
+    let ended = {
         let mut body = pin!(body(watch.guard.clone()));
         let watch = &mut watch;
         poll_fn(move |cx| watch.poll(body.as_mut(), cx)).await
     };
+    // Only a variable that begins after the body can have the body's room in this future.
+    let outcome = ended;
     release_after_body(watch.guard, outcome.is_ok()).await;
     outcome
 }

@@ -34,9 +34,25 @@ async fn hold(
     Ok(())
 }
 
+/// The same function without the attribute.
+async fn hold_nothing(
+    _id: usize,
+    asking: OwnedSemaphorePermit,
+    end: &Semaphore,
+) -> Result<(), distlock::Error> {
+    drop(asking);
+    let _ = end.acquire().await;
+    Ok(())
+}
+
 pub async fn run(size: usize, server: &mut Server) -> Result<()> {
     static END: Semaphore = Semaphore::const_new(0);
-    let (task_bytes, _bare_tasks) = bare_task_bytes(size)?;
+    let none = Arc::new(Semaphore::new(0));
+    let bare = || {
+        let permit = none.clone().try_acquire_many_owned(0);
+        hold_nothing(0, permit.expect("it is never closed"), &END)
+    };
+    let (task_bytes, _bare_tasks) = bare_task_bytes(size, bare)?;
     let take = async || {
         let in_flight = Arc::new(Semaphore::new(IN_FLIGHT as usize));
         let mut tasks = Vec::with_capacity(size);

@@ -14,10 +14,14 @@ pub fn threads() -> String {
 }
 
 /// What a task and its handle take with no lock. The tasks stay, so that their memory is not reused.
-pub fn bare_task_bytes(count: usize) -> Result<(f64, Vec<JoinHandle<()>>)> {
+pub fn bare_task_bytes<F>(
+    count: usize,
+    task: impl Fn() -> F,
+) -> Result<(f64, Vec<JoinHandle<F::Output>>)>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
     let before = resident_bytes()?;
-    let tasks = (0..count)
-        .map(|_| tokio::spawn(std::future::pending()))
-        .collect();
+    let tasks = (0..count).map(|_| tokio::spawn(task())).collect();
     Ok(((resident_bytes()? - before) / count as f64, tasks))
 }

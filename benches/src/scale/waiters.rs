@@ -30,7 +30,7 @@ pub async fn run(size: usize, server: &mut Server) -> Result<()> {
     waiters_reach(&holder, "hot", 1).await;
     let commands_of_one = commands(server).await?;
 
-    let (task_bytes, _bare_tasks) = bare_task_bytes(size)?;
+    let (task_bytes, _bare_tasks) = bare_task_bytes(size, std::future::pending::<()>)?;
     let (memory, began) = (resident_bytes()?, Instant::now());
     tasks.extend((1..size).map(|_| tokio::spawn(wait())));
     waiters_reach(distlock::global()?, "hot", size).await;

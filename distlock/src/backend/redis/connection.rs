@@ -85,19 +85,26 @@ impl Connection {
                     .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
                 #[cfg(feature = "tls")]
                 if let Some(tls) = &login.tls {
-                    return Ok(Self::over(tls.secure(host, socket).await?));
+                    return Ok(Self::over(tokio::io::split(
+                        tls.secure(host, socket).await?,
+                    )));
                 }
-                Ok(Self::over(socket))
+                Ok(Self::over(socket.into_split()))
             }
             #[cfg(unix)]
-            Endpoint::Unix(path) => Ok(Self::over(tokio::net::UnixStream::connect(path).await?)),
+            Endpoint::Unix(path) => Ok(Self::over(
+                tokio::net::UnixStream::connect(path).await?.into_split(),
+            )),
             #[cfg(not(unix))]
             Endpoint::Unix(_) => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 
-    fn over(socket: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
-        let (reader, writer) = tokio::io::split(socket);
+    fn over<R, W>((reader, writer): (R, W)) -> Self
+    where
+        R: AsyncRead + Send + Unpin + 'static,
+        W: AsyncWrite + Send + Unpin + 'static,
+    {
         let state = Box::new((combine::stream::Decoder::new(), BufReader::new(reader)));
         let replies = stream::unfold(state, |mut state| async {
             let (decoder, reader) = &mut *state;

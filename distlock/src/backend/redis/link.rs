@@ -8,7 +8,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -66,7 +66,7 @@ impl Link {
         channel: Option<Vec<u8>>,
         replication: Option<Replication>,
     ) -> Self {
-        static LINKS: AtomicU64 = AtomicU64::new(1);
+        static LINKS: AtomicU32 = AtomicU32::new(1);
         let state = Arc::new(State {
             id: LINKS.fetch_add(1, Ordering::Relaxed),
             inbox: Inbox::default(),
@@ -334,7 +334,9 @@ impl Driver<'_> {
         }
     }
     fn write(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        match self.poll_write(cx) {
+        let poll = self.poll_write(cx);
+        self.expect_replies();
+        match poll {
             Poll::Ready(result) => result,
             Poll::Pending => Ok(()),
         }
@@ -353,9 +355,11 @@ impl Driver<'_> {
                     taken => self.written += taken,
                 }
             }
-            ready!(writer.poll_flush(cx))?;
-            self.pipeline.out.clear();
-            self.written = 0;
+            if self.written > 0 {
+                ready!(writer.poll_flush(cx))?;
+                self.pipeline.out.clear();
+                self.written = 0;
+            }
 
             if self.pipeline.is_stalled() {
                 return Poll::Pending;
@@ -366,7 +370,6 @@ impl Driver<'_> {
             }
             self.answered = 0;
             self.pipeline.send(self.gathered.drain(..));
-            self.expect_replies();
         }
     }
 

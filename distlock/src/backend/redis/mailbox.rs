@@ -26,7 +26,7 @@ struct Mailbox {
     waker: Option<Waker>,
 }
 
-pub(super) type LinkId = u64;
+pub(super) type LinkId = u32;
 
 #[derive(Clone, Copy)]
 pub(super) enum Mail {

@@ -21,6 +21,7 @@ use super::pipeline::Payload;
 use super::router::{Exchange, Route, unexpected};
 use super::server::Server;
 use crate::backend::{Answer, Call, Reply, Ticket, Validity};
+use crate::clock::Moment;
 use crate::error::{Error, Result};
 use crate::terms::{Mode, Terms};
 
@@ -35,13 +36,13 @@ pub(super) struct ScriptTicket {
     /// In milliseconds, as is the next.
     ttl: u64,
     first_expiry: u64,
-    /// Whether a body may start on a hand-off message alone.
-    takes_claims: bool,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
+    /// Whether a body may start on a hand-off message alone.
+    takes_claims: bool,
     /// Whether an answered ask may have left a key or a queue entry.
     dirty: bool,
     /// Whether the lock was granted with nobody waiting.
@@ -56,18 +57,20 @@ struct State {
     /// The queue entry, while the server may have it.
     entry: Option<Arc<Entry>>,
     /// When the last ask was sent, if it was answered "queued" and a message can follow in order.
-    queued: Option<Instant>,
+    queued: Option<Moment>,
 }
 
 impl ScriptTicket {
     pub(super) fn new(server: Arc<Server>, subject: Arc<Subject>, terms: &Terms) -> Self {
         Self {
-            takes_claims: !terms.is_timed() && !server.is_replicated,
+            state: Mutex::new(State {
+                takes_claims: !terms.is_timed() && !server.is_replicated,
+                ..State::default()
+            }),
             server,
             subject,
             ttl: millis(terms.ttl),
             first_expiry: millis(terms.first_expiry()),
-            state: Mutex::default(),
         }
     }
 
@@ -233,7 +236,7 @@ impl ScriptTicket {
         state.dirty = was_dirty || is_queued || repeated;
         // A cluster without sharded channels passes every message from node to node, out of order.
         let is_ordered = !self.is_cluster() || link.hearing() == Some(Hearing::Sharded);
-        state.queued = (is_queued && is_ordered).then_some(sent);
+        state.queued = (is_queued && is_ordered).then(|| sent.into());
         if is_queued {
             self.server.demand.note(&self.subject.key, true);
         }
@@ -346,8 +349,8 @@ impl Ticket for ScriptTicket {
             return Poll::Pending;
         };
         let (mut state, lease) = (self.state.lock(), self.claim());
-        Poll::Ready(match (mail, state.queued) {
-            (Mail::Handed, Some(sent)) if self.takes_claims && sent.elapsed() < lease / 2 => {
+        Poll::Ready(match (mail, state.queued.map(Instant::from)) {
+            (Mail::Handed, Some(sent)) if state.takes_claims && sent.elapsed() < lease / 2 => {
                 self.leave_queue(&mut state);
                 Call::Handed(Validity::Until { sent, lease })
             }
