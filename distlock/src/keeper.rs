@@ -4,62 +4,56 @@
 //! for, and cancelling one never does. So a stream of short locks costs it a wake-up for each
 //! renewal period, not for each lock.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Once};
 
-use crate::clock::{Clock, Moment};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
+
+use crate::clock::{Clock, Moment};
+use crate::schedule::{Alarm, Schedule};
 
 pub(crate) trait Sleeper: Send + Sync {
     fn wake(self: Arc<Self>);
 }
 
-/// Names an alarm, to cancel it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Alarm(Moment, u64);
-
-struct Schedule {
-    alarms: BTreeMap<Alarm, Arc<dyn Sleeper>>,
-    serial: u64,
+struct Agenda {
+    alarms: Schedule<Arc<dyn Sleeper>>,
     /// When the thread will look next; `None` if only when told.
     next_look: Option<Moment>,
 }
 
-static SCHEDULE: Mutex<Schedule> = Mutex::new(Schedule {
-    alarms: BTreeMap::new(),
-    serial: 0,
+static AGENDA: Mutex<Agenda> = Mutex::new(Agenda {
+    alarms: Schedule::new(),
     next_look: None,
 });
 static EARLIER: Notify = Notify::const_new();
 
-/// How many alarms ring before the thread attends to its connections again.
+/// How many alarms ring before the thread attends to its connections again. With more than a
+/// connection answers in one turn, renewals would pile up.
 const ROUND: usize = 32;
 
 pub(crate) fn set(background: &Handle, at: Moment, sleeper: Arc<dyn Sleeper>) -> Alarm {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| drop(background.spawn(keep())));
 
-    let mut schedule = SCHEDULE.lock();
-    schedule.serial += 1;
-    let alarm = Alarm(at, schedule.serial);
-    schedule.alarms.insert(alarm, sleeper);
-    if schedule.next_look.is_none_or(|look| at < look) {
-        schedule.next_look = Some(at);
+    let mut agenda = AGENDA.lock();
+    let alarm = agenda.alarms.set(at, sleeper);
+    if agenda.next_look.is_none_or(|look| at < look) {
+        agenda.next_look = Some(at);
         EARLIER.notify_one();
     }
     alarm
 }
 
 pub(crate) fn cancel(alarm: Alarm) {
-    let sleeper = SCHEDULE.lock().alarms.remove(&alarm);
+    let sleeper = AGENDA.lock().alarms.cancel(alarm);
     drop(sleeper);
 }
 
 async fn keep() {
     loop {
-        let next_look = SCHEDULE.lock().next_look;
+        let next_look = AGENDA.lock().next_look;
         let Some(look) = next_look else {
             EARLIER.notified().await;
             continue;
@@ -75,14 +69,10 @@ async fn keep() {
 
 fn take_due() -> Vec<Arc<dyn Sleeper>> {
     let now = Clock::Monotonic.now();
-    let mut due = Vec::new();
-    let mut schedule = SCHEDULE.lock();
-    while let Some(first) = schedule.alarms.first_entry()
-        && first.key().0 <= now
-        && due.len() < ROUND
-    {
-        due.push(first.remove());
-    }
-    schedule.next_look = schedule.alarms.keys().next().map(|alarm| alarm.0);
+    let mut agenda = AGENDA.lock();
+    let due = std::iter::from_fn(|| agenda.alarms.take_due(now));
+    let due: Vec<_> = due.take(ROUND).collect();
+    agenda.next_look = agenda.alarms.next();
+    agenda.alarms.shrink();
     due
 }

@@ -69,6 +69,7 @@ mod deadline;
 mod error;
 mod finding;
 mod key;
+mod schedule;
 mod status;
 mod sync;
 mod terms;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use distlock::{Guard, distributed_lock};
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
@@ -19,6 +20,7 @@ pub const TITLE: &str =
 pub const GUARDS_TITLE: &str = "The same as guards in a list";
 pub const COLUMNS: &str = "locks | lost | connections | threads | bare task B | lock B | under 1 KiB | take µs each | release µs each | Redis CPU % | client CPU %";
 
+const TTL: Duration = Duration::from_secs(3);
 const HOLD: Duration = Duration::from_secs(10);
 /// Requests under way at once. Without a bound, the memory would be that of the rush to acquire.
 const IN_FLIGHT: u32 = 256;
@@ -79,12 +81,7 @@ pub async fn run(size: usize, server: &mut Server) -> Result<()> {
 
 pub async fn run_guards(size: usize, server: &mut Server) -> Result<()> {
     let locker = distlock::global()?;
-    let lock = |id| {
-        locker
-            .lock(format!("held:{id}"))
-            .ttl(Duration::from_secs(3))
-            .into_future()
-    };
+    let lock = |id| locker.lock(format!("held:{id}")).ttl(TTL).into_future();
     let take = async || {
         Ok(stream::iter(0..size)
             .map(lock)
@@ -104,6 +101,17 @@ pub async fn run_guards(size: usize, server: &mut Server) -> Result<()> {
     measure(size, server, 0.0, take, release).await
 }
 
+/// Pays what a process pays once: the pages of the code, a connection, and its buffers.
+async fn warm_up() -> Result<()> {
+    let locker = distlock::global()?;
+    let call = |id| {
+        let request = locker.lock(format!("warm-up:{id}")).ttl(TTL);
+        request.run(|_| tokio::time::sleep(TTL / 2))
+    };
+    try_join_all((0..IN_FLIGHT).map(call)).await?;
+    Ok(())
+}
+
 /// `release` returns how many locks were lost.
 async fn measure<T>(
     size: usize,
@@ -112,6 +120,7 @@ async fn measure<T>(
     take: impl AsyncFnOnce() -> Result<T>,
     release: impl AsyncFnOnce(T) -> usize,
 ) -> Result<()> {
+    warm_up().await?;
     let memory = resident_bytes()?;
     let micros_each = |since: Instant| number(since.elapsed().as_secs_f64() * 1e6 / size as f64);
     let began = Instant::now();

@@ -28,6 +28,8 @@ pub async fn run(size: usize, server: &mut Server) -> Result<()> {
 
     let mut tasks = vec![tokio::spawn(wait())];
     waiters_reach(&holder, "hot", 1).await;
+    // A watch that began with a poll would end just before one, and count one fewer.
+    tokio::time::sleep(Duration::from_millis(250)).await;
     let commands_of_one = commands(server).await?;
 
     let (task_bytes, _bare_tasks) = bare_task_bytes(size, std::future::pending::<()>)?;

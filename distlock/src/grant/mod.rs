@@ -18,9 +18,10 @@ use tokio::sync::futures::OwnedNotified;
 use crate::backend::{Revocable, Ticket, Validity};
 use crate::contest::Contest;
 use crate::error::{Error, ErrorKind, Result};
-use crate::keeper::{self, Alarm, Sleeper};
+use crate::keeper::{self, Sleeper};
 use crate::local_queue::Line;
 use crate::release::{self, Job, Release};
+use crate::schedule::Alarm;
 use crate::store::Store;
 use crate::terms::{Mode, Terms};
 
