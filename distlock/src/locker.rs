@@ -73,7 +73,7 @@ impl Locker {
             ttl: Duration::from_secs(30),
             wait: Duration::from_secs(5),
             request_timeout: Duration::from_secs(2),
-            local_handoff: Duration::from_millis(5),
+            local_handoff: Duration::from_micros(3500),
         }
     }
 
@@ -294,7 +294,7 @@ impl LockerBuilder {
     }
 
     /// For how long after a grant the lease passes between this process's tasks with no round
-    /// trip, before other processes get their turn; 5 ms by default. Zero turns it off.
+    /// trip, before other processes get their turn; 3.5 ms by default. Zero turns it off.
     ///
     /// ```
     /// # use std::time::Duration;
