@@ -16,7 +16,8 @@ async fn lead(name: &str) -> anyhow::Result<()> {
         }
     };
     tokio::select! {
-        // The loss is looked at first, so that no work is done after it.
+        // The loss is looked at first, so that no work is done after it: by the time a stalled
+        // leader wakes, another may lead.
         biased;
         () = lease.lost() => println!("{name} steps down"),
         () = work => {}
@@ -24,11 +25,13 @@ async fn lead(name: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-#[tokio::main]
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let url = std::env::var("DISTLOCK_URL").unwrap_or_else(|_| "memory://".into());
     distlock::set_global(Locker::connect(url).await?)?;
 
-    tokio::try_join!(lead("north"), lead("south"))?;
+    for candidate in ["north", "south"].map(lead).map(tokio::spawn) {
+        candidate.await??;
+    }
     Ok(())
 }

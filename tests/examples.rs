@@ -318,10 +318,17 @@ async fn the_nightly_job_runs_once() {
 }
 
 #[tokio::test]
-async fn each_leader_steps_down_before_the_next_leads() {
+async fn each_candidate_leads_in_a_later_term_and_steps_down() {
     for printed in on_each_store("leader").await {
-        let steps: Vec<_> = printed.lines().flat_map(|l| l.split(' ').nth(1)).collect();
-        assert_eq!(steps, ["leads,", "steps", "leads,", "steps"], "{printed}");
+        // A leader that the machine stalls may say that it steps down after the next has begun.
+        for name in ["north ", "south "] {
+            let said = printed.lines().filter_map(|line| line.strip_prefix(name));
+            let steps: Vec<_> = said.flat_map(|said| said.split(' ').next()).collect();
+            assert_eq!(steps, ["leads,", "steps"], "{printed}");
+        }
+        let terms = printed.lines().filter_map(|line| line.split_once("term "));
+        let terms: Vec<u64> = terms.map(|(_, term)| term.parse().unwrap()).collect();
+        assert!(terms[0] < terms[1], "{printed}");
     }
 }
 
