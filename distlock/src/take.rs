@@ -125,10 +125,6 @@ fn begin(seats: Seats, mut end: Option<Moment>, terms: &Terms) -> Result<Guard, 
         }
     }
     let guard = Guard::new(seats, end);
-    // A sole grant was found good a moment ago.
-    if guard.sole_grant().is_some() && !terms.is_timed() {
-        return Ok(guard);
-    }
     if let Err(error) = guard.check() {
         return Err((guard, error));
     }
