@@ -33,6 +33,8 @@ struct Inner {
     end: Option<Moment>,
     /// Set before the grants are released or passed on, since they may live on for someone else.
     released: AtomicBool,
+    /// Whether anyone has waited for that. Telling them wakes all who share the grant.
+    is_listened_to: AtomicBool,
 }
 
 struct Part {
@@ -83,15 +85,8 @@ impl Lease {
     ///
     /// Dropping the future has no effect.
     pub async fn lost(&self) {
-        loop {
-            // Listen before looking, or the end could fall between the two.
-            let news = self.0.parts.iter().map(|part| part.grant.next_news());
-            let mut news: FuturesUnordered<_> = news.collect();
-            let end = self.0.end.map(Into::into);
-            if !self.is_held() || before(end, news.next()).await.is_none() {
-                return;
-            }
-        }
+        self.0.is_listened_to.store(true, Ordering::SeqCst);
+        self.lost_to_its_holder().await;
     }
 
     /// Checks on the server that the lock is still ours, and returns a number above every one
@@ -155,7 +150,21 @@ impl Lease {
             parts: parts.collect(),
             end,
             released: AtomicBool::new(false),
+            is_listened_to: AtomicBool::new(false),
         }))
+    }
+
+    /// `lost`, for the one who will do the release, and need not be told of it.
+    pub(crate) async fn lost_to_its_holder(&self) {
+        loop {
+            // Listen before looking, or the end could fall between the two.
+            let news = self.0.parts.iter().map(|part| part.grant.next_news());
+            let mut news: FuturesUnordered<_> = news.collect();
+            let end = self.0.end.map(Into::into);
+            if !self.is_held() || before(end, news.next()).await.is_none() {
+                return;
+            }
+        }
     }
 
     fn first(&self) -> &Arc<Grant> {
@@ -205,7 +214,8 @@ impl Lease {
     }
 
     pub(crate) fn mark_released(&self) {
-        if !self.0.released.swap(true, Ordering::SeqCst) {
+        let is_news = !self.0.released.swap(true, Ordering::SeqCst);
+        if is_news && self.0.is_listened_to.load(Ordering::SeqCst) {
             self.first().stir();
         }
     }

@@ -71,7 +71,7 @@ impl Watch {
         }
         let lost = self.lost.get_or_insert_with(|| {
             let lease = self.guard.clone();
-            Box::new(Box::pin(async move { lease.lost().await }))
+            Box::new(Box::pin(async move { lease.lost_to_its_holder().await }))
         });
         lost.as_mut().as_mut().poll(cx)
     }

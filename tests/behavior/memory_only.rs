@@ -1,11 +1,15 @@
 //! What `memory://` promises beyond the suite.
 
-use std::future::pending;
+use std::cell::Cell;
+use std::future::{pending, poll_fn};
+use std::pin::pin;
 use std::time::Duration;
 
 use distlock::{ErrorKind, Locker};
 use distlock_test_support::{assert_busy, assert_fails, assert_free};
-use tokio::time::Instant;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::fixture::KEY;
 
@@ -41,4 +45,42 @@ async fn max_hold_follows_paused_time() {
     assert_fails(call.await, ErrorKind::Lost);
     assert!((HOUR * 9 / 10..HOUR * 11 / 10).contains(&start.elapsed()));
     assert_free(&locker, KEY).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_end_of_a_nested_reader_does_not_wake_its_siblings() {
+    const READERS: u32 = 200;
+    let (locker, polls) = (&connect().await, &Cell::new(0));
+    let read = |turn| {
+        locker.lock(KEY).shared().run(move |_| async move {
+            let mut work = pin!(sleep(Duration::from_millis(10) * turn));
+            poll_fn(|cx| {
+                polls.set(polls.get() + 1);
+                work.as_mut().poll(cx)
+            })
+            .await
+        })
+    };
+    let outer = locker.lock(KEY).run(|_| async {
+        let readers: FuturesUnordered<_> = (1..=READERS).map(read).collect();
+        readers.for_each(async |read| read.unwrap()).await
+    });
+    outer.await.unwrap();
+    assert!(polls.get() < 4 * READERS, "{} polls", polls.get());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_release_of_a_nested_lock_is_told_while_its_caller_holds_on() {
+    let locker = connect().await;
+    let outer = locker.lock(KEY).run(async |outer| {
+        let guard = locker.lock(KEY).await.unwrap();
+        let lease = distlock::Lease::clone(&guard);
+        let listener = tokio::spawn(async move { lease.lost().await });
+        sleep(HOUR).await;
+        assert!(!listener.is_finished());
+        guard.release().await.unwrap();
+        timeout(HOUR, listener).await.unwrap().unwrap();
+        assert!(outer.is_held());
+    });
+    outer.await.unwrap();
 }
