@@ -51,7 +51,7 @@ need_version() {
     versioned_server="$prefix/bin/${1%%=*}"
     if [[ ! -x $versioned_server ]]; then
         if ! have micromamba; then
-            echo "Installing $1 needs micromamba. scripts/test runs without it." >&2
+            echo "Installing $1 needs micromamba." >&2
             exit 1
         fi
         echo "Installing $1 from conda-forge into $prefix."

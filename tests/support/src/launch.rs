@@ -1,6 +1,5 @@
 //! How a `redis-server` is configured and started.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -10,13 +9,14 @@ use tempfile::TempDir;
 
 use crate::certificates::Certificates;
 use crate::port::ReservedPort;
-use crate::process::Process;
+use crate::process::{Process, read_log};
+use crate::programs;
 use crate::redis_server::RedisServer;
 use crate::wait::eventually_blocking;
 
-const BINARY_VARIABLE: &str = "DISTLOCK_TEST_REDIS_SERVER";
 const START_ATTEMPTS: usize = 5;
 pub(crate) const SENTINEL_FILE: &str = "sentinel.conf";
+const READY: &str = "Ready to accept connections";
 
 /// Adds `name=value` to a URL's options.
 pub fn with_option(url: &str, option: &str) -> String {
@@ -30,6 +30,7 @@ pub(crate) enum Role {
     Server,
     ClusterNode,
     Sentinel,
+    Kvrocks,
 }
 
 /// How to start a [`RedisServer`].
@@ -37,6 +38,7 @@ pub(crate) enum Role {
 pub struct RedisServerBuilder {
     args: Vec<String>,
     has_socket: bool,
+    pub(crate) has_own_clock: bool,
     pub(crate) password: Option<String>,
     pub(crate) tls: Option<Certificates>,
     pub(crate) role: Role,
@@ -67,6 +69,17 @@ impl Site {
     pub(crate) fn socket(&self) -> PathBuf {
         self.dir().join("redis.sock")
     }
+
+    fn clock(&self) -> PathBuf {
+        self.dir().join("clock")
+    }
+
+    /// By a rename, since libfaketime may read the file at any moment.
+    pub(crate) fn set_clock_offset(&self, seconds: f64) {
+        let draft = self.dir().join("clock.new");
+        fs::write(&draft, format!("{seconds:+.3}\n")).expect("write the clock's offset");
+        fs::rename(draft, self.clock()).expect("set the clock's offset");
+    }
 }
 
 impl RedisServerBuilder {
@@ -85,6 +98,18 @@ impl RedisServerBuilder {
     /// Also listens on a Unix socket.
     pub fn socket(mut self) -> Self {
         self.has_socket = true;
+        self
+    }
+
+    /// Runs under libfaketime, for [`RedisServer::set_clock_offset`].
+    pub fn own_clock(mut self) -> Self {
+        self.has_own_clock = true;
+        self
+    }
+
+    /// Kvrocks in place of Redis, with its default settings.
+    pub fn kvrocks(mut self) -> Self {
+        self.role = Role::Kvrocks;
         self
     }
 
@@ -145,13 +170,38 @@ impl RedisServerBuilder {
         }
     }
 
+    /// The program, and the variable that names another.
+    fn program(&self) -> (PathBuf, &'static str) {
+        if self.role == Role::Kvrocks {
+            (programs::kvrocks(), programs::KVROCKS_VARIABLE)
+        } else if self.has_own_clock {
+            (
+                programs::redis_for_faketime(),
+                programs::FAKETIME_REDIS_VARIABLE,
+            )
+        } else {
+            (programs::redis(), programs::REDIS_VARIABLE)
+        }
+    }
+
     fn command(&self, site: &Site) -> Command {
-        let binary = std::env::var_os(BINARY_VARIABLE).unwrap_or(OsString::from("redis-server"));
-        let mut command = Command::new(binary);
+        let mut command = Command::new(self.program().0);
+        if self.has_own_clock {
+            if !site.clock().exists() {
+                site.set_clock_offset(0.0);
+            }
+            command
+                .env("LD_PRELOAD", programs::faketime_library())
+                .env("FAKETIME_TIMESTAMP_FILE", site.clock())
+                .env("FAKETIME_NO_CACHE", "1")
+                .env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        }
         if self.role == Role::Sentinel {
             command
                 .arg(site.dir().join(SENTINEL_FILE))
                 .arg("--sentinel");
+        } else if self.role == Role::Kvrocks {
+            command.args(["--log-dir", "stdout"]);
         } else {
             command.args(["--save", "", "--appendonly", "no"]);
             // A diskless copy would start and finish seconds later.
@@ -177,6 +227,19 @@ impl RedisServerBuilder {
 
     /// Returns the server once it is ready, or its log if it exits.
     pub(crate) fn launch(&self, site: &Site) -> Result<Process, String> {
+        let ready = match self.role {
+            Role::Sentinel => "+monitor",
+            _ => READY,
+        };
+        self.launch_until(site, &[ready])
+    }
+
+    /// [`launch`](Self::launch), but returns as soon as the server begins to load its data.
+    pub(crate) fn launch_loading(&self, site: &Site) -> Result<Process, String> {
+        self.launch_until(site, &["Loading RDB", READY])
+    }
+
+    fn launch_until(&self, site: &Site, lines: &[&str]) -> Result<Process, String> {
         let log_path = site.dir().join("server.log");
         let log = File::create(&log_path).expect("create the server's log");
         let mut command = self.command(site);
@@ -186,24 +249,21 @@ impl RedisServerBuilder {
             .stdout(log);
         let mut process = Process::spawn(&mut command).unwrap_or_else(|error| {
             panic!(
-                "cannot run {:?}: {error}. These tests need a real Redis: run `scripts/test`, \
-                 which installs it, or set {BINARY_VARIABLE} to the server's path",
-                command.get_program()
+                "cannot run {:?}: {error}. These tests need a real server: run `scripts/test`, \
+                 which installs it, or set {} to the server's path",
+                command.get_program(),
+                self.program().1
             )
         });
 
         // The log, unlike an answer on the port, can only come from this very process.
-        let ready = match self.role {
-            Role::Sentinel => "+monitor",
-            _ => "Ready to accept connections",
-        };
-        let read_log = || fs::read_to_string(&log_path).unwrap_or_default();
         eventually_blocking("redis-server is ready", || {
-            read_log().contains(ready) || process.exit_status().is_some()
+            let log = read_log(&log_path);
+            lines.iter().any(|line| log.contains(line)) || process.exit_status().is_some()
         });
         match process.exit_status() {
             None => Ok(process),
-            Some(_) => Err(read_log()),
+            Some(_) => Err(read_log(&log_path)),
         }
     }
 }

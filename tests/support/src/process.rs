@@ -1,6 +1,7 @@
 //! Child processes that can be frozen and killed, and that never outlive their test.
 
 use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 
@@ -11,6 +12,11 @@ const CHILD_MARK: &str = "DISTLOCK_TEST_CHILD";
 /// Whether this process was started as a [`TestProcess`].
 pub fn is_child() -> bool {
     std::env::var_os(CHILD_MARK).is_some()
+}
+
+/// What a server has logged so far. It may not be UTF-8: Kvrocks logs the names of keys as they are.
+pub(crate) fn read_log(path: &Path) -> String {
+    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
 }
 
 /// A child process, killed on drop.

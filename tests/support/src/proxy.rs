@@ -1,8 +1,8 @@
 //! A TCP proxy that delays, drops and cuts.
 //!
-//! It knows nothing of the protocol, and has its own thread so that it goes on while a test blocks
-//! or drops its runtime. Like TCP, it never loses bytes from the middle of a stream: a connection
-//! that has dropped something stays silent.
+//! It has its own thread, so that it goes on while a test blocks or drops its runtime. Like TCP, it
+//! never loses bytes from the middle of a stream: a connection that has dropped something stays
+//! silent.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -46,6 +46,10 @@ struct State {
     cut_below: u64,
     silent_below: u64,
     trap: Option<(Vec<u8>, Trap)>,
+    /// A port in a reply, and the one to put in its place.
+    translations: Vec<[String; 2]>,
+    /// The local ports of the open connections to the server.
+    client_ports: Vec<u16>,
     stopped: bool,
 }
 
@@ -83,6 +87,23 @@ impl Proxy {
     /// Sends new connections to another server, as a name that has moved would. Open ones stay.
     pub fn point_to(&self, server: SocketAddr) {
         self.state.send_modify(|state| state.server = Some(server));
+    }
+
+    /// Replaces each first port by the second where Redis names a server, so that a client of a
+    /// Sentinel or a cluster can be kept on proxies.
+    pub fn translate_ports(&self, ports: &[(u16, u16)]) {
+        let texts = ports
+            .iter()
+            .map(|(from, to)| [from, to].map(u16::to_string));
+        let texts = Vec::from_iter(texts);
+        let fit = texts.iter().all(|[from, to]| from.len() == to.len());
+        assert!(fit, "the ports differ in length: {ports:?}");
+        self.state.send_modify(|state| state.translations = texts);
+    }
+
+    /// The ports from which the server sees the open connections come.
+    pub fn client_ports(&self) -> Vec<u16> {
+        self.state.borrow().client_ports.clone()
     }
 
     /// Delays what is sent, each way.
@@ -195,6 +216,8 @@ impl Link {
         let mut server = TcpStream::connect(server).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
+        let port = server.local_addr()?.port();
+        self.state.send_modify(|s| s.client_ports.push(port));
         let (from_client, to_client) = client.split();
         let (from_server, to_server) = server.split();
         let both = async {
@@ -203,11 +226,13 @@ impl Link {
                 self.replies(from_server, to_client)
             )
         };
-        tokio::select! {
+        let result = tokio::select! {
             biased;
             () = until(&self.state, |state| self.number < state.cut_below) => Ok(()),
             result = both => result.map(drop),
-        }
+        };
+        (self.state).send_modify(|state| state.client_ports.retain(|&open| open != port));
+        result
     }
 
     async fn requests(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
@@ -230,7 +255,8 @@ impl Link {
     }
 
     async fn replies(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
-        while let Some(bytes) = read(&mut from).await? {
+        while let Some(mut bytes) = read(&mut from).await? {
+            translate(&mut bytes, &self.state.borrow().translations);
             if self.losing_reply.load(SeqCst) {
                 return Err(io::ErrorKind::ConnectionAborted.into());
             }
@@ -262,6 +288,23 @@ impl Link {
             false
         });
         sprung.map(|(_, trap)| trap).zip(at)
+    }
+}
+
+/// A port is a whole line, or ends one after a colon: an integer, or the address in a redirection.
+fn translate(reply: &mut [u8], translations: &[[String; 2]]) {
+    if translations.is_empty() {
+        return;
+    }
+    for line in reply.split_mut(|&byte| byte == b'\r') {
+        let start = line.iter().rposition(|byte| matches!(byte, b':' | b'\n'));
+        let port = &mut line[start.map_or(0, |at| at + 1)..];
+        if let Some([_, to]) = translations
+            .iter()
+            .find(|[from, _]| from.as_bytes() == port)
+        {
+            port.copy_from_slice(to.as_bytes());
+        }
     }
 }
 

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use redis::{Connection, FromRedisValue, RedisResult};
 
-use crate::launch::{RedisServerBuilder, Site};
+use crate::launch::{RedisServerBuilder, Role, Site};
 use crate::process::Process;
-use crate::wait::PATIENCE;
+use crate::wait::{PATIENCE, eventually_blocking};
 
 /// A server on a loopback port of its own, with no persistence. It is stopped on drop.
 pub struct RedisServer {
@@ -22,8 +22,22 @@ pub struct RedisServer {
 }
 
 impl RedisServer {
+    /// For [`restart_loading`](Self::restart_loading): each key takes at least 200 µs to load, and
+    /// clients are answered meanwhile.
+    pub const SLOW_LOADING: [&str; 4] = [
+        "--key-load-delay",
+        "200",
+        "--loading-process-events-interval-bytes",
+        "1024",
+    ];
+
     pub fn start() -> Self {
         Self::builder().start()
+    }
+
+    /// Kvrocks, with its default settings. It lacks many of the commands that inspect a Redis.
+    pub fn kvrocks() -> Self {
+        Self::builder().kvrocks().start()
     }
 
     pub fn builder() -> RedisServerBuilder {
@@ -71,7 +85,54 @@ impl RedisServer {
         self.stop();
         // Replication leaves a snapshot behind.
         let _ = fs::remove_file(self.site.dir().join("dump.rdb"));
-        let launched = self.options.clone().args(args).launch(&self.site);
+        // Kvrocks keeps its data here.
+        let _ = fs::remove_dir_all(self.site.dir().join("db"));
+        self.adopt(self.options.clone().args(args).launch(&self.site));
+    }
+
+    /// Shuts it down, and starts it on the same port with all its keys and with more arguments for
+    /// this one run. Returns once it serves.
+    pub fn restart_with_data(&mut self, args: &[&str]) {
+        self.restart_loading(args);
+        self.wait_until_loaded();
+    }
+
+    /// [`restart_with_data`](Self::restart_with_data), but returns as soon as it begins to load.
+    pub fn restart_loading(&mut self, args: &[&str]) {
+        // Kvrocks has logged every write that it has answered.
+        if self.options.role != Role::Kvrocks {
+            let reply = self.try_query::<()>(&["SHUTDOWN", "SAVE"]);
+            let is_down = reply.as_ref().is_err_and(|error| error.is_io_error());
+            assert!(is_down, "it did not shut down: {reply:?}");
+        }
+        self.stop();
+        self.adopt(self.options.clone().args(args).launch_loading(&self.site));
+    }
+
+    pub fn is_loading(&self) -> bool {
+        self.info("loading") == "1"
+    }
+
+    pub fn wait_until_loaded(&self) {
+        eventually_blocking("the server has loaded its data", || !self.is_loading());
+    }
+
+    /// Writes the keys `filler:0` and so on, which give a restart something to load.
+    pub fn fill(&self, count: usize) {
+        let mut command = redis::cmd("MSET");
+        for index in 0..count {
+            command.arg(format!("filler:{index}")).arg("filler");
+        }
+        self.execute::<()>(&command);
+    }
+
+    /// Steps its clock to this many seconds ahead of the host's, or behind it if negative.
+    pub fn set_clock_offset(&self, seconds: f64) {
+        assert!(self.options.has_own_clock, "build it with `own_clock`");
+        self.site.set_clock_offset(seconds);
+    }
+
+    fn adopt(&mut self, launched: Result<Process, String>) {
         self.process = launched.unwrap_or_else(|log| panic!("no restart:\n{log}"));
         self.is_up.store(true, SeqCst);
     }
@@ -109,9 +170,15 @@ impl RedisServer {
         self.try_execute(redis::Cmd::new().arg(words))
     }
 
+    /// Waits for a server that is loading, as a replica is whenever it copies its primary.
     #[track_caller]
     pub fn execute<T: FromRedisValue>(&self, command: &redis::Cmd) -> T {
-        self.try_execute(command).expect("the server's reply")
+        loop {
+            match self.try_execute(command) {
+                Err(error) if error.code() == Some("LOADING") => self.wait_until_loaded(),
+                reply => return reply.expect("the server's reply"),
+            }
+        }
     }
 
     fn try_execute<T: FromRedisValue>(&self, command: &redis::Cmd) -> RedisResult<T> {
@@ -124,6 +191,11 @@ impl RedisServer {
             }
         }
         command.query(admin.insert(self.connect()?))
+    }
+
+    /// A connection beside the test's own, for a pipeline or for a command that blocks.
+    pub fn new_connection(&self) -> Connection {
+        self.connect().expect("connect to the server")
     }
 
     fn connect(&self) -> RedisResult<Connection> {

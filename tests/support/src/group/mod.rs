@@ -5,6 +5,7 @@ mod cluster;
 mod quorum;
 mod replicated;
 mod sentinel;
+mod twemproxy;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -13,6 +14,7 @@ pub use self::cluster::{Cluster, SlotMove};
 pub use self::quorum::Quorum;
 pub use self::replicated::Replicated;
 pub use self::sentinel::SentinelGroup;
+pub use self::twemproxy::Twemproxy;
 use crate::launch::RedisServerBuilder;
 use crate::redis_server::RedisServer;
 use crate::wait::until_agreed;

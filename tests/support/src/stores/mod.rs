@@ -1,11 +1,12 @@
 //! The stores whose locks belong to a session. They are slow to start, so tests can share a server,
 //! each in a space of its own.
 
+mod ensemble;
 mod mysql;
 mod postgres;
 mod zookeeper;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -14,9 +15,11 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use tempfile::TempDir;
 
+pub use self::ensemble::Ensemble;
+pub use self::zookeeper::zookeeper_java;
 use crate::certificates::Certificates;
 use crate::port::ReservedPort;
-use crate::process::Process;
+use crate::process::{Process, read_log};
 use crate::runtime::Flavor;
 use crate::wait::until_agreed;
 
@@ -66,6 +69,14 @@ struct Site {
 }
 
 impl Site {
+    fn new(tls: Option<Certificates>) -> Self {
+        Self {
+            port: ReservedPort::for_server(),
+            dir: tempfile::tempdir().expect("make the server's directory"),
+            tls,
+        }
+    }
+
     fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }
@@ -91,11 +102,7 @@ impl Server {
                 Store::ZooKeeper => &zookeeper::ZooKeeper,
             },
             process: Mutex::default(),
-            site: Site {
-                port: ReservedPort::for_server(),
-                dir: tempfile::tempdir().expect("make the server's directory"),
-                tls,
-            },
+            site: Site::new(tls),
         };
         server.recipe.prepare(&server.site);
         server.launch();
@@ -110,7 +117,7 @@ impl Server {
         let spawned = Process::spawn(command.stdin(Stdio::null()).stdout(log));
         let mut process = spawned.unwrap_or_else(|error| missing(command.get_program(), error));
         until_agreed("the server is ready", || {
-            let log = || fs::read_to_string(&log_path).unwrap_or_default();
+            let log = || read_log(&log_path);
             assert_eq!(process.exit_status(), None, "{HINT}\n{}", log());
             self.recipe.make_space(&self.site, &new_name()).is_ok()
         });

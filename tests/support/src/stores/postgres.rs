@@ -12,6 +12,10 @@ use super::{Recipe, Site, block_on, run};
 pub(super) struct Postgres;
 
 const NOBODY: u32 = 65534;
+/// The password `secret`, hashed 16 times. The usual 4,096 take an unoptimized client so long that
+/// each new connection delays its renewals.
+const SECRET: &str = "SCRAM-SHA-256$16:ZGlzdGxvY2s=$\
+    QAUHTbbqJzDz1IglppA1oQDW6zxp5H571+oBF4RFoq4=:QHVNHt2aLPABkre/1/FjsgRbT//0viBukSMglssBeZc=";
 
 /// It refuses to run as root, so there it runs as the owner of `home`, who is nobody.
 fn program(name: &str, site: &Site) -> Command {
@@ -98,7 +102,7 @@ impl Recipe for Postgres {
     /// The user has no right but to log in.
     fn make_space(&self, site: &Site, name: &str) -> Result<(), String> {
         let run = |statement: String| query(site, "postgres", &statement);
-        let made = run(format!("CREATE USER {name} PASSWORD 'secret'"))
+        let made = run(format!("CREATE USER {name} PASSWORD '{SECRET}'"))
             .and_then(|_| run(format!("CREATE DATABASE {name}")));
         made.map(drop).map_err(|error| error.to_string())
     }

@@ -23,27 +23,48 @@ fn children(site: &Site, path: &str) -> Result<Vec<String>, Error> {
     })
 }
 
+pub(super) fn locks_under(site: &Site, root: &str) -> Vec<String> {
+    match children(site, root) {
+        Err(Error::NoNode) => Vec::new(),
+        locks => locks.expect("list the root"),
+    }
+}
+
+pub(super) fn configure(site: &Site, more: &str) {
+    let (port, dir) = (site.port(), site.path("data"));
+    let settings = format!(
+        "clientPortAddress=127.0.0.1\nclientPort={port}\ndataDir={}\ntickTime={TICK_MS}\n\
+         maxSessionTimeout=60000\nmaxClientCnxns=0\nadmin.enableServer=false\nforceSync=no\n\
+         preAllocSize=1024\n{more}",
+        dir.display()
+    );
+    std::fs::write(site.path("zoo.cfg"), settings).expect("write the settings");
+}
+
+/// `java`, with ZooKeeper on its class path.
+pub fn zookeeper_java() -> Command {
+    let jars = std::env::var_os("DISTLOCK_TEST_ZOOKEEPER_CLASSPATH");
+    let mut command = Command::new("java");
+    command.arg("-cp").arg(jars.unwrap_or(DEBIAN.into()));
+    command
+}
+
+pub(super) fn command(site: &Site, class: &str) -> Command {
+    let mut command = zookeeper_java();
+    command.args(["-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]);
+    command.args(["-XX:-UsePerfData", "-Dznode.container.checkIntervalMs=500"]);
+    command.arg(format!("org.apache.zookeeper.server.{class}"));
+    command.arg(site.path("zoo.cfg"));
+    command
+}
+
 impl Recipe for ZooKeeper {
     fn prepare(&self, site: &Site) {
-        let (port, dir) = (site.port(), site.path("data"));
-        let settings = format!(
-            "clientPortAddress=127.0.0.1\nclientPort={port}\ndataDir={}\ntickTime={TICK_MS}\n\
-             maxSessionTimeout=60000\nmaxClientCnxns=0\nadmin.enableServer=false\nforceSync=no\n\
-             preAllocSize=1024\n",
-            dir.display()
-        );
-        std::fs::write(site.path("zoo.cfg"), settings).expect("write the settings");
+        configure(site, "");
     }
 
     fn command(&self, site: &Site) -> Command {
-        let jars = std::env::var_os("DISTLOCK_TEST_ZOOKEEPER_CLASSPATH");
-        let mut command = Command::new("java");
-        command.arg("-cp").arg(jars.unwrap_or(DEBIAN.into()));
-        command.args(["-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]);
-        command.args(["-XX:-UsePerfData", "-Dznode.container.checkIntervalMs=500"]);
-        command.arg("org.apache.zookeeper.server.ZooKeeperServerMain");
-        command.arg(site.path("zoo.cfg"));
-        command
+        command(site, "ZooKeeperServerMain")
     }
 
     /// distlock makes its root itself.
@@ -56,9 +77,6 @@ impl Recipe for ZooKeeper {
     }
 
     fn locks(&self, site: &Site, space: &str) -> Vec<String> {
-        match children(site, &format!("/tests/{space}")) {
-            Err(Error::NoNode) => Vec::new(),
-            locks => locks.expect("list the root"),
-        }
+        locks_under(site, &format!("/tests/{space}"))
     }
 }

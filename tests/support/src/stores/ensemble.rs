@@ -1,0 +1,121 @@
+//! Three ZooKeeper servers that elect a leader.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::process::Stdio;
+use std::time::Duration;
+
+use super::{HINT, Site, missing, zookeeper};
+use crate::port::ReservedPort;
+use crate::process::{Process, read_log};
+use crate::wait::until_agreed;
+
+const SIZE: usize = 3;
+/// In ticks: 10 s to join a leader, and 2 s of silence before one is given up.
+const LIMITS: &str = "initLimit=40\nsyncLimit=8\n";
+
+/// Every method returns once there is a leader that the others follow. It is stopped on drop.
+pub struct Ensemble {
+    processes: Vec<Process>,
+    sites: Vec<Site>,
+    _peer_ports: [[ReservedPort; 2]; SIZE],
+}
+
+impl Ensemble {
+    pub fn start() -> Self {
+        let peer_ports = [(); SIZE].map(|()| [(); 2].map(|()| ReservedPort::for_server()));
+        let mut shared = LIMITS.to_owned();
+        for (id, [peers, elections]) in (1..).zip(&peer_ports) {
+            let (peers, elections) = (peers.address(), elections.address().port());
+            shared += &format!("server.{id}={peers}:{elections}\n");
+        }
+        let sites = Vec::from_iter((1..=SIZE).map(|id| {
+            let site = Site::new(None);
+            zookeeper::configure(&site, &shared);
+            fs::create_dir(site.path("data")).expect("make a directory");
+            fs::write(site.path("data/myid"), id.to_string()).expect("write the server's id");
+            site
+        }));
+        let mut this = Self {
+            processes: sites.iter().map(launch).collect(),
+            sites,
+            _peer_ports: peer_ports,
+        };
+        this.leader_without(None);
+        this
+    }
+
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.sites.iter().map(|site| site.port.address()).collect()
+    }
+
+    /// The nodes that are there for single keys.
+    pub fn locks(&self, root: &str) -> Vec<String> {
+        zookeeper::locks_under(&self.sites[0], root)
+    }
+
+    /// It comes back with its data, once another has been elected.
+    pub fn kill_and_restart_leader(&mut self) {
+        let old = self.leader_without(None);
+        self.processes[old].kill();
+        self.leader_without(Some(old));
+        self.processes[old] = launch(&self.sites[old]);
+        self.leader_without(None);
+    }
+
+    /// It wakes believing that it still leads.
+    pub fn freeze_leader_until_replaced(&mut self) {
+        let old = self.leader_without(None);
+        self.processes[old].freeze();
+        self.leader_without(Some(old));
+        self.processes[old].thaw();
+        self.leader_without(None);
+    }
+
+    /// Waits until one server leads and the rest follow, apart from `absent`.
+    fn leader_without(&mut self, absent: Option<usize>) -> usize {
+        let present = Vec::from_iter((0..SIZE).filter(|&index| Some(index) != absent));
+        let mut leader = 0;
+        until_agreed("the ensemble has a leader", || {
+            // Each question costs a server a connection and a thread.
+            std::thread::sleep(Duration::from_millis(200));
+            let mut followers = 0;
+            let mut leaders = 0;
+            for &index in &present {
+                let site = &self.sites[index];
+                let log = || read_log(&site.path("server.log"));
+                assert_eq!(
+                    self.processes[index].exit_status(),
+                    None,
+                    "{HINT}\n{}",
+                    log()
+                );
+                let status = status(site).unwrap_or_default();
+                followers += usize::from(status.contains("Mode: follower"));
+                if status.contains("Mode: leader") {
+                    (leader, leaders) = (index, leaders + 1);
+                }
+            }
+            leaders == 1 && followers == present.len() - 1
+        });
+        leader
+    }
+}
+
+fn launch(site: &Site) -> Process {
+    let log = File::create(site.path("server.log")).expect("create the server's log");
+    let mut command = zookeeper::command(site, "quorum.QuorumPeerMain");
+    command.stderr(log.try_clone().expect("clone the log"));
+    let spawned = Process::spawn(command.stdin(Stdio::null()).stdout(log));
+    spawned.unwrap_or_else(|error| missing(command.get_program(), error))
+}
+
+fn status(site: &Site) -> std::io::Result<String> {
+    let mut stream = TcpStream::connect(site.port.address())?;
+    stream.set_read_timeout(Some(Duration::from_secs(1)))?;
+    stream.write_all(b"srvr")?;
+    let mut text = String::new();
+    stream.read_to_string(&mut text)?;
+    Ok(text)
+}
