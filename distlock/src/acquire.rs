@@ -145,7 +145,7 @@ impl Owner for Quitter {
         &self.store
     }
 
-    fn key(&self) -> &str {
+    fn key(&self) -> &Arc<str> {
         &self.line.key
     }
 

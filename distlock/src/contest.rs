@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
-use crate::backend::{Answer, Backoff, Call, Reply, Ticket, Validity, backoff};
+use crate::backend::{Answer, Backoff, Reply, Ticket, Validity, backoff};
 use crate::deadline::{Patience, before};
 use crate::error::{Error, Result};
 use crate::store::Store;
@@ -58,12 +58,7 @@ impl Contest {
         loop {
             let is_new = self.asking.is_none();
             if is_new {
-                let call = self.rest(patience, asked, in_time).await?;
-                if let Some(Call::Handed(validity)) = call
-                    && validity.is_usable()
-                {
-                    return Ok(validity);
-                }
+                self.rest(patience, asked, in_time).await?;
                 in_time = !patience.is_over();
                 self.joined |= in_time;
             }
@@ -101,14 +96,9 @@ impl Contest {
 
     /// Waits until it is time to ask, or the store calls. Fails once patience is spent, except that
     /// a caller who last asked `in_time` asks once more: a key can come free with no call.
-    async fn rest(
-        &mut self,
-        patience: &Patience,
-        asked: bool,
-        in_time: bool,
-    ) -> Result<Option<Call>> {
+    async fn rest(&mut self, patience: &Patience, asked: bool, in_time: bool) -> Result<()> {
         let Some((error, retry_at)) = &self.refusal else {
-            return Ok(None);
+            return Ok(());
         };
         let wake = patience.until.map_or(*retry_at, |t| t.min(*retry_at));
         // In an outage a call is only the connection closing, and no reason to hurry.
@@ -129,7 +119,7 @@ impl Contest {
         let is_stale = (!asked && Instant::now() >= *retry_at) || (in_time && listens);
         match call {
             None if patience.is_over() && !is_stale => Err(error.clone()),
-            call => Ok(call),
+            _ => Ok(()),
         }
     }
 }

@@ -1,5 +1,6 @@
 use std::fmt;
 use std::ops::Deref;
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -9,6 +10,7 @@ use crate::error::Error;
 use crate::grant::{Grant, Hold};
 use crate::lease::Lease;
 use crate::seat::Seat;
+use crate::wakers::isolated;
 
 pub(crate) type Seats = smallvec::SmallVec<[Arc<Seat>; 1]>;
 
@@ -91,7 +93,11 @@ impl Guard {
     /// # Cancel safety
     ///
     /// If the future is dropped, the release goes on in the background.
-    pub async fn release(mut self) -> Result<(), Error> {
+    pub async fn release(self) -> Result<(), Error> {
+        isolated(pin!(self.release_all())).await
+    }
+
+    async fn release_all(mut self) -> Result<(), Error> {
         let held = self.lease.check();
         self.close();
         let is_single = self.seats.len() == 1;

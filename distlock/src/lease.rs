@@ -1,16 +1,19 @@
 use std::fmt;
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use futures_util::StreamExt;
+use futures_util::future::try_join;
 use futures_util::stream::FuturesUnordered;
 
 use crate::clock::Moment;
 use crate::deadline::before;
 use crate::error::{Error, Result};
-use crate::grant::{Grant, Loss};
+use crate::grant::{Grant, Loss, on_each};
 use crate::seat::Seat;
 use crate::store::Store;
+use crate::wakers::isolated;
 
 /// A view of a held lock: whether it still holds, and its fencing numbers.
 ///
@@ -86,11 +89,12 @@ impl Lease {
     /// Dropping the future has no effect.
     pub async fn lost(&self) {
         self.0.is_listened_to.store(true, Ordering::SeqCst);
-        self.lost_to_its_holder().await;
+        isolated(pin!(self.lost_to_its_holder())).await;
     }
 
     /// Checks on the server that the lock is still ours, and returns a number above every one
-    /// that was returned for this key before. It fits an `i64`.
+    /// that was returned for this key before. It fits an `i64`. Of several keys, it checks them
+    /// all, and the number is that of the first.
     ///
     /// Send it with each write, and have the resource refuse a number below the highest that it
     /// has seen. That stops a holder that was paused past its lease.
@@ -115,7 +119,7 @@ impl Lease {
         self.fence_key(self.key()).await
     }
 
-    /// [`fence`](Self::fence) for one of several keys.
+    /// [`fence`](Self::fence) for one of several keys. It too checks them all.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
@@ -135,7 +139,10 @@ impl Lease {
             )));
         };
         self.check()?;
-        let number = part.grant.fence().await?;
+        let others = self.0.parts.iter().map(|part| &part.grant);
+        let others = others.filter(|&other| !Arc::ptr_eq(other, &part.grant));
+        let fence = try_join(part.grant.fence(), on_each(others, Grant::verify));
+        let (number, ()) = isolated(pin!(fence)).await?;
         // The grant may have passed to another task meanwhile, whose number this one could top.
         self.check()?;
         Ok(number)

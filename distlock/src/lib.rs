@@ -43,6 +43,8 @@ mod request;
 mod supervise;
 mod take;
 
+mod unpolled;
+
 mod guard;
 mod reentry;
 
@@ -55,12 +57,18 @@ mod seat;
 
 mod contest;
 mod grant;
-mod keeper;
 mod local_queue;
 mod release;
+mod timer;
+
+mod keeper;
 mod store;
 
 mod backend;
+
+mod exit;
+mod logging;
+mod wakers;
 
 mod address;
 mod background;
@@ -70,6 +78,7 @@ mod error;
 mod finding;
 mod key;
 mod schedule;
+mod side_thread;
 mod status;
 mod sync;
 mod terms;

@@ -1,16 +1,20 @@
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
+
+use tokio::sync::Semaphore;
 
 use crate::error::{Error, Result};
 use crate::finding::Finding;
 use crate::local_queue::Lines;
 use crate::request::LockRequest;
 use crate::status::Status;
-use crate::store::Store;
+use crate::store::{BACKGROUND_RELEASES, Store};
 use crate::take::Context;
 use crate::terms::{SHORTEST_LEASE, check_duration};
+use crate::wakers::isolated;
 use crate::{backend, background, key};
 
 /// A connection to the store that holds the locks. Clones are cheap, and share everything.
@@ -119,7 +123,7 @@ impl Locker {
     pub async fn status(&self, key: impl AsRef<str>) -> Result<Option<Status>, Error> {
         let key = key::parse(key.as_ref())?;
         let store = &self.0.store;
-        let status = store.in_time(store.backend.status(&key)).await;
+        let status = isolated(store.in_time(store.backend.status(&key))).await;
         let status = status.map_err(|error| error.for_key(&key))?;
         Ok(status.map(|status| self.with_local_waiters(status)))
     }
@@ -143,7 +147,7 @@ impl Locker {
         if !start.is_empty() {
             key::parse(start)?;
         }
-        let mut held = self.0.store.backend.list(start).await?;
+        let mut held = isolated(self.0.store.backend.list(start)).await?;
         held.sort_unstable_by(|a, b| a.key.cmp(&b.key));
         let held = held.into_iter();
         Ok(held.map(|status| self.with_local_waiters(status)).collect())
@@ -170,13 +174,13 @@ impl Locker {
     pub async fn force_release(&self, key: impl AsRef<str>) -> Result<Option<Status>, Error> {
         let key = key::parse(key.as_ref())?;
         let store = &self.0.store;
-        let evicted = store.in_time(store.backend.evict(&key)).await;
+        let evicted = isolated(store.in_time(store.backend.evict(&key))).await;
         let evicted = evicted.map_err(|error| error.for_key(&key))?;
         Ok(evicted.map(|status| self.with_local_waiters(status)))
     }
 
     pub(crate) async fn examine(&self) -> Result<Vec<Finding>> {
-        self.0.store.backend.examine().await
+        isolated(self.0.store.backend.examine()).await
     }
 
     #[cfg(test)]
@@ -190,10 +194,12 @@ impl Locker {
         status
     }
 
-    /// Refuses new locks, and waits for the releases that are under way. Call it before the
-    /// process exits, so that a guard dropped just before does not stay locked for its `ttl`.
+    /// Refuses new locks, and waits for the releases that are under way. Calls that already hold
+    /// or wait go on.
     ///
-    /// Calls that already hold or wait go on. It waits at most twice the request timeout.
+    /// It waits for as long as releases are answered, and gives up once twice the request timeout
+    /// has passed without one. A process that exits normally waits for its releases in the same
+    /// way, whether or not it calls this.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
@@ -205,8 +211,7 @@ impl Locker {
     pub async fn shutdown(&self) {
         self.0.is_shut_down.store(true, Ordering::SeqCst);
         let store = &self.0.store;
-        let finished = tokio::time::timeout(store.request_timeout * 2, store.releases.finished());
-        if finished.await.is_err() {
+        if !isolated(pin!(store.releases.drain(store.release_patience()))).await {
             tracing::warn!("shut down with releases unfinished; those locks are left to expire");
         }
     }
@@ -319,7 +324,7 @@ impl LockerBuilder {
     /// As for [`Locker::connect`], and `Invalid` for a duration out of range.
     pub async fn connect(self) -> Result<Locker, Error> {
         let locker = self.build()?;
-        background::run(probe(locker.0.store.clone())).await?;
+        isolated(pin!(background::run(probe(locker.0.store.clone())))).await?;
         Ok(locker)
     }
 
@@ -344,6 +349,8 @@ impl LockerBuilder {
             local_handoff: self.local_handoff,
             background: background::runtime()?,
             releases: Default::default(),
+            first_releases: Semaphore::new(BACKGROUND_RELEASES),
+            repeated_releases: Semaphore::new(BACKGROUND_RELEASES),
             renewals: Default::default(),
         };
         Ok(Locker(Arc::new(Context {

@@ -13,6 +13,7 @@ use crate::backend::{Answer, Reply, Ticket, backoff};
 use crate::clock::{Clock, Moment};
 use crate::error::Result;
 use crate::store::Store;
+use crate::{exit, logging};
 
 /// How long an unanswered acquire is given before the release is sent regardless.
 const STRAGGLER: Duration = Duration::from_millis(200);
@@ -21,7 +22,7 @@ const LONGEST_RETRYING: Duration = Duration::from_secs(600);
 /// Whose ticket is released.
 pub(crate) trait Owner: Send + Sync {
     fn store(&self) -> &Store;
-    fn key(&self) -> &str;
+    fn key(&self) -> &Arc<str>;
     fn ticket(&self) -> &dyn Ticket;
     /// Called once, when the first try has ended.
     fn tried(&self);
@@ -56,7 +57,7 @@ impl Release {
 
         let answer = job.send().await;
         match answer {
-            Ok(_) => self.0.take().into_iter().for_each(Job::finish),
+            Ok(_) => self.0.take().into_iter().for_each(Job::succeed),
             Err(_) => job.note_tried(),
         }
         answer
@@ -77,8 +78,9 @@ impl Drop for Release {
         {
             return job.finish_unattended(was_ours || !expected);
         }
-        let background = job.owner.store().background;
-        background.spawn(job.persist());
+        let store = job.owner.store();
+        let pending = exit::Pending::begin(store.release_patience());
+        store.background.spawn(job.persist(pending));
     }
 }
 
@@ -91,7 +93,7 @@ impl Job {
         store.in_time(self.owner.ticket().release(keep.unwrap_or_default()))
     }
 
-    async fn persist(mut self) {
+    async fn persist(mut self, pending: Option<exit::Pending>) {
         if let Some(asking) = self.asking.take() {
             let _ = tokio::time::timeout(STRAGGLER, asking).await;
         }
@@ -99,12 +101,24 @@ impl Job {
 
         for pause in backoff(Duration::from_millis(500)) {
             let expected = self.expects_to_hold;
+            let owner = self.owner.clone();
+            let permit = match self.is_tried {
+                true => owner.store().repeated_releases.acquire().await,
+                false => owner.store().first_releases.acquire().await,
+            };
             let answer = self.send().await;
+            drop(permit);
             match answer {
-                Ok(was_ours) => return self.finish_unattended(was_ours || !expected),
+                Ok(was_ours) => {
+                    pending.iter().for_each(exit::Pending::note_progress);
+                    return self.finish_unattended(was_ours || !expected);
+                }
                 Err(error) if Clock::Monotonic.now() >= give_up || !error.is_outage() => {
-                    let key = self.owner.key();
-                    tracing::warn!(key, %error, "the release failed; the lock is left to expire");
+                    let key = self.owner.key().clone();
+                    logging::emit(move || {
+                        let key = &*key;
+                        tracing::warn!(key, %error, "the release failed; the lock is left to expire");
+                    });
                     break;
                 }
                 Err(_) => self.note_tried(),
@@ -122,11 +136,16 @@ impl Job {
 
     fn finish_unattended(self, as_expected: bool) {
         if !as_expected {
-            tracing::warn!(
-                key = self.owner.key(),
-                "the lock was lost before its release"
-            );
+            let key = self.owner.key().clone();
+            logging::emit(move || {
+                tracing::warn!(key = &*key, "the lock was lost before its release");
+            });
         }
+        self.succeed();
+    }
+
+    fn succeed(self) {
+        self.owner.store().releases.note_progress();
         self.finish();
     }
 

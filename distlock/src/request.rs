@@ -286,7 +286,7 @@ impl IntoFuture for LockRequest {
             wait: self.wait,
             template: self.template,
         };
-        Box::pin(async move { order.take_observed().await })
+        Box::pin(Arc::new(order).take_observed())
     }
 }
 

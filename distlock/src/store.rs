@@ -5,11 +5,15 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 use crate::backend::{Backend, Profile};
 use crate::deadline::before;
 use crate::error::{Error, Result};
+
+/// How many releases the library's thread sends at a time. Without a limit, those of many guards
+/// that are dropped together would time out behind each other, and hold up the renewals.
+pub(crate) const BACKGROUND_RELEASES: usize = 512;
 
 pub(crate) struct Store {
     pub(crate) backend: Box<dyn Backend>,
@@ -19,6 +23,10 @@ pub(crate) struct Store {
     pub(crate) local_handoff: Duration,
     pub(crate) background: &'static Handle,
     pub(crate) releases: Pending,
+    /// Each has [`BACKGROUND_RELEASES`] permits. Retries have their own, so that those for a shard
+    /// that is down do not hold up the releases for the others.
+    pub(crate) first_releases: Semaphore,
+    pub(crate) repeated_releases: Semaphore,
     /// How many are under way.
     pub(crate) renewals: AtomicUsize,
 }
@@ -28,12 +36,18 @@ impl Store {
     pub(crate) fn in_time<T>(
         &self,
         request: impl Future<Output = Result<T>> + Unpin,
-    ) -> impl Future<Output = Result<T>> {
+    ) -> impl Future<Output = Result<T>> + Unpin {
         let limit = tokio::time::Instant::now() + self.request_timeout;
         before(Some(limit), request)
             .trusting(self.profile.nudges)
             .map(|answer| answer.unwrap_or_else(|| Err(self.timed_out())))
     }
+
+    /// How long `shutdown` and the exit of the process wait while no release is answered.
+    pub(crate) fn release_patience(&self) -> Duration {
+        self.request_timeout * 2
+    }
+
     pub(crate) fn timed_out(&self) -> Error {
         Error::silent("the server", self.request_timeout)
     }
@@ -43,6 +57,8 @@ impl Store {
 #[derive(Default)]
 pub(crate) struct Pending {
     count: AtomicUsize,
+    /// How many have succeeded.
+    progress: AtomicUsize,
     idle: Notify,
 }
 
@@ -54,6 +70,23 @@ impl Pending {
     pub(crate) fn end(&self) {
         if self.count.fetch_sub(1, Ordering::SeqCst) == 1 {
             self.idle.notify_waiters();
+        }
+    }
+
+    pub(crate) fn note_progress(&self) {
+        self.progress.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Waits until none is left. False if `patience` passes with no progress.
+    pub(crate) async fn drain(&self, patience: Duration) -> bool {
+        loop {
+            let progress = self.progress.load(Ordering::Relaxed);
+            if (tokio::time::timeout(patience, self.finished()).await).is_ok() {
+                return true;
+            }
+            if self.progress.load(Ordering::Relaxed) == progress {
+                return false;
+            }
         }
     }
 

@@ -9,7 +9,8 @@ use futures_util::future::BoxFuture;
 use crate::error::{Error, ErrorKind, Result};
 use crate::guard::Guard;
 use crate::lease::Lease;
-use crate::reentry;
+use crate::wakers::isolated;
+use crate::{background, reentry};
 
 /// This future is part of every locked function's, so all that is not about the body is boxed.
 pub(crate) async fn supervise<F, Fut>(
@@ -41,7 +42,8 @@ where
 
 struct Watch {
     guard: Guard,
-    /// For a lease that is more than one grant of its own. The second box keeps the field one word.
+    /// For a lease that is more than one grant of its own, or a waker that must be isolated. The
+    /// second box keeps the field one word.
     lost: Option<Box<BoxFuture<'static, ()>>>,
     /// Whatever is to happen later, no body starts without its lease.
     must_hold: bool,
@@ -66,12 +68,16 @@ impl Watch {
     }
 
     fn poll_lost(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if let Some(grant) = self.guard.sole_grant() {
+        if let Some(grant) = self.guard.sole_grant()
+            && background::is_task_waker(cx.waker())
+        {
             return grant.poll_loss(cx.waker());
         }
         let lost = self.lost.get_or_insert_with(|| {
             let lease = self.guard.clone();
-            Box::new(Box::pin(async move { lease.lost_to_its_holder().await }))
+            Box::new(Box::pin(async move {
+                isolated(pin!(lease.lost_to_its_holder())).await
+            }))
         });
         lost.as_mut().as_mut().poll(cx)
     }

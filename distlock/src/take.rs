@@ -1,5 +1,6 @@
 //! Takes the keys of one request: in order, and all or none.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -11,12 +12,18 @@ use crate::acquire::{LocalLines, acquire};
 use crate::clock::Moment;
 use crate::deadline::Patience;
 use crate::error::{Error, ErrorKind, Result};
+use crate::grant::on_each;
 use crate::guard::{Guard, Seats};
 use crate::key::Keys;
 use crate::reentry;
 use crate::seat::Seat;
 use crate::store::Store;
 use crate::terms::Terms;
+use crate::unpolled::WhilePolled;
+use crate::wakers::isolated;
+
+/// How soon after a wake-up a caller whose wait is over must be polled, to count as still waiting.
+const POLL_GRACE: Duration = Duration::from_millis(100);
 
 /// What the requests of one `Locker` share.
 pub(crate) struct Context {
@@ -38,16 +45,16 @@ pub(crate) struct Order {
 
 impl Order {
     /// Takes the lock inside a span, and counts how that goes.
-    pub(crate) async fn take_observed(&self) -> Result<Guard> {
+    pub(crate) async fn take_observed(self: Arc<Self>) -> Result<Guard> {
         #[cfg(feature = "metrics")]
         let waiting = crate::meter::Waiting::begin(self.template);
-        let mut taking = std::pin::pin!(self.take().instrument(tracing::info_span!(
+        let mut taking = pin!(self.take_while_polled().instrument(tracing::info_span!(
             "distlock.wait",
             key = self.keys.as_ref().ok().map(|keys| &*keys[0]),
             template = self.template,
             outcome = tracing::field::Empty,
         )));
-        let taken = taking.as_mut().await;
+        let taken = isolated(taking.as_mut()).await;
         let failure = taken.as_ref().err().map(Error::kind);
         taking
             .span()
@@ -63,16 +70,43 @@ impl Order {
         taken
     }
 
-    async fn take(&self) -> Result<Guard> {
+    /// A caller that is not polled at the end of its wait loses its place and whatever it has been
+    /// granted. If it is polled again after all, it gets one more try.
+    async fn take_while_polled(self: &Arc<Self>) -> Result<Guard> {
+        let Some(mut wait) = self.wait.filter(|_| self.terms.is_ok()) else {
+            return Box::pin(self.clone().take(self.wait)).await;
+        };
+        let mut grace = POLL_GRACE;
+        loop {
+            let taking = Box::pin(self.clone().take(Some(wait)));
+            if let Some(taken) = WhilePolled::new(&self.context.store, wait, grace, taking).await {
+                return taken;
+            }
+            // Its runtime may only be overloaded, and must get to the end of a try.
+            (wait, grace) = (Duration::ZERO, grace * 2);
+        }
+    }
+
+    async fn take(self: Arc<Self>, wait: Option<Duration>) -> Result<Guard> {
         let keys = self.keys.as_ref().map_err(Error::clone)?;
         let terms = self.terms.as_ref();
         let terms = terms.map_err(|error| error.clone().for_key(&keys[0]))?;
         let Context { store, lines, .. } = &*self.context;
         let mut patience = {
             let now = Instant::now();
-            Patience::new(now, self.wait.map(|wait| now + wait), store.request_timeout)
+            Patience::new(now, wait.map(|wait| now + wait), store.request_timeout)
         };
         let is_shut_down = self.context.is_shut_down.load(Ordering::SeqCst);
+
+        // The `min_hold` of several keys starts once all are ours, so a process that dies while it
+        // waits for the last leaves the others for their `ttl` only.
+        let asked = match keys.len() {
+            1 => *terms,
+            _ => Terms {
+                min_hold: Duration::ZERO,
+                ..*terms
+            },
+        };
 
         let mut seats = Seats::with_capacity(keys.len());
         let mut end = None;
@@ -87,7 +121,7 @@ impl Order {
                 }
                 None if is_shut_down => Err(Error::unavailable("the Locker is shut down")),
                 None => {
-                    let hold = acquire(store, lines, key, terms, &patience).await;
+                    let hold = acquire(store, lines, key, &asked, &patience).await;
                     hold.map(|hold| Seat::own(hold, terms.mode))
                 }
             };
@@ -103,18 +137,23 @@ impl Order {
             }
         }
 
-        match begin(seats, end, terms) {
-            Ok(guard) => Ok(guard),
-            Err((guard, error)) => {
+        let guard = start_max_hold(seats, end, terms);
+        let started = match terms.min_hold.is_zero() {
+            true => guard.check(),
+            false => Box::pin(start_min_hold(&guard, terms.min_hold)).await,
+        };
+        if let Err(error) = started {
+            if !error.is_outage() {
                 let _ = Box::pin(guard.release()).await;
-                Err(error)
             }
+            return Err(error);
         }
+        Ok(guard)
     }
 }
 
-/// Starts both holds, which count from the last grant, and only once every key is ours.
-fn begin(seats: Seats, mut end: Option<Moment>, terms: &Terms) -> Result<Guard, (Guard, Error)> {
+/// Like `min_hold`, it counts from the last grant, and only once every key is ours.
+fn start_max_hold(seats: Seats, mut end: Option<Moment>, terms: &Terms) -> Guard {
     if let (Some(max_hold), Some(last)) = (terms.max_hold, seats.last()) {
         let own_end = last.began() + max_hold;
         for seat in &seats {
@@ -124,16 +163,17 @@ fn begin(seats: Seats, mut end: Option<Moment>, terms: &Terms) -> Result<Guard, 
             }
         }
     }
-    let guard = Guard::new(seats, end);
-    if let Err(error) = guard.check() {
-        return Err((guard, error));
+    Guard::new(seats, end)
+}
+
+/// A call that fails or is dropped in here has no `min_hold`, so its keys are freed at once.
+async fn start_min_hold(guard: &Guard, min_hold: Duration) -> Result<()> {
+    guard.check()?;
+    // A lone grant was asked for with its `min_hold`, but a re-entered key or one of several was not.
+    if guard.sole_grant().is_none() {
+        on_each(guard.grants(), |grant| grant.store_min_hold(min_hold)).await?;
+        guard.check()?;
     }
-    if !terms.min_hold.is_zero() {
-        // An earlier key may have been renewed, to a mere `ttl`, while a later one was awaited.
-        let tell_store = guard.sole_grant().is_none();
-        for grant in guard.grants() {
-            grant.keep_for(terms.min_hold, tell_store);
-        }
-    }
-    Ok(guard)
+    guard.grants().for_each(|grant| grant.keep_for(min_hold));
+    Ok(())
 }

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 
 /// A shorter lease would be spent by the margin for drift and one round trip.
 pub(crate) const SHORTEST_LEASE: Duration = Duration::from_millis(10);
-const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+pub(crate) const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {

@@ -1,7 +1,7 @@
 //! For backends whose locks expire on the server.
 
 use distlock::Locker;
-use distlock_test_support::{LONG, PATIENCE, eventually, queue_up, soon, waiters_reach};
+use distlock_test_support::{LONG, PATIENCE, queue_up, soon, waiters_reach};
 
 use crate::fixture::{Fixture, KEY};
 
@@ -29,11 +29,7 @@ pub async fn assert_waiter_gets_its_ttl(fx: &Fixture, locker: &Locker, observer:
     guard.release().await.unwrap();
 
     let next = soon("the waiter acquires", waiter).await.unwrap();
-    // A grant may begin as a short claim.
-    eventually("it has the full ttl", async || {
-        let status = fx.locker.status(KEY).await.unwrap().unwrap();
-        (LONG / 2..=LONG).contains(&status.time_left.unwrap())
-    })
-    .await;
+    let status = fx.locker.status(KEY).await.unwrap().unwrap();
+    assert!((LONG / 2..=LONG).contains(&status.time_left.unwrap()));
     next.release().await.unwrap();
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use distlock::Locker;
+use distlock::{Locker, LockerBuilder};
 use distlock_test_support::{Flavor, LONG, PATIENCE, eventually};
 
 use crate::deployments::Deployment;
@@ -46,6 +46,12 @@ impl Fixture {
         another(&*self.deployment, &self.locker).await
     }
 
+    /// A `Locker` that passes a lease between its tasks for this long.
+    pub async fn with_local_handoff(&self, turn: Duration) -> Locker {
+        let builder = builder(&*self.deployment).local_handoff(turn);
+        builder.connect().await.unwrap()
+    }
+
     pub async fn assert_nothing_is_left(&self) {
         let mut seen = Vec::new();
         eventually("the store is empty", async || {
@@ -60,9 +66,13 @@ impl Fixture {
     }
 }
 
-async fn connect(deployment: &dyn Deployment) -> Locker {
+fn builder(deployment: &dyn Deployment) -> LockerBuilder {
     let builder = Locker::builder(deployment.url()).ttl(LONG).wait(PATIENCE);
-    builder.request_timeout(PATIENCE).connect().await.unwrap()
+    builder.request_timeout(PATIENCE)
+}
+
+async fn connect(deployment: &dyn Deployment) -> Locker {
+    builder(deployment).connect().await.unwrap()
 }
 
 async fn another(deployment: &dyn Deployment, first: &Locker) -> Locker {

@@ -28,6 +28,7 @@ mod shared;
 mod shared_fairness;
 mod shutdown;
 mod status;
+mod unpolled;
 mod unsupported;
 mod waiting;
 
@@ -65,6 +66,17 @@ suite!(
 );
 #[cfg(feature = "tls")]
 suite!(redis_tls, redis_forms::tls(), [scripted_redis]);
+suite!(kvrocks, RedisServer::kvrocks(), [scripted_redis]);
+suite!(
+    kvrocks_scripts_off,
+    redis_forms::kvrocks("scripts=off"),
+    [exclusive_redis, held_for]
+);
+suite!(
+    kvrocks_redisson,
+    redis_forms::kvrocks("layout=redisson"),
+    [exclusive_redis]
+);
 suite!(redis_socket, redis_forms::socket(), [scripted_redis]);
 suite!(redis_database, redis_forms::database(), [scripted_redis]);
 suite!(redis_acl, redis_forms::smallest_acl(), [scripted_redis]);

@@ -52,3 +52,21 @@ pub async fn force_release_serves_the_waiter_and_tells_the_holder(fx: &Fixture) 
     assert_busy(&fx.locker, KEY).await;
     next.release().await.unwrap();
 }
+
+pub async fn a_lease_that_has_lost_any_of_its_keys_gets_no_fencing_number(fx: &Fixture) {
+    for (lost, fenced) in [("y", None), ("x", Some("y"))] {
+        let both = fx.locker.lock_all(["x", "y"]).await.unwrap();
+        fx.peer.force_release(lost).await.unwrap().unwrap();
+        let successor = fx.peer.lock(lost).await.unwrap();
+        let lease = both.clone();
+        let number = tokio::spawn(async move {
+            match fenced {
+                Some(key) => lease.fence_key(key).await,
+                None => lease.fence().await,
+            }
+        });
+        assert_fails(number.await.unwrap(), ErrorKind::Lost);
+        assert!(!both.is_held());
+        successor.release().await.unwrap();
+    }
+}

@@ -111,3 +111,12 @@ pub fn redisson_cluster() -> impl Deployment {
         Cluster::keys,
     )
 }
+
+pub fn kvrocks(option: &str) -> impl Deployment {
+    let server = RedisServer::kvrocks();
+    form(
+        with_option(&server.url(), option),
+        server,
+        RedisServer::keys,
+    )
+}

@@ -68,6 +68,12 @@ macro_rules! group {
             the_next_task_takes_over_from_a_dropped_first_waiter,
             a_waiter_dropped_with_the_lock_on_its_way_passes_it_on,
         ]);
+        cases!(unpolled: [
+            a_lease_that_was_passed_to_it_is_released,
+            it_leaves_the_head_of_the_line_and_fails_when_it_is_polled_again,
+            it_gives_back_the_first_of_its_keys,
+            a_single_try_on_a_blocked_runtime_still_gets_a_free_lock,
+        ]);
         cases!(leases: [
             a_lock_is_kept_past_its_ttl_while_its_holder_lives,
             lost_resolves_on_release_and_not_before,
@@ -146,6 +152,7 @@ macro_rules! group {
             list_shows_each_held_key_once_and_in_order,
             list_takes_its_start_as_plain_text,
             force_release_serves_the_waiter_and_tells_the_holder,
+            a_lease_that_has_lost_any_of_its_keys_gets_no_fencing_number,
         ]);
     };
     (shared) => {

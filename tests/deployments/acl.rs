@@ -16,7 +16,7 @@ fn server() -> RedisServer {
 #[tokio::test]
 async fn the_manuals_lines_are_denied_nothing_in_a_hand_off() {
     let server = server();
-    server.grant("Also for the eviction warning");
+    server.grant("Also for restart_grace and the eviction warning");
     server.grant("Also for a database number");
     let url = format!("{}/5", as_acl_user(&server.url()));
     let contention = Contention::start(&url, SHORT_TTL).await;

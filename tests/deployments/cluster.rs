@@ -111,6 +111,34 @@ async fn a_holder_and_a_waiter_live_through_each_step_of_a_slots_move() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn readers_and_permits_are_renewed_while_their_keys_are_on_two_nodes() {
+    let cluster = Cluster::start();
+    let locker = connect_impatient(&cluster.url()).await;
+    let slot = cluster.slot("job");
+    let lock = |key| locker.lock(format!("{{job}}:{key}")).ttl(SHORT_TTL);
+    let reader = lock("read").shared().await.unwrap();
+    let permit = lock("permit").permits(1).await.unwrap();
+
+    // Of the one the lock has moved, and of the other the set of holders.
+    let moving = cluster.begin_move(slot, (cluster.owner(slot) + 1) % 3);
+    moving.move_key("lock:{job}:read");
+    let keys = moving.keys_left();
+    let is_set = |key: &&Vec<u8>| key.starts_with(b"lock:{job}:permit\xFFh");
+    moving.move_key(keys.iter().find(is_set).unwrap());
+    tokio::join!(
+        assert_outlasts_its_ttl(&reader),
+        assert_outlasts_its_ttl(&permit)
+    );
+    moving.finish();
+
+    let peer = connect_impatient(&cluster.url()).await;
+    for guard in [reader, permit] {
+        assert_busy(&peer, guard.key()).await;
+        guard.release().await.unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn without_scripts_a_lock_is_kept_and_released_while_its_slot_moves() {
     let cluster = Cluster::start();
     let url = with_option(&cluster.url(), "scripts=off");

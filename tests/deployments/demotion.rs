@@ -1,7 +1,11 @@
-//! A primary becomes a replica with its sockets still open, and its name moves to the new one.
+//! A replica grants no lock. A primary becomes one with its sockets still open, and its name may
+//! move to the new primary.
 
 use distlock::ErrorKind;
-use distlock_test_support::{Proxy, Replicated, assert_free, eventually};
+use distlock_test_support::{
+    GroupOptions, Proxy, RedisServer, RedisServerBuilder, Replicated, SentinelGroup, Trap,
+    assert_fails, assert_free, eventually, soon,
+};
 
 use crate::common::*;
 
@@ -52,4 +56,74 @@ async fn a_replica_is_unavailable_until_it_is_promoted() {
     assert_names(attempt, ErrorKind::Unavailable, "READONLY");
     group.promote(1);
     eventually("it grants", async || try_once(&locker, KEY).await.is_ok()).await;
+}
+
+const FORMS: [&str; 4] = [
+    "redis://ADDRESS",
+    "redis://ADDRESS?scripts=off",
+    "redis://ADDRESS?layout=redisson",
+    "redlock://ADDRESS",
+];
+
+fn writable() -> RedisServerBuilder {
+    RedisServer::builder().args(&["--replica-read-only", "no"])
+}
+
+#[tokio::test]
+async fn a_writable_replica_grants_nothing_but_shows_the_status() {
+    let group = Replicated::start_with(&writable(), 1);
+    let replica = &group.servers[1];
+    for form in FORMS {
+        let locker = connect(&form.replace("ADDRESS", &replica.address().to_string())).await;
+        let attempt = try_once(&locker, KEY).await;
+        assert_names(attempt, ErrorKind::Unavailable, "is a replica");
+        assert_eq!(locker.status(KEY).await.unwrap(), None);
+    }
+    assert_eq!(replica.keys(), [""; 0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_primary_that_becomes_a_writable_replica_stops_granting_and_renewing() {
+    let mut group = Replicated::start_with(&writable(), 1);
+    let address = group.primary().address().to_string();
+    let mut holders = Vec::new();
+    for (index, form) in FORMS.iter().enumerate() {
+        let locker = connect(&form.replace("ADDRESS", &address)).await;
+        let guard = locker.lock(format!("held:{index}")).ttl(SHORT_TTL).await;
+        holders.push((locker, guard.unwrap()));
+    }
+    group.sync();
+    group.promote(1);
+
+    for (locker, guard) in holders {
+        soon("the lease is lost", guard.lost()).await;
+        let attempt = try_once(&locker, KEY).await;
+        assert_names(attempt, ErrorKind::Unavailable, "is a replica");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_writable_replica_grants_nothing_even_if_the_sentinels_name_it() {
+    let group = SentinelGroup::start_with(&GroupOptions {
+        server: writable(),
+        ..GroupOptions::steady()
+    });
+    let other = RedisServer::start();
+    let port = other.address().port().to_string();
+    group.primary().run(&["REPLICAOF", "127.0.0.1", &port]);
+    let attempt = try_once(&connect(&group.url()).await, KEY).await;
+    assert_names(attempt, ErrorKind::Unavailable, "is a replica");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_connection_that_is_cut_at_its_hello_does_not_turn_the_check_off() {
+    let group = Replicated::start_with(&writable(), 1);
+    let proxy = Proxy::start(group.servers[1].address());
+    let locker = connect(&format!("redis://{}?scripts=off", proxy.address())).await;
+    for _ in 0..2 {
+        proxy.trap("HELLO", Trap::LoseRequest);
+        assert_fails(try_once(&locker, KEY).await, ErrorKind::Unavailable);
+        proxy.sprung().await;
+    }
+    assert_eq!(group.servers[1].keys(), [""; 0]);
 }

@@ -18,7 +18,7 @@ async fn connect_warns_once_and_not_again_on_reconnecting() {
     let logs = Logs::collect();
     let mut server = server("100mb", "volatile-lru");
     let locker = connect(&server.url()).await;
-    assert_eq!(logs.mentions("volatile-lru"), [Level::WARN]);
+    logs.warn_of("volatile-lru").await;
     server.restart();
     assert_free(&locker, KEY).await;
     assert_eq!(logs.mentions("volatile-lru"), [Level::WARN]);
@@ -38,6 +38,7 @@ async fn several_servers_share_one_warning() {
         .await;
     }
     assert_free(&locker, KEY).await;
+    logs.warn_of("allkeys-lfu").await;
     assert_eq!(logs.mentions("allkeys-lfu"), [Level::WARN]);
 }
 
@@ -57,7 +58,7 @@ async fn the_smallest_acl_needs_one_more_right_to_be_warned() {
     server.grant("With scripts");
     connect(&as_acl_user(&server.url())).await;
     assert!(logs.mentions("allkeys-random").is_empty());
-    server.grant("Also for the eviction warning");
+    server.grant("Also for restart_grace and the eviction warning");
     connect(&as_acl_user(&server.url())).await;
     logs.warn_of("policy=\"allkeys-random\"").await;
 }

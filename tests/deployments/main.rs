@@ -8,11 +8,14 @@ mod cluster;
 mod common;
 mod demotion;
 mod eviction;
+mod kvrocks;
 #[path = "../faults/logs.rs"]
 mod logs;
+mod proxies;
 mod quorum;
 mod real_life;
 mod replicas;
+mod restart_grace;
 mod scripts_off;
 mod sentinel;
 #[cfg(feature = "tls")]

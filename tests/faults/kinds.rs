@@ -137,7 +137,7 @@ async fn a_key_that_came_free_unannounced_is_taken_at_the_end_of_the_wait() {
 }
 
 #[tokio::test]
-async fn min_hold_covers_a_key_that_was_renewed_while_the_next_was_awaited() {
+async fn the_min_hold_of_several_keys_is_stored_once_all_are_held_and_not_before() {
     let rig = Rig::start().await;
     let second = rig.direct.lock("b").await.unwrap();
     let request = rig
@@ -147,8 +147,9 @@ async fn min_hold_covers_a_key_that_was_renewed_while_the_next_was_awaited() {
         .min_hold(LONG);
     let call = tokio::spawn(request.into_future());
     let left = || Duration::from_millis(rig.server.pttl("lock:a").try_into().unwrap_or(u64::MAX));
-    eventually("the first is renewed", async || left() <= SHORT_TTL).await;
+    eventually("the first is held", async || rig.server.exists("lock:a")).await;
+    assert!(left() <= SHORT_TTL);
     second.release().await.unwrap();
     let _both = call.await.unwrap().unwrap();
-    eventually("it is kept", async || left() > LONG / 2).await;
+    assert!(left() > LONG / 2);
 }

@@ -62,11 +62,6 @@ impl Rig {
     /// Waits for the lock over the sound link.
     pub async fn succeed(&self) -> Successor {
         let guard = self.direct.lock(KEY).await.unwrap();
-        // A grant may begin as a short claim.
-        eventually("the successor has its ttl", async || {
-            has_a_long_ttl(&self.server)
-        })
-        .await;
         let value = holder(&self.server);
         Successor { guard, value }
     }

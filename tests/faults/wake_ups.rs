@@ -142,3 +142,35 @@ async fn a_short_wait_is_not_refused_by_the_callers_own_dropped_guard() {
         drop(request.await.unwrap());
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lease_that_was_handed_off_survives_a_pause_just_after_its_grant() {
+    let rig = Rig::start().await;
+    let guard = rig.direct.lock(KEY).await.unwrap();
+    let waiter = rig.faulty.lock(KEY).ttl(Duration::from_secs(30));
+    let body = waiter.run(|lease| {
+        rig.server.run(&["CLIENT", "PAUSE", "3000"]);
+        async move { lease.fence().await }
+    });
+    let release = async {
+        waiters_reach(&rig.direct, KEY, 1).await;
+        guard.release().await.unwrap();
+    };
+    tokio::join!(body, release).0.unwrap().unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lease_that_was_handed_off_survives_a_dead_renewal_connection() {
+    let rig = Rig::with_request_timeout(SHORT_TTL).await;
+    let guard = rig.direct.lock(KEY).await.unwrap();
+    let waiter = rig.faulty.lock(KEY).ttl(Duration::from_secs(30));
+    let body = waiter.run(|_| {
+        rig.proxy.silence();
+        tokio::time::sleep(SHORT_TTL)
+    });
+    let release = async {
+        waiters_reach(&rig.direct, KEY, 1).await;
+        guard.release().await.unwrap();
+    };
+    tokio::join!(body, release).0.unwrap();
+}

@@ -24,7 +24,7 @@ pub fn holder(url: &str, ttl: Duration) -> TestProcess {
     holder_with(url, ttl, "")
 }
 
-/// A [`holder`] with one more option: `shared`, `permits` or `min_hold`.
+/// A [`holder`] with one more option: `shared`, `permits`, `min_hold` or `nested_min_hold`.
 pub fn holder_with(url: &str, ttl: Duration, option: &str) -> TestProcess {
     let ttl = ttl.as_millis().to_string();
     let env = [
@@ -63,10 +63,19 @@ async fn hold(locker: &Locker, ttl_ms: u64) {
         Ok("min_hold") => request.min_hold(LONG),
         _ => request,
     };
-    let call = request.wait_forever().run(|_| async {
+    let body = async || {
         println!("holding");
         told().await;
         println!("went on");
+    };
+    let call = request.wait_forever().run(|_| async {
+        match std::env::var("WORKER_OPTION").as_deref() {
+            Ok("nested_min_hold") => {
+                let nested = locker.lock(KEY).min_hold(LONG);
+                nested.run(|_| body()).await.unwrap();
+            }
+            _ => body().await,
+        }
     });
     match call.await {
         Ok(()) => println!("done"),

@@ -1,5 +1,7 @@
 //! Random operations on the Lua scripts, compared step by step with a model.
 
+mod crash;
+mod expiry;
 mod model;
 mod server;
 

@@ -8,6 +8,7 @@ use redis::{Cmd, Value, cmd};
 use crate::model::{Mode, Ticket};
 
 const LOCK: &str = include_str!("../../distlock/src/backend/redis/scripts/lock.lua");
+const REDISSON: &str = include_str!("../../distlock/src/backend/redis/scripts/redisson.lua");
 const RELEASE: &str = include_str!("../../distlock/src/backend/redis/scripts/release.lua");
 const RENEW: &str = include_str!("../../distlock/src/backend/redis/scripts/renew.lua");
 
@@ -18,8 +19,42 @@ pub const HEARD: &str = "heard";
 pub struct Scripts<'a> {
     server: &'a RedisServer,
     lock_hash: String,
+    renew: String,
     /// Whether an operation shares its call, which keeps it off the short cuts for a lone one.
     pub in_company: Cell<bool>,
+}
+
+/// Lua code to put in front of a script. It runs the Lua code `hook` before each of the script's
+/// commands. The hook sends its own commands through `server`.
+pub fn before_each_command(hook: &str) -> String {
+    format!(
+        "local server = redis
+        local function intercept(run)
+          return function(...)
+            {hook}
+            return run(...)
+          end
+        end
+        local redis = {{ call = intercept(server.call), pcall = intercept(server.pcall) }}
+        "
+    )
+}
+
+/// The call for one operation of `redisson.lua`, with the Lua code in `prelude` in front of it.
+pub fn redisson_call(prelude: &str, verb: &str, ms: &str) -> Cmd {
+    let script = [prelude, REDISSON].concat();
+    let me = token(listening_ticket(1, Mode::Exclusive));
+    let mut call = cmd("EVAL");
+    call.arg(&[&script, "1", "lock", verb, &me, ms, "channel", ""]);
+    call
+}
+
+pub fn listening_ticket(serial: usize, mode: Mode) -> Ticket {
+    Ticket {
+        serial,
+        mode,
+        listens: true,
+    }
 }
 
 pub fn token(ticket: Ticket) -> String {
@@ -41,27 +76,34 @@ pub fn entry(ticket: Ticket) -> String {
 
 impl<'a> Scripts<'a> {
     pub fn load(server: &'a RedisServer) -> Self {
+        Self::load_with(server, "")
+    }
+
+    /// Puts the Lua code in `prelude` in front of `lock.lua` and `renew.lua`.
+    pub fn load_with(server: &'a RedisServer, prelude: &str) -> Self {
         // The model has no clock, so a slow run must not make a waiter count as silent.
-        let source =
-            ["QUEUE_MS = '", "SILENT_MS = "]
-                .iter()
-                .fold(LOCK.to_owned(), |source, constant| {
-                    assert!(source.contains(constant));
-                    source.replace(constant, &format!("{constant}9999"))
-                });
+        let source = ["QUEUE_MS = '", "SILENT_MS = "].iter().fold(
+            [prelude, LOCK].concat(),
+            |source, constant| {
+                assert!(source.contains(constant));
+                source.replace(constant, &format!("{constant}9999"))
+            },
+        );
         let lock_hash = server.query(&["SCRIPT", "LOAD", &source]);
         Self {
             server,
             lock_hash,
+            renew: [prelude, RENEW].concat(),
             in_company: Cell::new(false),
         }
     }
 
-    /// One operation of `lock.lua`. A refusal to acquire is 0.
-    pub fn run(&self, verb: &str, ticket: Ticket, number: &str, entry: &str) -> i64 {
+    /// The call for one operation of `lock.lua`.
+    pub fn call(&self, verb: &str, ticket: Ticket, number: &str, entry: &str) -> Cmd {
         let third = if verb == "f" { "fence" } else { "queue" };
+        let first = if verb == "h" { "holders" } else { "lock" };
         let mut call = cmd("EVALSHA");
-        let (keys, token, mode) = (["lock", "holders", third], token(ticket), mode(ticket));
+        let (keys, token, mode) = ([first, "holders", third], token(ticket), mode(ticket));
         let operation = [verb, &token, &mode, number, entry];
         call.arg(&self.lock_hash);
         match self.in_company.get() {
@@ -71,7 +113,13 @@ impl<'a> Scripts<'a> {
                 .arg(&["s", &token, "x", "0", ""])
                 .arg(&operation),
         };
-        let reply = self.server.execute::<Value>(call.arg("1"));
+        call.arg("1");
+        call
+    }
+
+    /// Runs one operation of `lock.lua`. A refusal to acquire is 0.
+    pub fn run(&self, verb: &str, ticket: Ticket, number: &str, entry: &str) -> i64 {
+        let reply: Value = self.server.execute(&self.call(verb, ticket, number, entry));
         match reply.as_sequence().and_then(<[_]>::last).unwrap_or(&reply) {
             Value::Int(number) => *number,
             Value::Array(_) | Value::BulkString(_) => 0,
@@ -98,7 +146,7 @@ impl<'a> Scripts<'a> {
 
     pub fn short_renewal(&self, ticket: Ticket) -> i64 {
         self.server
-            .execute(Self::short_cut(RENEW, &token(ticket)).arg(HOUR))
+            .execute(Self::short_cut(&self.renew, &token(ticket)).arg(HOUR))
     }
 
     /// Does what time does to one lease. The lock's keys expire with the last.

@@ -13,12 +13,14 @@ on_stores!([mysql: MySql, postgres: Postgres, zookeeper: ZooKeeper], [
     processes_count_together,
     a_killed_holder_frees_its_lock,
     a_frozen_holder_loses_its_lock_and_does_not_go_on,
+    a_frozen_waiter_loses_its_place,
     a_silent_session_ends_the_lease_before_the_next_holder_begins,
     a_lease_outlasts_a_stall_beyond_the_request_timeout,
     a_waiter_whose_link_went_silent_still_gets_the_lock,
     a_waiter_that_is_no_longer_polled_does_not_keep_the_lock,
     thousands_of_keys_are_held_at_once,
     fencing_numbers_rise_across_a_restart,
+    fences_that_are_asked_for_together_differ,
     a_wrong_url_names_its_cause,
 ]);
 
@@ -63,6 +65,23 @@ async fn a_frozen_holder_loses_its_lock_and_does_not_go_on(store: Store) {
     holder.says("shut down").await;
     assert!(holder.has_said("failed Lost") && !holder.has_said("went on"));
     successor.release().await.unwrap();
+}
+
+async fn a_frozen_waiter_loses_its_place(store: Store) {
+    let space = store.shared();
+    let (locker, peer) = (connect(&space.url()).await, connect(&space.url()).await);
+    let held = peer.lock(KEY).await.unwrap();
+    let frozen = worker::holder(&space.url(), SHORT_TTL);
+    waiters_reach(&peer, KEY, 1).await;
+    frozen.process.freeze();
+    held.release().await.unwrap();
+    let next = locker.lock(KEY).await.unwrap();
+
+    frozen.process.thaw();
+    waiters_reach(&locker, KEY, 1).await;
+    assert!(!frozen.has_said("holding"));
+    next.release().await.unwrap();
+    frozen.says("holding").await;
 }
 
 async fn a_silent_session_ends_the_lease_before_the_next_holder_begins(store: Store) {
@@ -161,6 +180,12 @@ async fn fencing_numbers_rise_across_a_restart(store: Store) {
     let before = fence().await;
     space.restart();
     assert!(fence().await > before);
+}
+
+async fn fences_that_are_asked_for_together_differ(store: Store) {
+    let space = store.shared();
+    let held = connect(&space.url()).await.lock(KEY).await.unwrap();
+    assert_fences_differ(&held).await;
 }
 
 async fn a_wrong_url_names_its_cause(store: Store) {

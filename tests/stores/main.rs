@@ -1,4 +1,4 @@
-//! What can go wrong with MySQL, PostgreSQL and ZooKeeper. The behaviour suite runs on them too.
+//! What can go wrong with MySQL, PostgreSQL, ZooKeeper and files. The behaviour suite runs on them too.
 
 /// A test of each of this module's cases on each of these stores.
 macro_rules! on_stores {
@@ -18,11 +18,15 @@ macro_rules! on_stores {
 }
 
 mod all;
+mod fencing_pattern;
+mod file;
 mod mysql;
 mod postgres;
+mod relay;
 mod rig;
 mod sql;
 #[allow(dead_code)]
 #[path = "../faults/worker.rs"]
 mod worker;
 mod zookeeper;
+mod zookeeper_sessions;

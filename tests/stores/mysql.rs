@@ -1,8 +1,11 @@
 //! MySQL and MariaDB.
 
+use std::io::Write;
+
 use distlock::ErrorKind::{Config, Unavailable};
 use distlock_test_support::{Certificates, Store, assert_busy, assert_free, soon, with_option};
 
+use crate::relay;
 use crate::rig::*;
 
 /// Other releases rely on this name, and docs/backends.md gives operators this statement.
@@ -36,6 +39,30 @@ async fn a_lock_outlasts_wait_timeout_and_a_replica_is_refused() {
     space.sql("SET GLOBAL read_only = ON");
     soon("the holder is told of the demotion", held.lost()).await;
     assert_refused(&space.url(), Unavailable, "replica").await;
+}
+
+/// From MariaDB 12, `@@read_only` is one of these strings. The relay puts each in its place.
+#[tokio::test]
+async fn a_replica_is_refused_where_read_only_is_an_enum() {
+    let space = Store::MySql.shared();
+    let url_where_it_is = |value: &'static str| {
+        let address = relay::start(space.address(), move |client, mut server| {
+            loop {
+                let length = |[a, b, c, _]: [u8; 4]| u32::from_le_bytes([a, b, c, 0]);
+                let (mut header, mut body) = relay::packet(client, length)?;
+                if let Ok(text) = str::from_utf8(&body) {
+                    body = text.replace("@@read_only", &format!("'{value}'")).into();
+                }
+                header[..3].copy_from_slice(&body.len().to_le_bytes()[..3]);
+                server.write_all(&[&header[..], &body].concat())?;
+            }
+        });
+        with_option(&space.url_via(address), "ssl-mode=DISABLED")
+    };
+    assert_free(&connect(&url_where_it_is("OFF")).await, KEY).await;
+    for value in ["ON", "NO_LOCK", "NO_LOCK_NO_ADMIN"] {
+        assert_refused(&url_where_it_is(value), Unavailable, "replica").await;
+    }
 }
 
 #[tokio::test]

@@ -1,9 +1,12 @@
 //! PostgreSQL.
 
-use distlock::ErrorKind::Config;
+use std::path::Path;
+use std::process::Command;
+
+use distlock::ErrorKind::{Config, Unavailable};
 use distlock_test_support::{
-    Certificates, ReservedPort, Space, Store, assert_busy, assert_free, eventually, queue_up, soon,
-    waiters_reach, with_option,
+    Certificates, ReservedPort, Space, Store, assert_busy, assert_fails, assert_free, eventually,
+    queue_up, soon, waiters_reach, with_option,
 };
 
 use crate::rig::*;
@@ -74,6 +77,29 @@ async fn of_several_hosts_the_one_that_answers_is_used() {
         KEY,
     )
     .await;
+}
+
+/// The server restarts by itself when one of its processes is killed, and then finds the signal file.
+#[tokio::test]
+async fn a_server_that_comes_back_as_a_standby_is_refused() {
+    let space = Store::Postgres.alone();
+    let locker = connect(&space.url()).await;
+    let held = locker.lock(KEY).await.unwrap();
+    space.sql("CHECKPOINT");
+    let data = space.sql("SHOW data_directory").remove(0);
+    std::fs::write(Path::new(&data).join("standby.signal"), "").unwrap();
+    let kill = format!("kill -s KILL {}", space.sessions()[0]);
+    let killed = Command::new("sh").args(["-c", &kill]).status();
+    assert!(killed.unwrap().success());
+    soon("the holder is told", held.lost()).await;
+
+    eventually("the standby answers", async || {
+        let error = try_connect(&space.url()).await.err();
+        error.is_some_and(|error| error.to_string().contains("does not allow writes"))
+    })
+    .await;
+    assert_eq!(space.sql("SELECT pg_is_in_recovery()"), ["t"]);
+    assert_fails(locker.lock(KEY).wait(SHORT_TTL / 4).await, Unavailable);
 }
 
 #[tokio::test]

@@ -1,9 +1,11 @@
 //! What the cases share.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
-use distlock::{Error, ErrorKind, Locker};
+use distlock::{Error, ErrorKind, Guard, Locker};
 use distlock_test_support::{LONG, PATIENCE, Space, assert_fails, eventually};
+use futures_util::future::try_join_all;
 
 pub const KEY: &str = "coupon:7";
 
@@ -28,4 +30,10 @@ pub async fn assert_refused(url: &str, kind: ErrorKind, cause: &str) {
 
 pub async fn store_empties(space: &Space) {
     eventually("no lock is left", async || space.locks().is_empty()).await;
+}
+
+pub async fn assert_fences_differ(held: &Guard) {
+    let numbers = try_join_all((0..200).map(|_| held.fence())).await.unwrap();
+    assert_eq!(HashSet::<_>::from_iter(&numbers).len(), numbers.len());
+    assert!(Some(&held.fence().await.unwrap()) > numbers.iter().max());
 }

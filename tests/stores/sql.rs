@@ -7,6 +7,8 @@ use distlock_test_support::{
     Proxy, Store, assert_busy, assert_fails, assert_free, eventually, queue_up, soon,
     waiters_reach, with_option,
 };
+use futures_util::FutureExt;
+use tokio::task::unconstrained;
 
 use crate::rig::*;
 
@@ -19,6 +21,7 @@ on_stores!([mysql: MySql, postgres: Postgres], [
     a_lock_whose_release_is_stalled_is_not_taken_twice,
     a_short_ttl_does_not_shorten_a_long_one_on_its_session,
     a_wrong_login_is_a_config_error,
+    a_burst_of_fences_on_one_key_holds_up_no_other_request,
 ]);
 
 async fn a_killed_session_is_told_long_before_its_next_renewal(store: Store) {
@@ -145,4 +148,22 @@ async fn a_wrong_login_is_a_config_error(store: Store) {
         "at least 2",
     )
     .await;
+}
+
+async fn a_burst_of_fences_on_one_key_holds_up_no_other_request(store: Store) {
+    let space = store.shared();
+    let locker = connect(&space.url()).await;
+    let (held, other) = (
+        locker.lock(KEY).await.unwrap(),
+        locker.lock("other").await.unwrap(),
+    );
+    let mut fences = Vec::from_iter((0..20_000).map(|_| Box::pin(unconstrained(held.fence()))));
+    // The first poll sends each.
+    fences.retain_mut(|fence| fence.now_or_never().is_none());
+
+    other.release().await.unwrap();
+    let last = fences.pop().unwrap();
+    assert!(last.now_or_never().is_none(), "it waited for them all");
+    drop(fences);
+    held.fence().await.unwrap();
 }

@@ -1,11 +1,14 @@
 //! ZooKeeper.
 
+use std::process::Stdio;
 use std::time::Duration;
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    Proxy, ReservedPort, Store, Trap, assert_busy, assert_fails, assert_free, assert_freed, soon,
+    Process, Proxy, ReservedPort, Store, Trap, assert_busy, assert_fails, assert_free,
+    assert_freed, eventually, queue_up, soon, waiters_reach, zookeeper_java,
 };
+use zookeeper_client::{Acls, Client, CreateMode, SessionState};
 
 use crate::rig::*;
 
@@ -95,4 +98,87 @@ async fn a_login_keeps_other_users_out_and_a_dead_host_is_passed_over() {
     assert_busy(&connect(&url("app:secret@")).await, KEY).await;
     assert_refused(&url("app:secret2@"), ErrorKind::Config, "not authorized").await;
     assert_refused(&url(""), ErrorKind::Config, "not authorized").await;
+}
+
+#[tokio::test]
+async fn nodes_that_others_made_are_left_as_they_are() {
+    let space = Store::ZooKeeper.shared();
+    let owner = Client::connect(&space.address().to_string()).await.unwrap();
+    owner.auth("digest", b"owner:secret").await.unwrap();
+    let (root, private) = (format!("/{}", space.name), format!("/{}/a", space.name));
+    let open = CreateMode::Persistent.with_acls(Acls::anyone_all());
+    let (made, _) = owner.create(&root, b"settings", &open).await.unwrap();
+    let closed = CreateMode::Persistent.with_acls(Acls::creator_all());
+    owner.create(&private, b"", &closed).await.unwrap();
+
+    let locker = connect(&format!("zookeeper://{}{root}", space.address())).await;
+    let held = locker.lock(KEY).await.unwrap();
+    held.fence().await.unwrap();
+    let (data, now) = owner.get_data(&root).await.unwrap();
+    assert_eq!((&*data, now.mzxid), (&b"settings"[..], made.mzxid));
+    assert_eq!(locker.list("").await.unwrap().len(), 1);
+}
+
+/// The first release numbers a fence by the id of a write to the root.
+#[tokio::test]
+async fn fencing_numbers_rise_in_turn_with_those_of_the_first_release() {
+    let space = Store::ZooKeeper.shared();
+    let locker = connect(&space.url()).await;
+    let earlier = Client::connect(&space.address().to_string()).await.unwrap();
+    let (root, mut numbers) = (format!("/tests/{}", space.name), Vec::new());
+    for _ in 0..5 {
+        let written = earlier.set_data(&root, &[], None).await.unwrap();
+        numbers.push(written.mzxid.unsigned_abs());
+        let held = locker.lock(KEY).await.unwrap();
+        numbers.push(held.fence().await.unwrap());
+        held.release().await.unwrap();
+    }
+    assert!(numbers.is_sorted_by(|a, b| a < b), "{numbers:?}");
+}
+
+/// A fence writes to the node that the next waiter watches.
+#[tokio::test]
+async fn a_fence_lets_no_waiter_in() {
+    let space = Store::ZooKeeper.shared();
+    let (locker, peer) = (connect(&space.url()).await, connect(&space.url()).await);
+    let held = locker.lock(KEY).await.unwrap();
+    let waiter = queue_up(&peer, KEY);
+    waiters_reach(&locker, KEY, 1).await;
+    assert_fences_differ(&held).await;
+    assert!(!waiter.is_finished());
+    held.release().await.unwrap();
+    assert!(soon("the waiter acquires", waiter).await.unwrap().is_held());
+}
+
+/// It is one of an ensemble of two, so it has no quorum and serves only reads.
+#[tokio::test]
+async fn a_server_in_read_only_mode_is_refused() {
+    let dir = tempfile::tempdir().unwrap();
+    let ports = [(); 5].map(|()| ReservedPort::for_server());
+    let [client, a, b, c, d] = ports.each_ref().map(|it| it.address().port());
+    let settings = format!(
+        "clientPortAddress=127.0.0.1\nclientPort={client}\ndataDir={}\ntickTime=250\n\
+         initLimit=5\nsyncLimit=5\nlocalSessionsEnabled=true\nadmin.enableServer=false\n\
+         server.1=127.0.0.1:{a}:{b}\nserver.2=127.0.0.1:{c}:{d}\n",
+        dir.path().display()
+    );
+    std::fs::write(dir.path().join("zoo.cfg"), settings).unwrap();
+    std::fs::write(dir.path().join("myid"), "1").unwrap();
+    let mut java = zookeeper_java();
+    java.args(["-Xmx64m", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]);
+    java.arg("-Dreadonlymode.enabled=true");
+    java.arg("org.apache.zookeeper.server.quorum.QuorumPeerMain");
+    java.arg(dir.path().join("zoo.cfg"));
+    let _server = Process::spawn(java.stdout(Stdio::null()).stderr(Stdio::null()))
+        .expect("run java; `scripts/test` installs it");
+
+    let host = ports[0].address().to_string();
+    eventually("it serves reads", async || {
+        let reader = Client::connector().with_readonly(true).with_fail_eagerly();
+        let reader = reader.connect(&host).await;
+        reader.is_ok_and(|it| it.state() == SessionState::ConnectedReadOnly)
+    })
+    .await;
+    let url = format!("zookeeper://{host}");
+    assert_refused(&url, ErrorKind::Unavailable, "ZooKeeper").await;
 }

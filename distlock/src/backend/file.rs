@@ -3,23 +3,32 @@
 //! A key is a file, named by the SHA-256 of the prefix and the key, so that no text reaches a
 //! path. The last holder removes the file while it still has it locked. A contender may have
 //! opened it just before, so a lock counts only if the file is still at its path afterwards.
+//!
+//! No call waits for a file lock, since its holder may be frozen. The only way to learn whether a
+//! file is locked is to lock it, so `status` does that for a moment, in the mode that the file's
+//! record does not name. A lock that disagrees with the record is therefore not a holder's.
 
 use std::fs::{self, File, TryLockError};
 use std::future::ready;
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use same_file::Handle;
 
-use super::{Answer, Backend, Profile, Reply, Ticket, Validity, digest};
+use super::{Answer, Backend, Profile, Reply, Ticket, Validity, backoff, digest};
 use crate::address::Address;
+use crate::background;
 use crate::clock::{Clock, wall_clock};
 use crate::error::{Error, Result};
 use crate::status::{Holder, Status};
 use crate::terms::{Mode, Terms};
+
+/// The longest pause between tries at a lock that others hold only for a moment.
+const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 
 pub(super) fn open(address: &Address, prefix: String) -> Result<Box<dyn Backend>> {
     address.finish()?;
@@ -105,15 +114,30 @@ impl Backend for Directory {
     fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
         Box::pin(async move {
             let path = self.path(key);
-            let _alone = lock_directory(&path, File::lock);
-            let status = self.status(key).await?;
-            match status.as_ref().map(|_| fs::remove_file(&path)) {
-                Some(Err(cause)) if cause.kind() != io::ErrorKind::NotFound => {
-                    Err(failed(&path, cause))
+            let evicted = retry(&path, || {
+                let Poll::Ready(_alone) = lock_directory(&path, Mode::Exclusive) else {
+                    return Ok(Poll::Pending);
+                };
+                let record = held_record(&path)?;
+                match record.as_ref().map(|_| fs::remove_file(&path)) {
+                    Some(Err(cause)) if cause.kind() != io::ErrorKind::NotFound => Err(cause),
+                    _ => Ok(Poll::Ready(record)),
                 }
-                _ => Ok(status),
-            }
+            });
+            Ok(evicted.await?.map(|record| record.status(key)))
         })
+    }
+}
+
+/// Repeats `attempt`, with pauses that block no thread, until it is ready. The caller sets the limit.
+async fn retry<T>(path: &Path, attempt: impl Fn() -> io::Result<Poll<T>>) -> Result<T> {
+    let mut pauses = None;
+    loop {
+        if let Poll::Ready(outcome) = attempt().map_err(|cause| failed(path, cause))? {
+            return Ok(outcome);
+        }
+        let pause = pauses.get_or_insert_with(|| backoff(LONGEST_PAUSE)).next();
+        background::sleep(pause.unwrap_or(LONGEST_PAUSE)).await;
     }
 }
 
@@ -194,9 +218,15 @@ fn held_record(path: &Path) -> io::Result<Option<Record>> {
     let Some(record) = Record::read(&file) else {
         return Ok(None);
     };
-    // A record with no lock on it was left by a killed holder.
-    let is_held = record.kept_for().is_some() || !try_lock(&file, Mode::Exclusive)?;
-    Ok(is_held.then_some(record))
+    let other_mode = match record.shared {
+        true => Mode::Exclusive,
+        false => Mode::Shared,
+    };
+    if record.kept_for().is_some() || !try_lock(&file, other_mode)? {
+        return Ok(Some(record));
+    }
+    // A record with no lock on it was left by a holder that is gone.
+    file.unlock().map(|()| None)
 }
 
 fn try_lock(file: &File, mode: Mode) -> io::Result<bool> {
@@ -226,10 +256,17 @@ impl Drop for Locked {
 }
 
 /// Keeps an eviction from falling between a release's look at its file and its removal, which would
-/// then hit the successor's. `None` where directories cannot be locked.
-fn lock_directory(of: &Path, lock: fn(&File) -> io::Result<()>) -> Option<Locked> {
-    let directory = Handle::from_path(of.parent()?).ok()?;
-    lock(directory.as_file()).ok().map(|()| Locked(directory))
+/// then hit the successor's. Pending while the other is under way, and `None` where directories
+/// cannot be locked.
+fn lock_directory(of: &Path, mode: Mode) -> Poll<Option<Locked>> {
+    let Some(directory) = of.parent().and_then(|it| Handle::from_path(it).ok()) else {
+        return Poll::Ready(None);
+    };
+    match try_lock(directory.as_file(), mode) {
+        Ok(true) => Poll::Ready(Some(Locked(directory))),
+        Ok(false) => Poll::Pending,
+        Err(_) => Poll::Ready(None),
+    }
 }
 
 struct FileTicket {
@@ -252,58 +289,88 @@ impl FileTicket {
         held.as_ref().map_or(Ok(false), |l| self.is_in_place(l))
     }
 
-    fn take(&self) -> io::Result<Answer> {
-        let busy = |record: Option<Record>| Answer::Busy {
-            holder: record.map(|record| record.holder),
-            retry: None,
-        };
-        let mut retries = 0..200;
-        let locked = loop {
-            let handle = Handle::from_file(open_or_create(&self.path)?)?;
-            if !try_lock(handle.as_file(), self.terms.mode)? {
-                let record = Record::read(handle.as_file());
-                // A reader shuts out readers only for the moment that it removes the file.
-                let is_tidying =
-                    self.terms.mode == Mode::Shared && record.as_ref().is_some_and(|r| r.shared);
-                if !is_tidying || retries.next().is_none() {
-                    return Ok(busy(record));
-                }
-                std::thread::sleep(Duration::from_micros(50));
-                continue;
+    /// Pending while the file is locked by one that does not hold the key: a `status`, or the last
+    /// reader as it removes the file.
+    fn try_lock(&self, file: &File) -> io::Result<Poll<bool>> {
+        let mode = self.terms.mode;
+        if try_lock(file, mode)? {
+            return Ok(Poll::Ready(true));
+        }
+        // A shared lock shows which mode is in the way, and keeps it so until the second try.
+        let is_shared = mode == Mode::Exclusive && try_lock(file, Mode::Shared)?;
+        if is_shared && try_lock(file, mode)? {
+            return Ok(Poll::Ready(true));
+        }
+        Ok(match Record::read(file) {
+            Some(record) if record.shared != is_shared && record.kept_for().is_none() => {
+                Poll::Pending
             }
-            let locked = Locked(handle);
-            if self.is_in_place(&locked)? {
-                break locked;
+            _ => Poll::Ready(false),
+        })
+    }
+
+    fn take(&self) -> io::Result<Poll<Answer>> {
+        let busy = |record: Option<Record>| {
+            Ok(Poll::Ready(Answer::Busy {
+                holder: record.map(|record| record.holder),
+                retry: None,
+            }))
+        };
+        let locked = loop {
+            let locked = Locked(Handle::from_file(open_or_create(&self.path)?)?);
+            match self.try_lock(locked.0.as_file())? {
+                Poll::Pending => return Ok(Poll::Pending),
+                Poll::Ready(false) => return busy(Record::read(locked.0.as_file())),
+                Poll::Ready(true) if self.is_in_place(&locked)? => break locked,
+                Poll::Ready(true) => {}
             }
         };
         let file = locked.0.as_file();
         if let Some(record) = Record::read(file).filter(|record| record.kept_for().is_some()) {
-            return Ok(busy(Some(record)));
+            return busy(Some(record));
         }
-        let record = Record {
+        self.new_record(self.terms.min_hold).write(file)?;
+        *self.held.lock() = Some(locked);
+        Ok(Poll::Ready(Answer::Granted(Validity::Unlimited)))
+    }
+
+    fn new_record(&self, keep: Duration) -> Record {
+        Record {
             shared: self.terms.mode == Mode::Shared,
             since: wall_clock(),
-            keep_until: keep_until(self.terms.min_hold),
+            keep_until: keep_until(keep),
             holder: Holder::this_process().clone(),
             name: self.name.clone(),
-        };
+        }
+    }
+
+    /// Records that the key stays taken for at least `keep`. False if the file is no longer ours.
+    fn keep(&self, locked: &Locked, keep: Duration) -> io::Result<bool> {
+        let file = locked.0.as_file();
+        let mut record = Record::read(file).unwrap_or_else(|| self.new_record(keep));
+        record.keep_until = record.keep_until.max(keep_until(keep));
         record.write(file)?;
-        *self.held.lock() = Some(locked);
-        Ok(Answer::Granted(Validity::Unlimited))
+        self.is_in_place(locked)
     }
 
     fn free(&self, keep: Duration) -> io::Result<bool> {
         let Some(locked) = self.held.lock().take() else {
             return Ok(false);
         };
-        let _no_eviction = lock_directory(&self.path, File::lock_shared);
+        if !keep.is_zero() {
+            return self.keep(&locked, keep);
+        }
+        let no_eviction = lock_directory(&self.path, Mode::Shared);
         if !self.is_in_place(&locked)? {
             return Ok(false);
         }
         let file = locked.0.as_file();
-        if let Some(mut record) = Record::read(file).filter(|_| !keep.is_zero()) {
-            record.keep_until = keep_until(keep);
-            return record.write(file).map(|()| true);
+        if no_eviction.is_pending() {
+            // The file stays until the key's next use. With no lock and no record, it is free.
+            return match self.terms.mode {
+                Mode::Shared => Ok(true),
+                _ => file.set_len(0).map(|()| true),
+            };
         }
         if self.terms.mode == Mode::Shared {
             // Only the last reader may remove the file, and only one that nobody has kept since.
@@ -331,33 +398,38 @@ fn keep_until(keep: Duration) -> Duration {
 }
 
 /// One counter serves the whole directory. The clock is its floor, in case the file is lost.
-fn next_fence(path: &Path) -> io::Result<u64> {
+fn next_fence(path: &Path) -> io::Result<Poll<u64>> {
     let counter = Locked(Handle::from_file(open_or_create(path)?)?);
     let mut file = counter.0.as_file();
-    file.lock()?;
+    if !try_lock(file, Mode::Exclusive)? {
+        return Ok(Poll::Pending);
+    }
     let last = io::read_to_string(file)?.parse::<u64>().unwrap_or(0);
     let next = last.saturating_add(1).max(wall_clock().as_micros() as u64);
     file.rewind()?;
     file.write_all(next.to_string().as_bytes())?;
-    Ok(next)
+    Ok(Poll::Ready(next))
 }
 
 impl Ticket for FileTicket {
     fn ask(self: Arc<Self>, _join: bool) -> Reply<'static, Answer> {
-        self.reply(self.take())
+        Box::pin(async move { retry(&self.path, || self.take()).await })
     }
 
     fn renew(&self, _expiry: Duration) -> Reply<'_, bool> {
         self.reply(self.holds())
     }
 
+    fn keep_for(&self, min_hold: Duration) -> Reply<'_, bool> {
+        let held = self.held.lock();
+        self.reply((held.as_ref()).map_or(Ok(false), |locked| self.keep(locked, min_hold)))
+    }
+
     fn fence(&self) -> Reply<'_, Option<u64>> {
         Box::pin(async move {
             let counter = self.path.with_file_name("fence");
-            let counted = tokio::task::spawn_blocking(move || next_fence(&counter)).await;
-            let number = counted.unwrap_or_else(|cause| Err(io::Error::other(cause)));
-            self.reply(number.and_then(|n| Ok(self.holds()?.then_some(n))))
-                .await
+            let number = retry(&counter, || next_fence(&counter)).await?;
+            Ok(self.reply(self.holds()).await?.then_some(number))
         })
     }
 
@@ -367,5 +439,43 @@ impl Ticket for FileTicket {
 
     fn left_nothing(&self) -> bool {
         self.held.lock().is_none()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    /// A ticket that is dropped without a release leaves what a killed process does.
+    #[tokio::test]
+    async fn a_min_hold_that_begins_after_the_grant_outlasts_the_process_and_is_never_shortened() {
+        let dir = std::env::temp_dir().join(format!("distlock-{}", uuid::Uuid::new_v4()));
+        fs::create_dir(&dir).unwrap();
+        let prefix = String::new();
+        let store = Directory { dir, prefix };
+        let terms = Terms {
+            mode: Mode::Exclusive,
+            ttl: HOUR,
+            max_hold: None,
+            min_hold: Duration::ZERO,
+        };
+        let ticket = || store.ticket(&"job".into(), &terms);
+
+        let holder = ticket();
+        assert!(!holder.keep_for(HOUR).await.unwrap());
+        let granted = holder.clone().ask(false).await.unwrap();
+        assert!(matches!(granted, Answer::Granted(_)));
+        assert!(holder.keep_for(HOUR).await.unwrap());
+        assert!(holder.keep_for(Duration::from_micros(1)).await.unwrap());
+        assert!(holder.renew(Duration::from_micros(1)).await.unwrap());
+        drop(holder);
+
+        let status = store.status("job").await.unwrap();
+        let next = ticket().ask(false).await.unwrap();
+        fs::remove_dir_all(&store.dir).unwrap();
+        assert!(status.and_then(|it| it.time_left) > Some(HOUR / 2));
+        assert!(matches!(next, Answer::Busy { .. }));
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::clock::{Clock, Moment};
 use crate::sync::Mutex;
 
-use super::{Answer, Backend, Call, Profile, Reply, Revocable, Ticket, Validity};
+use super::{Answer, Backend, Profile, Reply, Revocable, Ticket, Validity};
 use crate::address::Address;
 use crate::error::Result;
 use crate::status::{Holder, Status};
@@ -203,7 +203,7 @@ impl Ticket for MemoryTicket {
         Box::pin(async move { Ok(self.take()) })
     }
 
-    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<Call> {
+    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut table = self.shared.table.lock();
         // A release takes the waker; the ask that it prompts leaves a blank one.
         match table
@@ -215,7 +215,7 @@ impl Ticket for MemoryTicket {
                 waiter.clone_from(cx.waker());
                 Poll::Pending
             }
-            None => Poll::Ready(Call::AskAgain),
+            None => Poll::Ready(()),
         }
     }
 

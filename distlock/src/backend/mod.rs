@@ -72,8 +72,9 @@ pub(crate) trait Ticket: Send + Sync {
     /// Tries to take the key. With `join`, also takes or keeps a place in the store's queue.
     fn ask(self: Arc<Self>, join: bool) -> Reply<'static, Answer>;
 
-    /// Ready once for each time that the store calls a waiting ticket.
-    fn poll_call(&self, _cx: &mut Context<'_>) -> Poll<Call> {
+    /// Ready once for each time that the store calls a waiting ticket. A call is only a reason to
+    /// ask again, since only the answer to an ask grants a key.
+    fn poll_call(&self, _cx: &mut Context<'_>) -> Poll<()> {
         Poll::Pending
     }
 
@@ -85,8 +86,15 @@ pub(crate) trait Ticket: Send + Sync {
     /// Called once, after the grant.
     fn watch(&self, _lease: Weak<dyn Revocable>) {}
 
-    /// Sets the key to expire after `expiry`. False if it is not ours.
+    /// Makes the key last for at least `expiry`. It never brings the expiry forward, because a
+    /// renewal can reach the store after a later one. False if the key is not ours.
     fn renew(&self, expiry: Duration) -> Reply<'_, bool>;
+
+    /// Makes the key stay taken for at least `min_hold`, even if this process is killed. False if
+    /// the key is not ours.
+    fn keep_for(&self, min_hold: Duration) -> Reply<'_, bool> {
+        self.renew(min_hold)
+    }
 
     /// The next fencing number. `None` if the key is not ours.
     fn fence(&self) -> Reply<'_, Option<u64>>;
@@ -127,12 +135,6 @@ pub(crate) enum Answer {
         /// When to ask again if no call comes; `None` to spin.
         retry: Option<Duration>,
     },
-}
-
-pub(crate) enum Call {
-    /// The key is ours already.
-    Handed(Validity),
-    AskAgain,
 }
 
 #[derive(Clone, Copy)]

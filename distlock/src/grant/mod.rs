@@ -10,23 +10,23 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use crate::clock::{Clock, Moment};
+use crate::clock::Moment;
 use crate::sync::Mutex;
+use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Notify;
 use tokio::sync::futures::OwnedNotified;
 
-use crate::backend::{Revocable, Ticket, Validity};
+use crate::backend::{Reply, Revocable, Ticket, Validity};
 use crate::contest::Contest;
 use crate::error::{Error, ErrorKind, Result};
-use crate::keeper::{self, Sleeper};
+use crate::keeper::Sleeper;
 use crate::local_queue::Line;
+use crate::logging;
 use crate::release::{self, Job, Release};
-use crate::schedule::Alarm;
 use crate::store::Store;
 use crate::terms::{Mode, Terms};
-
-/// A hand-off is extended to the full `ttl` this soon, unless the body is done by then.
-const EXTEND_CLAIM_AFTER: Duration = Duration::from_millis(50);
+use crate::timer::Timer;
 
 pub(crate) struct Grant {
     pub(crate) store: Arc<Store>,
@@ -62,12 +62,6 @@ impl Expiry {
 /// One percent for clocks that run at different rates, and a little for the timers' grain.
 fn margin(lease: Duration) -> Duration {
     lease / 100 + Duration::from_millis(2)
-}
-
-enum Timer {
-    Keeper(Alarm),
-    /// On the caller's runtime, whose clock may be paused.
-    Task(tokio::task::AbortHandle),
 }
 
 struct State {
@@ -190,21 +184,38 @@ impl Grant {
         self.arm(&mut state);
     }
 
-    /// Starts `min_hold`. With `tell_store`, the key's expiry does not cover it yet.
-    pub(crate) fn keep_for(self: &Arc<Self>, min_hold: Duration, tell_store: bool) {
+    /// Starts `min_hold`, which the key's expiry in the store already covers.
+    pub(crate) fn keep_for(&self, min_hold: Duration) {
         let now = self.now();
         let mut state = self.state.lock();
         state.keep_until = state.keep_until.max(Some(now + min_hold));
-        if tell_store {
-            state.renew_at = Some(now);
-            self.arm(&mut state);
-        }
+    }
+
+    /// Makes the key's expiry in the store cover a `min_hold` that is about to start.
+    pub(crate) async fn store_min_hold(self: &Arc<Self>, min_hold: Duration) -> Result<()> {
+        self.require(self.ticket.keep_for(min_hold)).await
+    }
+
+    /// Asks the store whether the key is still ours, by renewing it.
+    pub(crate) async fn verify(self: &Arc<Self>) -> Result<()> {
+        let (_, expiry) = self.renewal_terms(&self.state.lock(), self.now());
+        self.require(self.ticket.renew(expiry)).await
+    }
+
+    /// Fails, and ends the lease, if the store answers that the key is not ours.
+    async fn require(self: &Arc<Self>, is_ours: Reply<'_, bool>) -> Result<()> {
+        let answer = self.store.in_time(is_ours).await;
+        self.unless_taken(answer.map(|is_ours| is_ours.then_some(())))
     }
 
     pub(crate) async fn fence(self: &Arc<Self>) -> Result<u64> {
         let answer = self.store.in_time(self.ticket.fence()).await;
-        let number = answer.map_err(|error| error.for_key(self.key()))?;
-        number.ok_or_else(|| {
+        self.unless_taken(answer)
+    }
+
+    fn unless_taken<T>(self: &Arc<Self>, answer: Result<Option<T>>) -> Result<T> {
+        let answer = answer.map_err(|error| error.for_key(self.key()))?;
+        answer.ok_or_else(|| {
             self.lose(Loss::Taken);
             Loss::Taken.error(self.key())
         })
@@ -212,11 +223,7 @@ impl Grant {
 
     /// Sets the one alarm for whatever comes next.
     fn arm(self: &Arc<Self>, state: &mut State) {
-        match state.timer.take() {
-            Some(Timer::Keeper(alarm)) => keeper::cancel(alarm),
-            Some(Timer::Task(task)) => task.abort(),
-            None => {}
-        }
+        state.timer.take().into_iter().for_each(Timer::cancel);
         let at = match state.loss {
             _ if state.finished => None,
             None => earliest(state.renew_at, self.deadline(state)),
@@ -224,24 +231,12 @@ impl Grant {
             Some(Loss::Expired | Loss::MaxHold) => self.deadline(state).map(|t| t + self.grace()),
             Some(_) => Some(self.now()),
         };
-        let Some(at) = at else { return };
-        match (
-            self.store.profile.clock,
-            tokio::runtime::Handle::try_current(),
-        ) {
-            (Clock::Tokio, Ok(runtime)) => {
-                let grant = Arc::downgrade(self);
-                let task = runtime.spawn(async move {
-                    tokio::time::sleep_until(at.into()).await;
-                    grant.upgrade().into_iter().for_each(Sleeper::wake);
-                });
-                state.timer = Some(Timer::Task(task.abort_handle()));
-            }
-            _ => {
-                let alarm = keeper::set(self.store.background, at, self.clone());
-                state.timer = Some(Timer::Keeper(alarm));
-            }
-        }
+        state.timer = at.map(|at| Timer::set(&self.store, at, self.clone()));
+    }
+
+    fn log_loss(&self, loss: Loss) {
+        let error = loss.error(self.key());
+        logging::emit(move || tracing::warn!(key = error.key(), %error, "the lease was lost"));
     }
 
     fn lose(self: &Arc<Self>, loss: Loss) {
@@ -255,8 +250,7 @@ impl Grant {
         drop(state);
         body.into_iter().for_each(Waker::wake);
         self.stir();
-        let error = loss.error(self.key());
-        tracing::warn!(key = &**self.key(), %error, "the lease was lost");
+        self.log_loss(loss);
     }
 
     /// Begins the release, unless that has happened.
@@ -268,14 +262,14 @@ impl Grant {
         let loss = self.loss_in(&state);
         let untold = loss.is_some() && state.loss.is_none();
         state.loss = loss.or(Some(Loss::Released));
-        let keep_until = state.keep_until;
+        // A key that was taken from us is not ours to keep, nor to put back after a restart.
+        let keep_until = (state.keep_until).filter(|_| !matches!(loss, Some(Loss::Taken)));
         self.arm(&mut state);
         // A body is over before its release, unless it was told of a loss.
         let (_body, listeners) = (state.body.take(), state.listeners.take());
         drop(state);
         if let Some(loss) = loss.filter(|_| untold) {
-            let error = loss.error(self.key());
-            tracing::warn!(key = &**self.key(), %error, "the lease was lost");
+            self.log_loss(loss);
         }
         listeners.inspect(|all| all.notify_waiters());
 
@@ -353,7 +347,7 @@ impl release::Owner for Grant {
         &self.store
     }
 
-    fn key(&self) -> &str {
+    fn key(&self) -> &Arc<str> {
         &self.line.key
     }
 
@@ -370,6 +364,16 @@ impl Revocable for Grant {
     fn revoke(self: Arc<Self>) {
         self.lose(Loss::Taken);
     }
+}
+
+/// Makes a request for each of a lease's grants, a limited number at a time, and fails at the
+/// first error.
+pub(crate) fn on_each<'a, F: Future<Output = Result<()>> + Send + 'a>(
+    grants: impl Iterator<Item = &'a Arc<Grant>>,
+    request: impl Fn(&'a Arc<Grant>) -> F,
+) -> BoxFuture<'a, Result<()>> {
+    let requests = stream::iter(Vec::from_iter(grants.map(request)));
+    Box::pin(requests.buffer_unordered(256).try_collect())
 }
 
 fn earliest(a: Option<Moment>, b: Option<Moment>) -> Option<Moment> {
@@ -423,9 +427,7 @@ impl Hold {
             }),
         });
         let mut state = grant.state.lock();
-        let is_claim = expiry.is_some_and(|expiry| expiry.at < since + ttl);
-        let extend = is_claim.then(|| received + EXTEND_CLAIM_AFTER);
-        state.renew_at = earliest(grant.next_renewal(since), extend);
+        state.renew_at = grant.next_renewal(since);
         grant.arm(&mut state);
         drop(state);
         grant.ticket.watch(Arc::downgrade(&grant) as _);

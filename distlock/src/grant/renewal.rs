@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{Expiry, Grant, Loss, State, earliest};
 use crate::clock::{Clock, Moment};
+use crate::logging;
 
 /// With this many renewals under way, one more gains nothing by going early.
 const FULL_BEAT: usize = 128;
@@ -33,18 +34,26 @@ impl Grant {
         }
     }
 
+    /// The lease that a renewal sent at `sent` gains, and the expiry that it asks of the store.
+    pub(super) fn renewal_terms(&self, state: &State, sent: Moment) -> (Duration, Duration) {
+        let to_end = state.end.map_or(Duration::MAX, |t| t - sent + self.grace());
+        let lease = self.ttl.min(to_end);
+        (
+            lease,
+            state.keep_until.map_or(lease, |t| lease.max(t - sent)),
+        )
+    }
+
     /// Sends one renewal. It does not wait for the one before, whose connection may be dead.
     async fn renew(self: &Arc<Self>) {
         let sent = self.now();
-        let (lease, keep_until) = {
+        let (lease, expiry) = {
             let state = self.state.lock();
             if state.finished {
                 return;
             }
-            let to_end = state.end.map_or(Duration::MAX, |t| t - sent + self.grace());
-            (self.ttl.min(to_end), state.keep_until)
+            self.renewal_terms(&state, sent)
         };
-        let expiry = keep_until.map_or(lease, |t| lease.max(t - sent));
         let answer = self.store.in_time(self.ticket.renew(expiry)).await;
 
         let mut state = self.state.lock();
@@ -54,18 +63,15 @@ impl Grant {
         match answer {
             Ok(true) => {
                 state.expiry = state.expiry.map(|old| old.max(Expiry::new(sent, lease)));
-                state.renew_at = match state.keep_until == keep_until {
-                    true => self.next_renewal(sent),
-                    // A `min_hold` began meanwhile, and the store may not have been told yet.
-                    false => Some(self.now()),
-                };
+                state.renew_at = self.next_renewal(sent);
             }
             Ok(false) => {
                 drop(state);
                 return self.lose(Loss::Taken);
             }
             Err(error) => {
-                tracing::debug!(key = &**self.key(), %error, "a renewal failed");
+                let key = self.key().clone();
+                logging::emit(move || tracing::debug!(key = &*key, %error, "a renewal failed"));
                 let retry = (self.ttl / 20).min(Duration::from_millis(250));
                 state.renew_at = earliest(state.renew_at, Some(self.retry_at(&state, retry)));
             }
@@ -73,7 +79,7 @@ impl Grant {
         self.arm(&mut state);
     }
 
-    /// After `pause`, or sooner if the deadline is near, as that of a hand-off's claim is.
+    /// After `pause`, or sooner if the deadline is near.
     fn retry_at(&self, state: &State, pause: Duration) -> Moment {
         let now = self.now();
         let left = state

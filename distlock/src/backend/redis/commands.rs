@@ -1,14 +1,14 @@
 //! Plain commands on one lock, for the forms that do not go through `lock.lua`.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use redis::{Cmd, Value, cmd};
 
-use super::connection::first_refusal;
 use super::link::Link;
-use super::pipeline::{Manner, Payload};
+use super::pipeline::{Access, Manner, Payload};
 use super::promise::{Failure, Outcome};
+use super::refusal::first_refusal;
 use super::router::{Exchange, Route, Router};
 use crate::error::Result;
 
@@ -24,13 +24,36 @@ pub(super) async fn send_counted(
         async move {
             unanswered.fetch_add(1, Ordering::SeqCst);
             let outcome = submit(&link, manner, commands).await;
-            if matches!(outcome, Ok(_) | Err(Failure::Unsent(_))) {
+            if matches!(
+                outcome,
+                Ok(_) | Err(Failure::Unsent(_) | Failure::Withheld(_))
+            ) {
                 unanswered.fetch_sub(1, Ordering::SeqCst);
             }
             outcome
         }
     };
     router.converse(route, talk).await
+}
+
+/// Sends the acquire that puts a held key back, unless the ticket's release has begun.
+pub(super) async fn send_restore(
+    router: &Router,
+    slot: u16,
+    commands: impl Fn(&Link) -> Vec<Cmd>,
+    unanswered: &AtomicU32,
+    released: &AtomicBool,
+) -> Result<()> {
+    // A release sets `released` and then reads `unanswered`. So either this sees the release, or
+    // the release sees this, and is repeated.
+    unanswered.fetch_add(1, Ordering::SeqCst);
+    let route = Route::new(slot, Access::Restore);
+    let sent = match released.load(Ordering::SeqCst) {
+        true => Ok(()),
+        false => (send_counted(router, route, commands, unanswered).await).map(drop),
+    };
+    unanswered.fetch_sub(1, Ordering::SeqCst);
+    sent
 }
 
 /// Answers with a value for each command. A cluster node that is importing their slot wants

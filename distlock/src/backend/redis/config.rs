@@ -9,6 +9,7 @@ use url::Url;
 use crate::address::{Address, host};
 use crate::backend::scheme::Form;
 use crate::error::{Error, Result};
+use crate::terms::LONGEST;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Endpoint {
@@ -102,6 +103,24 @@ pub(super) fn primary_name(address: &Address) -> Result<String> {
         Some(name) => crate::address::decode(name),
     }
 }
+
+/// `None` if the option is missing or zero.
+pub(super) fn restart_grace(address: &mut Address) -> Result<Option<Duration>> {
+    let Some(text) = address.take("restart_grace") else {
+        return Ok(None);
+    };
+    let grace = humantime::parse_duration(text.trim()).map_err(|cause| {
+        Error::config("URL option restart_grace must be a duration with a unit, such as 30s")
+            .because(cause)
+    })?;
+    if grace > LONGEST {
+        return Err(Error::config(
+            "URL option restart_grace is over the limit of 365 days",
+        ));
+    }
+    Ok((!grace.is_zero()).then_some(grace))
+}
+
 fn parse_database(text: &str) -> Result<u32> {
     match text.trim_matches('/') {
         "" => Ok(0),

@@ -1,13 +1,14 @@
 //! What a server's setup means for locks.
 
 use futures_util::future::join_all;
-use redis::Value;
+use redis::{InfoDict, Value};
 
-use super::connection::{Hearing, refused};
+use super::handshake::Hearing;
 use super::names::{Names, slot};
 use super::node::{Lane, Node};
 use super::pipeline::{Manner, Payload};
 use super::promise::Failure;
+use super::refusal::refused;
 use super::server::{Server, risky_policy};
 use crate::error::{ErrorKind, Result};
 use crate::finding::Finding;
@@ -16,7 +17,7 @@ use crate::finding::Finding;
 /// life, so that the others change nothing.
 const ALWAYS: &str = "set K x PX 1000, pttl K, pexpire K 1000, time, scan 0 COUNT 1";
 pub(super) const UNSCRIPTED: &str = "mget K, watch K, unwatch, multi, exec";
-pub(super) const SCRIPTED: &str = "eval return 0, evalsha 0 0, get K, mget K, append K x, \
+pub(super) const SCRIPTED: &str = "eval return 0, evalsha 0 0, get K, mget K, \
     exists K, publish K x, rpush K x, lpop K, lindex K 0, lset K 0 x, lpos K x, lrem K 0 x, \
     lrange K 0 0, zadd K 0 x, zrem K x, zscore K x, zcard K, zrange K 0 0, \
     zrangebyscore K 0 0, zremrangebyscore K 0 0, pexpireat K 1";
@@ -29,35 +30,40 @@ pub(super) async fn examine(server: &Server, names: &Names, needs: &str) -> Resu
     let nodes = server.router.topology.nodes();
     let settings = nodes
         .iter()
-        .map(|node| settings(node, server.is_replicated));
+        .map(|node| settings(node, server.is_replicated, needs != UNSCRIPTED));
     let mut findings: Vec<_> = join_all(settings).await.into_iter().flatten().collect();
     findings.push(permissions(&home, &key, needs).await?);
     Ok(findings)
 }
 
-async fn settings(node: &Node, waits_for_replicas: bool) -> Vec<Finding> {
-    let finding = |topic, seen: &str, remedy: Option<&str>| Finding {
-        topic,
-        seen: format!("{seen} at {}", node.target.endpoint),
-        remedy: remedy.map(str::to_owned),
-    };
-    let info = match node.info("default").await {
-        Ok(info) => info,
+async fn settings(node: &Node, waits_for_replicas: bool, uses_scripts: bool) -> Vec<Finding> {
+    let mut findings = match node.info(None).await {
+        Ok(info) => judge(&info, waits_for_replicas, uses_scripts),
         Err(error) if error.is_outage() => {
-            return vec![finding("server", "no answer", Some("bring it back"))];
+            vec![finding("server", "no answer", Some("bring it back"))]
         }
         Err(_) => {
             let remedy = "grant +info, to have its version, eviction and replication checked";
-            return vec![finding("server", "INFO is denied", Some(remedy))];
+            vec![finding("server", "INFO is denied", Some(remedy))]
         }
     };
+    for finding in &mut findings {
+        finding.seen += &format!(" at {}", node.target.endpoint);
+    }
+    findings
+}
+
+fn finding(topic: &'static str, seen: &str, remedy: Option<&str>) -> Finding {
+    Finding {
+        topic,
+        seen: seen.to_owned(),
+        remedy: remedy.map(str::to_owned),
+    }
+}
+
+fn judge(info: &InfoDict, waits_for_replicas: bool, uses_scripts: bool) -> Vec<Finding> {
     let field = |name| info.get::<String>(name).unwrap_or_default();
-    let number = field("redis_version");
-    let version: Vec<u32> = number.split('.').flat_map(str::parse).collect();
-    let name = match info.get::<String>("valkey_version") {
-        Some(number) => format!("Valkey {number}"),
-        None => format!("Redis {number}"),
-    };
+    let (name, upgrade) = version(info);
     let replicas: u32 = info.get("connected_slaves").unwrap_or(0);
     let replication = match (field("role") == "master", replicas, waits_for_replicas) {
         (false, ..) => Some("this is a replica; put the primary in the URL"),
@@ -65,24 +71,40 @@ async fn settings(node: &Node, waits_for_replicas: bool) -> Vec<Finding> {
         (_, 1.., false) => Some("a failover can lose a lock; add replicas=N to the URL, or fence"),
         _ => None,
     };
-    vec![
-        finding(
-            "version",
-            &name,
-            (version < vec![6, 2]).then_some("upgrade to 6.2 or later"),
-        ),
+    let mut findings = vec![
+        finding("version", &name, upgrade),
         finding(
             "eviction",
-            &format!(
-                "{}, maxmemory {}",
-                field("maxmemory_policy"),
-                field("maxmemory")
-            ),
-            risky_policy(&info)
+            &match info.get::<String>("maxmemory_policy") {
+                Some(policy) => format!("{policy}, maxmemory {}", field("maxmemory")),
+                None => "no policy".to_owned(),
+            },
+            risky_policy(info)
                 .map(|_| "a held lock can be evicted; set maxmemory-policy noeviction"),
         ),
         finding("replication", &format!("{replicas} replicas"), replication),
-    ]
+    ];
+    // Garnet does not show the setting, so it can only be named.
+    if uses_scripts && info.contains_key(&"garnet_version") {
+        let remedy = "a lock can be granted twice; start Garnet with --lua-transaction-mode";
+        findings.push(finding("scripts", "not atomic by default", Some(remedy)));
+    }
+    findings
+}
+
+/// The server's name and version, and what to do if it is too old.
+fn version(info: &InfoDict) -> (String, Option<&'static str>) {
+    // Each of these also gives a `redis_version`, which says little of what it can do.
+    let own_name = ["Valkey", "Kvrocks", "Garnet"].iter().find_map(|name| {
+        let number: String = info.get(&format!("{}_version", name.to_lowercase()))?;
+        Some((format!("{name} {number}"), None))
+    });
+    own_name.unwrap_or_else(|| {
+        let number: String = info.get("redis_version").unwrap_or_default();
+        let parts: Vec<u32> = number.split('.').flat_map(str::parse).collect();
+        let upgrade = (parts < vec![6, 2]).then_some("upgrade to 6.2 or later");
+        (format!("Redis {number}"), upgrade)
+    })
 }
 
 async fn permissions(node: &Node, key: &[u8], needs: &str) -> Result<Finding> {
@@ -127,4 +149,20 @@ async fn permissions(node: &Node, key: &[u8], needs: &str) -> Result<Finding> {
         },
         remedy: (!grants.is_empty()).then(|| format!("ACL SETUSER <user> {}", grants.join(" "))),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn garnet_is_told_to_make_its_scripts_atomic() {
+        let info = InfoDict::new("garnet_version:1.0.50\r\nredis_version:7.2.5\r\nrole:master");
+        let remedies = |uses_scripts| {
+            let findings = judge(&info, false, uses_scripts).into_iter();
+            String::from_iter(findings.filter_map(|finding| finding.remedy))
+        };
+        assert!(remedies(true).contains("--lua-transaction-mode"));
+        assert_eq!(remedies(false), "");
+    }
 }

@@ -3,10 +3,12 @@
 use std::time::{Duration, Instant};
 
 use crate::backend::backoff;
-use crate::background;
+use crate::{background, exit};
 
 /// For how long an ask that was never answered is expected to turn up.
 const HAUNTING: Duration = Duration::from_secs(30);
+/// How long the exit of the process waits for a release that is only sent to make sure.
+pub(super) const EXIT_DELAY: Duration = Duration::from_millis(250);
 
 /// Calls `release` with what is left of `keep`, at growing intervals, until it says that no ask
 /// can follow it.
@@ -15,10 +17,14 @@ where
     Fut: Future<Output = bool> + Send,
 {
     let began = Instant::now();
+    // An ask that was on its way when the process began to exit has arrived by the first repeat.
+    let mut first_repeat = exit::Pending::begin(EXIT_DELAY);
     let repeat = async move {
         for pause in backoff(Duration::from_secs(2)).skip(5) {
             tokio::time::sleep(pause).await;
-            if release(keep.saturating_sub(began.elapsed())).await || began.elapsed() > HAUNTING {
+            let is_done = release(keep.saturating_sub(began.elapsed())).await;
+            drop(first_repeat.take());
+            if is_done || began.elapsed() > HAUNTING {
                 break;
             }
         }

@@ -7,30 +7,37 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use parking_lot::Mutex;
-use redis::{PushKind, Value};
 use tokio::io::AsyncWrite;
 use tokio::runtime::Handle;
 use tokio::time::Sleep;
 
 use super::config::{Endpoint, Login};
-use super::connection::{Connection, Hearing};
+use super::connection::Connection;
+use super::handshake::{self, Checks, Hearing};
 use super::inbox::Inbox;
-use super::mailbox::{LinkId, Mailboxes};
+use super::mailbox::Mailboxes;
+use super::matcher::Event;
 use super::pipeline::{Manner, Payload, Pipeline, Replication, Request};
 use super::promise::{Awaited, Failure, Promise};
+use super::uptime::Run;
 use crate::error::Error;
+
+pub(super) type LinkId = u32;
 
 /// What a link needs to connect, and where its messages go.
 pub(super) struct Target {
     pub(super) endpoint: Endpoint,
     pub(super) login: Login,
+    pub(super) checks: Checks,
+    /// Whether any connection has had an answer to `HELLO`.
+    pub(super) has_hello: AtomicBool,
     pub(super) mailboxes: Arc<Mailboxes>,
     /// Whether the last attempt to connect failed, or the last connection went silent.
     pub(super) is_failing: AtomicBool,
@@ -55,6 +62,8 @@ struct State {
     channel: Option<Vec<u8>>,
     /// `None` until the connection is up.
     hearing: Mutex<Option<Hearing>>,
+    /// Set once the connection is up, and only under `restart_grace=`.
+    run: OnceLock<Run>,
     /// Since when a reply has been due and none has come.
     silent_since: Mutex<Option<Instant>>,
 }
@@ -72,10 +81,11 @@ impl Link {
             inbox: Inbox::default(),
             target: target.clone(),
             hearing: Mutex::new(None),
+            run: OnceLock::new(),
             channel,
             silent_since: Mutex::new(Some(Instant::now())),
         });
-        runtime.spawn(run(Running(state.clone()), Pipeline::new(replication)));
+        runtime.spawn(run(Running(state.clone()), replication));
         Self {
             state,
             turn: Default::default(),
@@ -100,6 +110,10 @@ impl Link {
 
     pub(super) fn hearing(&self) -> Option<Hearing> {
         *self.state.hearing.lock()
+    }
+
+    pub(super) fn run(&self) -> Option<&Run> {
+        self.state.run.get()
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -164,24 +178,34 @@ impl Drop for Running {
     }
 }
 
-async fn run(running: Running, mut pipeline: Pipeline) {
+async fn run(running: Running, replication: Option<Replication>) {
     let state = &*running.0;
     let Target {
         endpoint,
         login,
+        checks,
+        has_hello,
         mailboxes,
         is_failing,
     } = &*state.target;
-    let opening = Connection::open(endpoint, login, state.channel.as_deref());
+    let opening = handshake::open(
+        endpoint,
+        login,
+        *checks,
+        has_hello,
+        state.channel.as_deref(),
+    );
     let opened = tokio::time::timeout(login.timeout, opening).await;
     let opened = opened.unwrap_or_else(|_| Err(state.silent()));
     is_failing.store(opened.is_err(), Ordering::Relaxed);
-    let (connection, hearing) = match opened {
+    let (connection, facts) = match opened {
         Ok(opened) => opened,
         Err(error) => return refuse(state.inbox.close(), || Failure::Unsent(error.clone())),
     };
-    pipeline.has_shards = hearing == Hearing::Sharded;
-    *state.hearing.lock() = Some(hearing);
+    if let Some(run) = facts.run {
+        state.run.get_or_init(|| run);
+    }
+    *state.hearing.lock() = Some(facts.hearing);
     *state.silent_since.lock() = None;
     // Connecting may have taken most of their time.
     state.inbox.nudge();
@@ -190,7 +214,7 @@ async fn run(running: Running, mut pipeline: Pipeline) {
         state,
         connection,
         gathered: Vec::new(),
-        pipeline,
+        pipeline: Pipeline::new(facts, replication),
         written: 0,
         answered: 0,
         has_yielded: false,
@@ -212,15 +236,15 @@ async fn run(running: Running, mut pipeline: Pipeline) {
     match cause {
         End::Silent => {
             is_failing.store(true, Ordering::Relaxed);
-            pipeline.fail(|| Failure::Silent(state.silent()));
+            pipeline.matcher.fail(|| Failure::Silent(state.silent()));
         }
         End::Broken(cause) => {
             let error = state.closed().because(cause);
-            pipeline.fail(|| Failure::Cut(error.clone()));
+            pipeline.matcher.fail(|| Failure::Cut(error.clone()));
         }
     }
     refuse(unwritten, || Failure::Cut(state.closed()));
-    if hearing != Hearing::Nothing {
+    if facts.hearing != Hearing::Nothing {
         mailboxes.stir_all();
     }
 }
@@ -292,13 +316,22 @@ impl Driver<'_> {
             && let Poll::Ready(value) = self.connection.replies.poll_next_unpin(cx)
         {
             let value = value.ok_or(io::ErrorKind::UnexpectedEof)?;
-            match value.map_err(io::Error::other)? {
-                Value::Push { kind, data } => self.hear(&kind, &data),
-                reply => {
-                    let unfit = || io::Error::other("a reply fits no request");
-                    answered += self.pipeline.receive(reply).ok_or_else(unfit)?;
+            let frame = value.map_err(io::Error::other)?.into();
+            let mailboxes = &self.state.target.mailboxes;
+            match (self.pipeline.matcher.receive(frame)).map_err(io::Error::other)? {
+                Event::Answered(callers) => {
+                    answered += callers;
                     replied = true;
                 }
+                Event::Message { channel, payload } => mailboxes.deliver(&channel, &payload),
+                Event::SubscriptionDenied => {
+                    *self.state.hearing.lock() = Some(Hearing::Nothing);
+                    mailboxes.stir_all();
+                    replied = true;
+                }
+                // The slot has moved.
+                Event::SubscriptionEnded => mailboxes.stir_all(),
+                Event::Nothing => {}
             }
         }
         if replied {
@@ -307,32 +340,9 @@ impl Driver<'_> {
         if answered > 0 && self.state.target.is_failing() {
             self.state.target.is_failing.store(false, Ordering::Relaxed);
         }
-        if std::mem::take(&mut self.pipeline.is_deaf) {
-            *self.state.hearing.lock() = Some(Hearing::Nothing);
-            self.state.target.mailboxes.stir_all();
-        }
         Ok(answered)
     }
 
-    fn hear(&mut self, kind: &PushKind, data: &[Value]) {
-        let mailboxes = &self.state.target.mailboxes;
-        match (kind, data) {
-            (
-                PushKind::Message | PushKind::SMessage,
-                [Value::BulkString(channel), Value::BulkString(message)],
-            ) => {
-                let delivered = mailboxes.deliver(message, self.state.id);
-                delivered.unwrap_or_else(|| mailboxes.bells.ring(channel));
-            }
-            // The slot has moved.
-            (PushKind::SUnsubscribe, [Value::BulkString(channel), ..])
-                if self.pipeline.was_cut_off(channel) =>
-            {
-                mailboxes.stir_all()
-            }
-            _ => {}
-        }
-    }
     fn write(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let poll = self.poll_write(cx);
         self.expect_replies();
@@ -385,7 +395,7 @@ impl Driver<'_> {
     fn watch(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<End> {
         loop {
             ready!(timer.as_mut().poll(cx));
-            self.pipeline.nudge();
+            self.pipeline.matcher.nudge();
             self.state.inbox.nudge();
             self.pipeline.drop_unused_subscriptions();
             if !self.pipeline.out.is_empty() {

@@ -1,38 +1,27 @@
-//! Carries the server's messages to the tickets that wait for them.
+//! Wakes the ticket that a message of the server names.
 //!
-//! A connection delivers in the order in which the server acted. So a hand-off that follows the
-//! answer to a ticket's last ask, on the same connection, was made after that ask was sent. Of any
-//! other message the age is unknown, and it only prompts another ask.
+//! A message is only a reason to ask again. No lock is granted by one, so it does no harm for a
+//! message to be old, out of order or lost.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
 use super::bells::Bells;
 use super::names::parse_serial;
-use super::op::Subject;
 
-/// With more waiting, hand-offs are confirmed by an ask. Thousands of claims that came together
-/// could not all be extended within their second.
-const CROWD: usize = 256;
-
+#[derive(Default)]
 struct Mailbox {
-    subject: Arc<Subject>,
-    /// What carries the last ask.
-    link: LinkId,
-    mail: Option<Mail>,
+    has_mail: bool,
     waker: Option<Waker>,
 }
 
-pub(super) type LinkId = u32;
-
-#[derive(Clone, Copy)]
-pub(super) enum Mail {
-    /// The key was handed over after the last ask.
-    Handed,
-    Stirred,
+impl Mailbox {
+    fn fill(&mut self) -> Option<Waker> {
+        self.has_mail = true;
+        self.waker.take()
+    }
 }
 
 #[derive(Default)]
@@ -43,15 +32,9 @@ pub(super) struct Mailboxes {
 }
 
 impl Mailboxes {
-    /// Opens an empty mailbox for an ask that is counted as unanswered, and not yet submitted.
-    pub(super) fn reset(&self, subject: &Arc<Subject>, link: LinkId) {
-        let mailbox = Mailbox {
-            subject: subject.clone(),
-            link,
-            mail: None,
-            waker: None,
-        };
-        self.boxes.lock().insert(subject.serial, mailbox);
+    /// Opens an empty mailbox for an ask that is about to be submitted.
+    pub(super) fn reset(&self, serial: u64) {
+        self.boxes.lock().insert(serial, Mailbox::default());
     }
 
     pub(super) fn close(&self, serial: u64) {
@@ -62,37 +45,30 @@ impl Mailboxes {
         }
     }
 
-    pub(super) fn check(&self, serial: u64, waker: &Waker) -> Option<Mail> {
+    pub(super) fn poll(&self, serial: u64, waker: &Waker) -> Poll<()> {
         let mut boxes = self.boxes.lock();
-        let mailbox = boxes.get_mut(&serial)?;
+        let Some(mailbox) = boxes.get_mut(&serial) else {
+            return Poll::Pending;
+        };
         mailbox.waker = Some(waker.clone());
-        mailbox.mail.take()
+        match std::mem::take(&mut mailbox.has_mail) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        }
     }
 
-    /// Takes a token, which is a hand-off, or `?` and a token, which is a reason to ask again.
-    pub(super) fn deliver(&self, message: &[u8], link: LinkId) -> Option<()> {
-        let mut boxes = self.boxes.lock();
-        let nudged = message.strip_prefix(b"?");
-        let may_claim = nudged.is_none() && boxes.len() <= CROWD;
-        let mailbox = boxes.get_mut(&parse_serial(nudged.unwrap_or(message))?)?;
-        let follows_answer = mailbox.link == link && mailbox.subject.unanswered() == 0;
-        mailbox.mail = Some(if follows_answer && may_claim {
-            Mail::Handed
-        } else {
-            Mail::Stirred
-        });
-        let waker = mailbox.waker.take();
-        drop(boxes);
-        waker.map(Waker::wake)
+    /// Takes a token, with or without a `?` before it. Any other message rings the channel's bells.
+    pub(super) fn deliver(&self, channel: &[u8], message: &[u8]) {
+        let Some(serial) = parse_serial(message.strip_prefix(b"?").unwrap_or(message)) else {
+            return self.bells.ring(channel);
+        };
+        let waker = self.boxes.lock().get_mut(&serial).and_then(Mailbox::fill);
+        waker.into_iter().for_each(Waker::wake);
     }
 
     /// A message may have been missed, or its sender replaced, so every waiter asks again.
     pub(super) fn stir_all(&self) {
-        let stir = |mailbox: &mut Mailbox| {
-            mailbox.mail = Some(Mail::Stirred);
-            mailbox.waker.take()
-        };
-        let wakers: Vec<_> = self.boxes.lock().values_mut().filter_map(stir).collect();
+        let wakers = Vec::from_iter(self.boxes.lock().values_mut().filter_map(Mailbox::fill));
         wakers.into_iter().for_each(Waker::wake);
         self.bells.ring_all();
     }

@@ -14,6 +14,7 @@ mod ticket;
 mod server;
 
 mod commands;
+mod restore;
 
 mod router;
 
@@ -23,20 +24,29 @@ mod node;
 
 mod link;
 
-mod connection;
 mod inbox;
 mod mailbox;
 
 mod pipeline;
 
+mod handshake;
+mod matcher;
+
+mod connection;
+mod expected;
+
 mod wire;
 
 mod bells;
 mod demand;
+mod frame;
 mod haunting;
+mod hello;
 mod op;
 mod promise;
+mod refusal;
 mod subscriptions;
+mod uptime;
 
 mod config;
 mod names;
@@ -48,6 +58,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::config::{Endpoint, Login};
+use self::handshake::Checks;
 use self::names::Names;
 use self::node::Dialer;
 use self::pipeline::Replication;
@@ -89,6 +100,7 @@ pub(super) fn open(
             ));
         }
     };
+    let restart_grace = config::restart_grace(&mut address)?;
     let needs_lock_script = [
         (replicas > 0, "replicas"),
         (form == Form::Quorum, "redlock://"),
@@ -105,6 +117,12 @@ pub(super) fn open(
     let names = Names::new(prefix.unwrap_or_else(|| default_prefix.to_owned()));
     let dialer = Dialer {
         login: Login::of(&mut address, form, timeout)?,
+        checks: Checks {
+            // A replica in a cluster redirects every write, and a script there serves one lock.
+            role: form != Form::Cluster,
+            batching: scripts && !is_redisson && form != Form::Cluster,
+            restart_grace,
+        },
         mailboxes: Arc::default(),
         channel: (scripts && form != Form::Quorum).then(|| names.channel()),
         // Half, so that a missing replica is reported as that, and not as a silent server.
@@ -123,6 +141,8 @@ pub(super) fn open(
             mailboxes: dialer.mailboxes.clone(),
             demand: demand::Demand::new(),
             is_replicated: replicas > 0,
+            is_in_quorum: form == Form::Quorum,
+            restart_grace,
             has_warned: Arc::clone(&has_warned),
         })
     });
@@ -162,6 +182,7 @@ fn topologies(
             let name = config::primary_name(address)?;
             let to_sentinels = Dialer {
                 login: dialer.login.for_sentinels(address),
+                checks: Checks::default(),
                 channel: None,
                 ..dialer.clone()
             };

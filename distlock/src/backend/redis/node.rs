@@ -12,16 +12,16 @@ use redis::{Cmd, InfoDict, Value, cmd, from_redis_value_ref};
 use tokio::runtime::{Handle, Id};
 
 use super::config::{Endpoint, Login};
-use super::connection::{first_refusal, refused};
+use super::handshake::Checks;
 use super::link::{Link, Target};
 use super::mailbox::Mailboxes;
 use super::pipeline::{Manner, Payload, Replication};
 use super::promise::Failure;
+use super::refusal::{first_refusal, refused};
 use crate::error::{Error, Result};
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Lane {
-    #[default]
     Main,
     /// For what would stall or confuse the main one: `WAIT`, or `WATCH`.
     Side,
@@ -31,6 +31,7 @@ pub(super) enum Lane {
 #[derive(Clone)]
 pub(super) struct Dialer {
     pub(super) login: Login,
+    pub(super) checks: Checks,
     pub(super) mailboxes: Arc<Mailboxes>,
     /// The start of each main link's channel name; `None` where nobody is told anything.
     pub(super) channel: Option<String>,
@@ -43,6 +44,8 @@ impl Dialer {
             target: Arc::new(Target {
                 endpoint,
                 login: self.login.clone(),
+                checks: self.checks,
+                has_hello: AtomicBool::new(false),
                 mailboxes: self.mailboxes.clone(),
                 is_failing: AtomicBool::new(false),
             }),
@@ -78,8 +81,8 @@ impl Node {
         self.channel.is_some()
     }
 
-    /// A section of `INFO`.
-    pub(super) async fn info(&self, section: &str) -> Result<InfoDict> {
+    /// One section of `INFO`, or the usual ones.
+    pub(super) async fn info(&self, section: Option<&str>) -> Result<InfoDict> {
         let reply = self.query(vec![cmd("INFO").arg(section).clone()]).await?;
         let info = reply.first().and_then(|it| from_redis_value_ref(it).ok());
         Ok(info.unwrap_or_else(|| InfoDict::new("")))

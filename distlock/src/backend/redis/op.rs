@@ -73,6 +73,10 @@ pub(super) enum Verb {
     Vote = b'v' as isize,
     Release = b'r' as isize,
     Renew = b'n' as isize,
+    /// The first half of a `Renew`, which touches only the set of holders.
+    RenewHolder = b'h' as isize,
+    /// The second half, which touches only the lock.
+    RenewMarker = b'm' as isize,
     Fence = b'f' as isize,
     Status = b's' as isize,
     Evict = b'e' as isize,
@@ -144,11 +148,16 @@ impl Op {
         }
     }
 
-    /// The keys that it names after the lock.
+    /// Whether the lock is the first key that it names.
+    pub(super) fn names_lock(&self) -> bool {
+        self.verb != Verb::RenewHolder
+    }
+
+    /// The other keys that it names.
     pub(super) fn helpers(&self) -> &'static [Helper] {
         match self.verb {
-            Verb::Take | Verb::Free | Verb::Extend => &[],
-            Verb::Renew => &[Helper::Holders],
+            Verb::Take | Verb::Free | Verb::Extend | Verb::RenewMarker => &[],
+            Verb::Renew | Verb::RenewHolder => &[Helper::Holders],
             Verb::Vote => &[Helper::Holders, Helper::Wish],
             Verb::Fence => &[Helper::Holders, Helper::Fence],
             _ => &[Helper::Holders, Helper::Queue],

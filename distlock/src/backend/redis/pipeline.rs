@@ -1,18 +1,23 @@
-//! Turns requests into bytes and replies into answers, in order. It does no I/O.
+//! Turns requests into bytes, and tells the matcher what is due for each. It does no I/O.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use redis::{Cmd, Value, cmd};
+use redis::{Cmd, cmd};
 
+use super::expected::{Expected, Group, Shape};
+use super::frame::Change;
+use super::handshake::{Facts, Hearing, Role};
+use super::matcher::Matcher;
 use super::op::{self, Op};
-use super::promise::{Failure, Promise};
-use super::subscriptions::Subscriptions;
+use super::promise::{Failure, Promise, Withheld};
 use super::wire::{self, Script};
 
 /// Large enough to spread the cost of a script call, small enough to keep the server responsive.
 const GROUP: usize = 64;
+/// A write goes out behind a `HELLO` if the server's role was last asked for longer ago than this.
+/// A primary keeps its connections when it becomes a replica, and may go on accepting writes.
+const ROLE_AGE: Duration = Duration::from_millis(10);
 
 pub(super) enum Payload {
     Op(Op),
@@ -22,8 +27,23 @@ pub(super) enum Payload {
     Listen(Arc<[u8]>),
 }
 
+/// What a request does to a lock, which decides the servers that it may be sent to.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Access {
+    /// Any server will do.
+    #[default]
+    Read,
+    /// It renews, fences, releases or evicts, which only a primary may do.
+    Write,
+    /// It asks for a lock, which a primary may not grant during its `restart_grace`.
+    Grant,
+    /// It puts back the key of a held lock, which is safe only during the `restart_grace`.
+    Restore,
+}
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Manner {
+    pub(super) access: Access,
     /// It must not share a script call.
     pub(super) alone: bool,
     /// It follows a key into a cluster slot that is still being moved.
@@ -53,55 +73,32 @@ pub(super) struct Replication {
     pub(super) timeout: Duration,
 }
 
-type Group = Vec<(Op, Promise)>;
-
-enum Expected {
-    Script(Script, Group),
-    Set(Op, Promise),
-    Commands {
-        count: usize,
-        values: Vec<Value>,
-        reply: Promise,
-    },
-    /// A reply of no interest.
-    Ignored,
-    /// A change of subscription has a reply only if it fails, so a `PING` marks its end.
-    Pong {
-        channel: Arc<[u8]>,
-        subscribing: bool,
-        refused: bool,
-    },
-    Wait(u32),
-}
-
-#[derive(Default)]
 pub(super) struct Pipeline {
     pub(super) out: Vec<u8>,
-    expected: VecDeque<Expected>,
-    /// Which scripts have been sent in full on this connection.
-    known: [bool; 3],
+    pub(super) matcher: Matcher,
     /// What is gathered for each script, and for `SET`.
     groups: [Group; 3],
     sets: Group,
     replication: Option<Replication>,
-    /// Successes that await the replicas.
-    held: Vec<(Promise, Value)>,
-    subscriptions: Subscriptions,
-    pub(super) has_shards: bool,
-    /// Set when the server denies a subscription for good.
-    pub(super) is_deaf: bool,
+    facts: Facts,
+    role_asked: Instant,
 }
 
 impl Pipeline {
-    pub(super) fn new(replication: Option<Replication>) -> Self {
+    pub(super) fn new(facts: Facts, replication: Option<Replication>) -> Self {
         Self {
+            out: Vec::new(),
+            matcher: Matcher::new(replication.is_some()),
+            groups: Default::default(),
+            sets: Vec::new(),
             replication,
-            ..Self::default()
+            facts,
+            role_asked: Instant::now(),
         }
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.expected.is_empty()
+        self.matcher.is_idle()
     }
 
     /// `WAIT` stalls its connection, so what comes meanwhile is better saved for the next one.
@@ -111,12 +108,20 @@ impl Pipeline {
 
     /// Operations on different tickets may change places, to share a call.
     pub(super) fn send(&mut self, requests: impl Iterator<Item = Request>) {
-        for Request {
-            payload,
-            manner,
-            reply,
-        } in requests
-        {
+        let now = Instant::now();
+        for request in requests {
+            if let Some(reason) = self.withholds(request.manner.access) {
+                request.refuse(Failure::Withheld(reason));
+                continue;
+            }
+            let Request {
+                payload,
+                manner,
+                reply,
+            } = request;
+            if manner.access != Access::Read {
+                self.ask_role_if_due(now);
+            }
             match payload {
                 // Its caller has given up, and may have sent the release long ago.
                 Payload::Op(op) if op.is_acquire() && reply.is_abandoned() => op.settle(),
@@ -134,28 +139,51 @@ impl Pipeline {
         }
     }
 
+    fn withholds(&self, access: Access) -> Option<Withheld> {
+        let grace_left = || self.facts.run.and_then(|run| run.grace_left());
+        match access {
+            Access::Read => None,
+            _ if self.facts.role == Role::Replica => Some(Withheld::Replica),
+            Access::Write => None,
+            Access::Grant => grace_left().map(Withheld::InGrace),
+            Access::Restore => grace_left().is_none().then_some(Withheld::AfterGrace),
+        }
+    }
+
+    fn ask_role_if_due(&mut self, now: Instant) {
+        if let Role::Primary { protocol } = self.facts.role
+            && now > self.role_asked + ROLE_AGE
+        {
+            self.role_asked = now;
+            // Without the version, Kvrocks would go back to RESP2.
+            self.write(cmd("HELLO").arg(protocol), Expected::Role);
+        }
+    }
+
     fn write(&mut self, command: &Cmd, expected: Expected) {
         command.write_packed_command(&mut self.out);
-        self.expected.push_back(expected);
+        self.matcher.expect(expected);
     }
 
     fn gather(&mut self, op: Op, manner: Manner, reply: Promise) {
+        // A sharding proxy sends a whole script call to the shard of its first key.
+        let alone = manner.alone || manner.asking || !self.facts.has_all_keys;
         // A release must stay behind an ask of its own ticket.
-        if manner.alone || (!op.is_acquire() && op.subject.unanswered() > 0) {
+        if alone || (!op.is_acquire() && op.subject.unanswered() > 0) {
             self.send_gathered();
         }
         if let Some(channel) = op.listens_on() {
             self.listen(channel);
         }
         if manner.asking {
-            self.write(&cmd("ASKING"), Expected::Ignored);
+            self.write(&cmd("ASKING"), Expected::Asking);
         }
         let group = match Script::of(op.verb) {
             Some(script) => &mut self.groups[script as usize],
             None => &mut self.sets,
         };
         group.push((op, reply));
-        if manner.alone || group.len() == GROUP {
+        if alone || group.len() == GROUP {
             self.send_gathered();
         }
     }
@@ -164,195 +192,65 @@ impl Pipeline {
         for script in Script::ALL {
             let group = std::mem::take(&mut self.groups[script as usize]);
             if !group.is_empty() {
-                let known = std::mem::replace(&mut self.known[script as usize], true);
+                let known = std::mem::replace(&mut self.matcher.known[script as usize], true);
                 wire::call(script, group.iter().map(|(op, _)| op), known, &mut self.out);
-                self.expected.push_back(Expected::Script(script, group));
+                self.matcher.expect(Expected::Script(script, group));
             }
         }
         for (op, reply) in self.sets.drain(..) {
             wire::set_if_absent(&op, &mut self.out);
-            self.expected.push_back(Expected::Set(op, reply));
+            self.matcher.expect(Expected::Set(op, reply));
         }
     }
+
     fn send_commands(&mut self, commands: &[Cmd], reply: Promise) {
         for command in commands {
             command.write_packed_command(&mut self.out);
         }
-        self.expected.push_back(Expected::Commands {
-            count: commands.len(),
+        self.matcher.expect(Expected::Commands {
+            shapes: commands.iter().map(Shape::of).collect(),
             values: Vec::with_capacity(commands.len()),
             reply,
         });
     }
 
-    fn listen(&mut self, channel: &Arc<[u8]>) {
-        if self.subscriptions.want(channel) {
-            self.change_subscription(channel.clone(), true);
-        }
+    fn has_shard_channels(&self) -> bool {
+        self.facts.hearing == Hearing::Sharded
     }
 
-    fn change_subscription(&mut self, channel: Arc<[u8]>, subscribing: bool) {
-        let command = match (subscribing, self.has_shards) {
-            (true, true) => "SSUBSCRIBE",
-            (false, true) => "SUNSUBSCRIBE",
-            (true, false) => "SUBSCRIBE",
-            (false, false) => "UNSUBSCRIBE",
-        };
-        cmd(command)
-            .arg(&*channel)
-            .write_packed_command(&mut self.out);
-        self.write(
-            &cmd("PING"),
-            Expected::Pong {
-                channel,
-                subscribing,
-                refused: false,
-            },
-        );
+    fn listen(&mut self, channel: &Arc<[u8]>) {
+        if self.matcher.subscriptions.want(channel) {
+            let change = match self.has_shard_channels() {
+                true => Change::ShardSubscribe,
+                false => Change::Subscribe,
+            };
+            self.change_subscription(change, channel.clone());
+        }
     }
 
     pub(super) fn drop_unused_subscriptions(&mut self) {
-        for channel in self.subscriptions.take_unused() {
-            self.change_subscription(channel, false);
-        }
-    }
-
-    /// Takes the server's word that a subscription is over. False if we had asked for that.
-    pub(super) fn was_cut_off(&mut self, ended: &[u8]) -> bool {
-        let asked = matches!(
-            self.expected.front(),
-            Some(Expected::Pong { channel, subscribing: false, .. }) if **channel == *ended
-        );
-        if !asked {
-            self.subscriptions.ended(ended);
-        }
-        !asked
-    }
-
-    /// Takes the next reply, and returns how many callers it answered. `None` if it fits nothing
-    /// that was sent: later replies would then go to the wrong callers.
-    pub(super) fn receive(&mut self, value: Value) -> Option<usize> {
-        match self.expected.pop_front()? {
-            Expected::Script(script, group) => self.answer_group(script, group, value),
-            Expected::Set(op, reply) => {
-                op.settle();
-                reply.keep(Ok(value));
-                Some(1)
-            }
-            Expected::Commands {
-                count,
-                mut values,
-                reply,
-            } => {
-                values.push(value);
-                if values.len() < count {
-                    self.expected.push_front(Expected::Commands {
-                        count,
-                        values,
-                        reply,
-                    });
-                    return Some(0);
-                }
-                reply.keep(Ok(Value::Array(values)));
-                Some(1)
-            }
-            Expected::Ignored => Some(0),
-            Expected::Pong {
-                channel,
-                subscribing,
-                refused,
-            } => {
-                if let (Value::ServerError(refusal), false) = (&value, refused) {
-                    if subscribing {
-                        self.subscriptions.ended(&channel);
-                        self.is_deaf |= refusal.code() == "NOPERM";
-                    }
-                    self.expected.push_front(Expected::Pong {
-                        channel,
-                        subscribing,
-                        refused: true,
-                    });
-                }
-                Some(0)
-            }
-            Expected::Wait(replicas) => {
-                let enough = matches!(value, Value::Int(acks) if acks >= replicas.into());
-                let count = self.held.len();
-                for (reply, answer) in self.held.drain(..) {
-                    let outcome = enough.then_some(answer);
-                    reply.keep(outcome.ok_or_else(|| Failure::Unreplicated(value.clone())));
-                }
-                Some(count)
-            }
-        }
-    }
-
-    fn answer_group(&mut self, script: Script, group: Group, value: Value) -> Option<usize> {
-        let count = group.len();
-        let mut group = group.into_iter();
-        let mut answer = |outcome| {
-            let Some((op, reply)) = group.next() else {
-                return;
-            };
-            op.settle();
-            match outcome {
-                Ok(success @ Value::Int(1..)) if self.replication.is_some() => {
-                    self.held.push((reply, success))
-                }
-                outcome => reply.keep(outcome),
-            }
+        let change = match self.has_shard_channels() {
+            true => Change::ShardUnsubscribe,
+            false => Change::Unsubscribe,
         };
-        match value {
-            Value::Array(values) if values.len() == count => {
-                values.into_iter().map(Ok).for_each(answer)
-            }
-            lone @ Value::Int(_) if count == 1 => answer(Ok(lone)),
-            holder @ Value::BulkString(_) if count == 1 && script == Script::Lock => {
-                answer(Ok(holder))
-            }
-            Value::BulkString(digits) if digits.len() == count => {
-                let number = |digit: u8| Value::Int(i64::from(digit) - i64::from(b'0'));
-                digits.into_iter().map(number).map(Ok).for_each(answer);
-            }
-            // Running again, each alone, is safe, and shows whose error this is.
-            Value::ServerError(refusal) => {
-                let forgotten = refusal.code() == "NOSCRIPT";
-                self.known[script as usize] = false;
-                match forgotten || count > 1 {
-                    true => (0..count).for_each(|_| answer(Err(Failure::Again))),
-                    false => answer(Ok(Value::ServerError(refusal))),
-                }
-            }
-            _ => return None,
-        }
-        Some(count)
-    }
-
-    /// Nudges every caller.
-    pub(super) fn nudge(&mut self) {
-        self.held.iter_mut().for_each(|(reply, _)| reply.nudge());
-        for expected in &mut self.expected {
-            match expected {
-                Expected::Script(_, group) => group.iter_mut().for_each(|(_, reply)| reply.nudge()),
-                Expected::Commands { reply, .. } | Expected::Set(_, reply) => reply.nudge(),
-                Expected::Ignored | Expected::Pong { .. } | Expected::Wait(_) => {}
-            }
+        for channel in self.matcher.subscriptions.take_unused() {
+            self.change_subscription(change, channel);
         }
     }
 
-    pub(super) fn fail(self, failure: impl Fn() -> Failure) {
-        let mut replies: Vec<_> = self.held.into_iter().map(|(reply, _)| reply).collect();
-        for expected in self.expected {
-            match expected {
-                Expected::Script(_, group) => {
-                    replies.extend(group.into_iter().map(|(_, reply)| reply))
-                }
-                Expected::Commands { reply, .. } | Expected::Set(_, reply) => replies.push(reply),
-                Expected::Ignored | Expected::Pong { .. } | Expected::Wait(_) => {}
-            }
+    fn change_subscription(&mut self, change: Change, channel: Arc<[u8]>) {
+        let mut command = cmd(change.name());
+        command.arg(&*channel).write_packed_command(&mut self.out);
+        if change != Change::ShardUnsubscribe {
+            return self.matcher.expect(Expected::Confirmation(change, channel));
         }
-        replies
-            .into_iter()
-            .for_each(|reply| reply.keep(Err(failure())));
+        let expected = Expected::ShardUnsubscribe {
+            channel: channel.clone(),
+            is_refused: false,
+        };
+        self.write(cmd("PING").arg(&*channel), expected);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -5,6 +5,7 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use redis::Value;
@@ -23,13 +24,27 @@ pub(super) enum Failure {
     Again,
     /// It ran, and this is what the server said of its replicas.
     Unreplicated(Value),
+    /// It was not sent, because the server must not serve it.
+    Withheld(Withheld),
+}
+
+/// Why a request must not be sent to a server.
+#[derive(Clone, Copy)]
+pub(super) enum Withheld {
+    Replica,
+    /// This much of the server's `restart_grace` is left.
+    InGrace(Duration),
+    /// It would put a key back on a server that has begun to grant locks.
+    AfterGrace,
 }
 
 impl Failure {
     pub(super) fn into_error(self) -> Error {
         match self {
             Self::Unsent(error) | Self::Cut(error) | Self::Silent(error) => error,
-            Self::Again | Self::Unreplicated(_) => Error::unavailable("the request was not served"),
+            Self::Again | Self::Unreplicated(_) | Self::Withheld(_) => {
+                Error::unavailable("the request was not served")
+            }
         }
     }
 }

@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 
+use super::haunting::EXIT_DELAY;
 use super::majority::{self, Pending, Votes};
 use super::names::Names;
 use super::op::{Subject, Verb};
@@ -19,6 +20,7 @@ use super::{census, examine};
 use crate::backend::{Answer, Backend, Profile, Reply, Ticket, Validity, backoff};
 use crate::background;
 use crate::error::{Error, Result};
+use crate::exit;
 use crate::finding::Finding;
 use crate::status::Status;
 use crate::terms::{Mode, Terms};
@@ -69,7 +71,7 @@ impl Backend for Quorum {
                 &format!("more than {SEATS} permits"),
                 "redlock://",
             )),
-            _ => Ok(()),
+            _ => (self.0.servers.iter()).try_for_each(|server| server.supports(terms)),
         }
     }
 
@@ -269,10 +271,7 @@ impl QuorumTicket {
         // The lease is valid and not shown lost, so nobody else has a majority, and taking the key
         // where it is free is safe. Without that, the next server to fail would end the lease.
         let restore = |index: usize, ticket: Arc<ScriptTicket>| match &votes.0[index] {
-            Some(Ok(false)) => ticket
-                .vote(false)
-                .map(|answer| Ok(is_granted(&answer?)))
-                .boxed(),
+            Some(Ok(false)) => async move { ticket.vote_again(expiry).await }.boxed(),
             vote => {
                 std::future::ready(vote.clone().unwrap_or_else(|| Err(votes.failure()))).boxed()
             }
@@ -320,7 +319,7 @@ impl QuorumTicket {
             .poll(release, |votes| votes.carries(|&ours| ours))
             .await;
         if !rest.is_empty() {
-            background::runtime()?.spawn(async move { while rest.next().await.is_some() {} });
+            spawn_release(async move { while rest.next().await.is_some() {} })?;
         }
         match votes.carries(|_| true) {
             true => Ok(!votes.blocks(|ours| !ours)),
@@ -341,11 +340,21 @@ impl LastTry {
 
 impl Drop for LastTry {
     fn drop(&mut self) {
-        if let (Some(ticket), Ok(runtime)) = (self.0.take(), background::runtime()) {
+        if let Some(ticket) = self.0.take() {
             let keep = self.1;
-            runtime.spawn(async move { ticket.release(keep).await });
+            let _ = spawn_release(async move { drop(ticket.release(keep).await) });
         }
     }
+}
+
+/// Finishes a minority's release on the library's thread. The exit of the process waits for it.
+fn spawn_release(release: impl Future<Output = ()> + Send + 'static) -> Result<()> {
+    let pending = exit::Pending::begin(EXIT_DELAY);
+    background::runtime()?.spawn(async move {
+        release.await;
+        drop(pending);
+    });
+    Ok(())
 }
 
 impl Ticket for QuorumTicket {

@@ -8,17 +8,19 @@ use std::time::{Duration, Instant};
 
 use redis::{Cmd, Value, cmd};
 
-use super::commands::{only_once, send_counted, submit};
-use super::connection::Hearing;
+use super::commands::{only_once, send_counted, send_restore, submit};
+use super::handshake::Hearing;
 use super::haunting::release_again;
 use super::link::Link;
 use super::names::{Helper, Names, helper_key, parse_token, slot};
 use super::op::millis;
-use super::router::{Route, unexpected};
+use super::pipeline::Access;
+use super::restore::LastSeen;
+use super::router::{Exchange, Route, unexpected};
 use super::server::Server;
 use super::ticket::renewal_patience;
 use super::{census, examine};
-use crate::backend::{Answer, Backend, Call, Profile, Reply, Ticket, Validity};
+use crate::backend::{Answer, Backend, Profile, Reply, Ticket, Validity};
 use crate::error::Result;
 use crate::finding::Finding;
 use crate::status::Status;
@@ -60,7 +62,11 @@ impl Redisson {
     /// The status, and whether the key looks like a lock and not like data.
     async fn look(&self, key: &str) -> Result<Option<(Status, bool)>> {
         let owner = self.owner(key, 0);
-        parse_status(key, &owner.run("status", Duration::ZERO, None).await?.0)
+        let route = owner.route(Access::Read, None);
+        parse_status(
+            key,
+            &owner.run("status", Duration::ZERO, route).await?.value,
+        )
     }
 
     async fn lock_status(&self, key: &str) -> Result<Option<Status>> {
@@ -70,11 +76,10 @@ impl Redisson {
 }
 
 impl Owner {
-    fn route(&self, patience: Option<Duration>) -> Route {
+    fn route(&self, access: Access, patience: Option<Duration>) -> Route {
         Route {
-            slot: slot(&self.lock),
             patience,
-            ..Route::default()
+            ..Route::new(slot(&self.lock), access)
         }
     }
 
@@ -93,17 +98,14 @@ impl Owner {
         vec![call]
     }
 
-    /// The script's answer, and whether an earlier copy of the request may have run.
-    async fn run(
-        &self,
-        verb: &str,
-        time: Duration,
-        patience: Option<Duration>,
-    ) -> Result<(Value, bool)> {
-        let (router, route) = (&self.server.router, self.route(patience));
+    /// The exchange's value is the script's answer.
+    async fn run(&self, verb: &str, time: Duration, route: Route) -> Result<Exchange> {
         let call = |link: &Link| self.call(link, verb, time);
-        let exchange = send_counted(router, route, call, &AtomicU32::new(0)).await?;
-        Ok((only(exchange.value), exchange.repeated))
+        let exchange = send_counted(&self.server.router, route, call, &AtomicU32::new(0)).await?;
+        Ok(Exchange {
+            value: only(exchange.value),
+            ..exchange
+        })
     }
 }
 
@@ -142,7 +144,8 @@ impl Backend for Redisson {
     }
 
     fn supports(&self, terms: &Terms) -> Result<()> {
-        terms.mode.require_exclusive("Redis with layout=redisson")
+        terms.mode.require_exclusive("Redis with layout=redisson")?;
+        self.server.supports(terms)
     }
 
     fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
@@ -154,6 +157,8 @@ impl Backend for Redisson {
             dirty: AtomicBool::new(false),
             unanswered: AtomicU32::new(0),
             haunted: AtomicBool::new(false),
+            released: AtomicBool::new(false),
+            last_seen: LastSeen::default(),
         })))
     }
 
@@ -180,7 +185,8 @@ impl Backend for Redisson {
                 let call = owner.call(&link, "evict", Duration::ZERO);
                 only_once(submit(&link, manner, call).await)
             };
-            let exchange = self.server.router.converse(owner.route(None), talk).await?;
+            let route = owner.route(Access::Write, None);
+            let exchange = self.server.router.converse(route, talk).await?;
             Ok(parse_status(key, &only(exchange.value))?.map(|(status, _)| status))
         })
     }
@@ -206,6 +212,9 @@ struct Attempt {
     unanswered: AtomicU32,
     /// Whether the release is being repeated because of those.
     haunted: AtomicBool,
+    /// Set by the release, after which the key may not be put back.
+    released: AtomicBool,
+    last_seen: LastSeen,
 }
 
 impl Attempt {
@@ -223,11 +232,12 @@ impl Attempt {
             self.owner.call(link, "acquire", self.terms.first_expiry())
         };
         let sent = Instant::now();
-        let route = self.owner.route(None);
+        let route = self.owner.route(Access::Grant, None);
         let exchange = send_counted(&server.router, route, call, &self.unanswered).await?;
         let value = only(exchange.value);
         if value == Value::Int(1) {
             server.mailboxes.bells.close(channel, self.serial);
+            self.last_seen.note(&exchange.link);
             let lease = self.terms.ttl;
             return Ok(Answer::Granted(Validity::Until { sent, lease }));
         }
@@ -242,8 +252,35 @@ impl Attempt {
     }
 
     async fn free(&self, keep: Duration) -> Result<bool> {
-        let (answer, repeated) = self.owner.run("release", keep, None).await?;
-        Ok(answer == Value::Int(1) || repeated)
+        let route = self.owner.route(Access::Write, None);
+        let exchange = self.owner.run("release", keep, route).await?;
+        Ok(exchange.value == Value::Int(1) || self.last_seen.explains_absence(&exchange))
+    }
+
+    /// Renews or fences. If a restart has lost the key, it is first put back for `expiry`, or
+    /// for `ttl` if that is longer.
+    async fn run_as_holder(
+        &self,
+        verb: &str,
+        expiry: Duration,
+        patience: Option<Duration>,
+    ) -> Result<Value> {
+        let (owner, route) = (&self.owner, self.owner.route(Access::Write, patience));
+        let acquire = |link: &Link| owner.call(link, "acquire", expiry.max(self.terms.ttl));
+        let router = &owner.server.router;
+        let restore = || {
+            send_restore(
+                router,
+                route.slot,
+                acquire,
+                &self.unanswered,
+                &self.released,
+            )
+        };
+        let request = || owner.run(verb, expiry, route);
+        let exchange = self.last_seen.request(request, restore).await?;
+        self.last_seen.note_if_ours(&exchange);
+        Ok(exchange.value)
     }
 }
 
@@ -273,16 +310,15 @@ impl Ticket for HashTicket {
         })
     }
 
-    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<Call> {
+    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<()> {
         let Attempt { owner, serial, .. } = &*self.0;
-        let rung = (owner.server.mailboxes.bells).poll(&owner.channel, *serial, cx.waker());
-        rung.map(|()| Call::AskAgain)
+        (owner.server.mailboxes.bells).poll(&owner.channel, *serial, cx.waker())
     }
 
     fn renew(&self, expiry: Duration) -> Reply<'_, bool> {
         let patience = Some(renewal_patience(self.0.terms.ttl));
         Box::pin(async move {
-            let (answer, _) = self.0.owner.run("renew", expiry, patience).await?;
+            let answer = self.0.run_as_holder("renew", expiry, patience).await?;
             Ok(answer == Value::Int(1))
         })
     }
@@ -290,8 +326,12 @@ impl Ticket for HashTicket {
     fn fence(&self) -> Reply<'_, Option<u64>> {
         Box::pin(async move {
             Ok(
-                match self.0.owner.run("fence", Duration::ZERO, None).await? {
-                    (Value::Int(number @ 1..), _) => Some(number.unsigned_abs()),
+                match self
+                    .0
+                    .run_as_holder("fence", self.0.terms.ttl, None)
+                    .await?
+                {
+                    Value::Int(number @ 1..) => Some(number.unsigned_abs()),
                     _ => None,
                 },
             )
@@ -300,6 +340,10 @@ impl Ticket for HashTicket {
 
     fn release(&self, keep: Duration) -> Reply<'_, bool> {
         Box::pin(async move {
+            if self.0.owner.server.restores_before_release(keep) {
+                self.renew(keep).await?;
+            }
+            self.0.released.store(true, SeqCst);
             if self.0.unanswered.load(SeqCst) > 0 && !self.0.haunted.swap(true, SeqCst) {
                 let attempt = self.0.clone();
                 release_again(keep, move |keep| {

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use redis::{ServerError, Value};
 
-use super::connection::{first_refusal, refused};
 use super::link::Link;
 use super::node::{Lane, Node};
-use super::pipeline::{Manner, Payload};
-use super::promise::{Failure, Outcome};
+use super::pipeline::{Access, Manner, Payload};
+use super::promise::{Failure, Outcome, Withheld};
+use super::refusal::{first_refusal, refused};
 use super::topology::Topology;
 use crate::background;
 use crate::error::{Error, Result};
@@ -24,12 +24,24 @@ pub(super) struct Router {
     pub(super) timeout: Duration,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Route {
     pub(super) slot: u16,
+    pub(super) access: Access,
     pub(super) lane: Lane,
     /// How long a silent connection is trusted, if less than the request timeout.
     pub(super) patience: Option<Duration>,
+}
+
+impl Route {
+    pub(super) fn new(slot: u16, access: Access) -> Self {
+        Self {
+            slot,
+            access,
+            lane: Lane::Main,
+            patience: None,
+        }
+    }
 }
 
 /// How one request went.
@@ -67,7 +79,7 @@ impl Router {
         route: Route,
         mut talk: impl FnMut(Arc<Link>, Manner) -> Fut,
     ) -> Result<Exchange> {
-        let mut alone = self.topology.is_cluster();
+        let mut alone = false;
         let is_fixed = self.topology.fixed().is_some();
         let mut repeated = false;
         let mut redialled = false;
@@ -75,6 +87,7 @@ impl Router {
         let mut paced_since = None;
         for tries in 1.. {
             let manner = Manner {
+                access: route.access,
                 alone,
                 asking: importer.is_some(),
             };
@@ -86,15 +99,8 @@ impl Router {
             let link = node.link(route.lane, route.patience)?;
             let error = match talk(link.clone(), manner).await {
                 Ok(value) => match first_refusal(&value) {
-                    // The server's name may lead to the new primary by now.
                     Some(refusal) if is_read_only(refusal) => {
-                        node.retire(&link);
-                        self.topology.suspect();
-                        let error = refused(link.endpoint(), refusal);
-                        if std::mem::replace(&mut redialled, true) {
-                            return Err(error);
-                        }
-                        error
+                        self.leave_replica(&node, &link, &mut redialled)?
                     }
                     Some(refusal) => {
                         importer = self.follow(route.slot, &link, refusal)?;
@@ -113,6 +119,15 @@ impl Router {
                         Error::unavailable("the primary has changed")
                     }
                 },
+                Err(Failure::Withheld(Withheld::Replica)) => {
+                    self.leave_replica(&node, &link, &mut redialled)?
+                }
+                Err(Failure::Withheld(Withheld::InGrace(left))) => {
+                    return Err(in_grace(&link, left));
+                }
+                Err(Failure::Withheld(Withheld::AfterGrace)) => {
+                    return Err(Error::unavailable("it is too late to put the key back"));
+                }
                 Err(Failure::Again) => {
                     alone = true;
                     Error::unavailable("Redis has forgotten the lock script")
@@ -140,6 +155,22 @@ impl Router {
             }
         }
         Err(Error::unavailable("the request was sent too often"))
+    }
+
+    /// The server's name may lead to the new primary by now, so a new connection is tried once.
+    /// `Ok` with the error to give if time runs out first.
+    fn leave_replica(&self, node: &Node, link: &Arc<Link>, redialled: &mut bool) -> Result<Error> {
+        node.retire(link);
+        self.topology.suspect();
+        let error = Error::unavailable(format!(
+            "Redis at {} is a replica, which counts as READONLY even if it accepts writes; \
+             locks need the primary",
+            link.endpoint()
+        ));
+        match std::mem::replace(redialled, true) {
+            true => Err(error),
+            false => Ok(error),
+        }
     }
 
     fn still_serves(&self, node: &Arc<Node>, slot: u16) -> bool {
@@ -182,6 +213,14 @@ impl Router {
 fn is_read_only(refusal: &ServerError) -> bool {
     let details = refusal.details().unwrap_or_default();
     refusal.code() == "READONLY" || details.contains("READONLY")
+}
+
+fn in_grace(link: &Link, left: Duration) -> Error {
+    Error::unavailable(format!(
+        "Redis at {} has been up for less than restart_grace, and grants no lock for another \
+         {left:.1?}",
+        link.endpoint()
+    ))
 }
 
 fn unreplicated(link: &Link, answer: &Value) -> Error {

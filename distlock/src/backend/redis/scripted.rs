@@ -8,6 +8,7 @@ use super::server::Server;
 use super::ticket::ScriptTicket;
 use super::{census, examine};
 use crate::backend::{Backend, Profile, Reply, Ticket};
+use crate::error::Result;
 use crate::finding::Finding;
 use crate::status::Status;
 use crate::terms::Terms;
@@ -28,6 +29,10 @@ impl Backend for Scripted {
 
     fn probe(&self) -> Reply<'_, ()> {
         Box::pin(self.server.probe())
+    }
+
+    fn supports(&self, terms: &Terms) -> Result<()> {
+        self.server.supports(terms)
     }
 
     fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {

@@ -15,12 +15,13 @@ use super::mailbox::Mailboxes;
 use super::names::{Names, parse_token};
 use super::node::{Lane, Node};
 use super::op::{Op, Subject, Verb};
-use super::pipeline::{Manner, Payload};
+use super::pipeline::{Access, Manner, Payload};
 use super::router::{Route, Router, unexpected};
 use crate::background;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::logging;
 use crate::status::Status;
-use crate::terms::Mode;
+use crate::terms::{Mode, Terms};
 
 pub(super) struct Server {
     pub(super) router: Router,
@@ -28,11 +29,32 @@ pub(super) struct Server {
     pub(super) demand: Demand,
     /// Whether a write counts only once replicas have it.
     pub(super) is_replicated: bool,
+    /// Whether it is one of the servers of a `redlock://` URL.
+    pub(super) is_in_quorum: bool,
+    pub(super) restart_grace: Option<Duration>,
     /// Shared by the servers of one `Locker`.
     pub(super) has_warned: Arc<AtomicBool>,
 }
 
 impl Server {
+    /// Refuses a lease that could outlast the `restart_grace` without having been put back.
+    pub(super) fn supports(&self, terms: &Terms) -> Result<()> {
+        match self.restart_grace {
+            Some(grace) if terms.ttl > grace => Err(Error::invalid(format!(
+                "ttl ({:?}) is longer than the URL's restart_grace ({grace:?}); \
+                 shorten the one or lengthen the other",
+                terms.ttl
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a release must be preceded by a renewal, which puts back a key that a restart has
+    /// lost, so that there is one to keep for `min_hold`.
+    pub(super) fn restores_before_release(&self, keep: Duration) -> bool {
+        self.restart_grace.is_some() && !keep.is_zero()
+    }
+
     /// Where an operation goes whose success someone will rely on.
     pub(super) fn durable_lane(&self) -> Lane {
         if self.is_replicated {
@@ -63,12 +85,13 @@ impl Server {
         key: &str,
     ) -> Result<Option<Status>> {
         let subject = Subject::new(names, &key.into(), 0, Mode::Exclusive);
-        let route = Route {
-            slot: subject.slot(),
-            ..Route::default()
+        let is_eviction = verb == Verb::Evict;
+        let access = match is_eviction {
+            true => Access::Write,
+            false => Access::Read,
         };
+        let route = Route::new(subject.slot(), access);
         let talk = |link: Arc<Link>, manner: Manner| {
-            let is_eviction = verb == Verb::Evict;
             // A call that fails as a whole is sent again.
             let manner = Manner {
                 alone: is_eviction || manner.alone,
@@ -90,15 +113,20 @@ impl Server {
 async fn check_up(node: Arc<Node>, has_warned: Arc<AtomicBool>) -> Result<()> {
     node.query(vec![cmd("PING")]).await?;
     // A narrow ACL may deny this, which is no reason to refuse.
-    if let Ok(Some(policy)) = node.info("memory").await.map(|info| risky_policy(&info))
+    if let Ok(Some(policy)) = node
+        .info(Some("memory"))
+        .await
+        .map(|info| risky_policy(&info))
         && !has_warned.swap(true, Ordering::Relaxed)
     {
-        let server = &node.target.endpoint;
-        tracing::warn!(
-            %server,
-            policy,
-            "this Redis can evict a held lock when its memory is full; set maxmemory-policy to noeviction"
-        );
+        let server = node.target.endpoint.clone();
+        logging::emit(move || {
+            tracing::warn!(
+                %server,
+                policy,
+                "this Redis can evict a held lock when its memory is full; set maxmemory-policy to noeviction"
+            );
+        });
     }
     Ok(())
 }

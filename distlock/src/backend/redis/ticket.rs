@@ -1,33 +1,32 @@
 //! One attempt at a lock, on a server that runs scripts.
 //!
-//! A hand-off message may be old when it is read, so its claim is not counted from then, but from
-//! the sending of the last ask that was answered "queued": the grant cannot have come before that.
-//! A claim that is half spent is confirmed by an ask.
+//! A hand-off gives the waiter the key for a short claim only. The waiter then asks again, which
+//! extends the claim to its `ttl`. So every lease begins with the answer to an ask.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use redis::Value;
 
-use super::connection::Hearing;
+use super::handshake::Hearing;
 use super::haunting::release_again;
-use super::link::Link;
-use super::mailbox::{LinkId, Mail};
+use super::link::{Link, LinkId};
 use super::names::{parse_token, steer};
 use super::op::{Entry, Op, Subject, Verb, millis};
-use super::pipeline::Payload;
+use super::pipeline::{Access, Payload};
+use super::restore::LastSeen;
 use super::router::{Exchange, Route, unexpected};
 use super::server::Server;
-use crate::backend::{Answer, Call, Reply, Ticket, Validity};
-use crate::clock::Moment;
+use crate::backend::{Answer, Reply, Ticket, Validity};
 use crate::error::{Error, Result};
 use crate::terms::{Mode, Terms};
 
 /// How long a waiter has to take up a hand-off, and so what a frozen one costs the others.
 const CLAIM: Duration = Duration::from_secs(1);
-/// Covers lost messages, keeps the place in the queue, and keeps a claim from starting out old.
+/// Covers lost messages, and keeps the place in the queue.
 const POLL: Duration = Duration::from_millis(500);
 
 pub(super) struct ScriptTicket {
@@ -36,13 +35,12 @@ pub(super) struct ScriptTicket {
     /// In milliseconds, as is the next.
     ttl: u64,
     first_expiry: u64,
+    last_seen: LastSeen,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    /// Whether a body may start on a hand-off message alone.
-    takes_claims: bool,
     /// Whether an answered ask may have left a key or a queue entry.
     dirty: bool,
     /// Whether the lock was granted with nobody waiting.
@@ -56,17 +54,13 @@ struct State {
     link: LinkId,
     /// The queue entry, while the server may have it.
     entry: Option<Arc<Entry>>,
-    /// When the last ask was sent, if it was answered "queued" and a message can follow in order.
-    queued: Option<Moment>,
 }
 
 impl ScriptTicket {
     pub(super) fn new(server: Arc<Server>, subject: Arc<Subject>, terms: &Terms) -> Self {
         Self {
-            state: Mutex::new(State {
-                takes_claims: !terms.is_timed() && !server.is_replicated,
-                ..State::default()
-            }),
+            last_seen: LastSeen::default(),
+            state: Mutex::default(),
             server,
             subject,
             ttl: millis(terms.ttl),
@@ -86,16 +80,13 @@ impl ScriptTicket {
         self.server.router.topology.is_cluster()
     }
 
-    fn route(&self) -> Route {
+    fn route(&self, access: Access) -> Route {
         let slot = if self.is_cluster() {
             self.subject.slot()
         } else {
             0
         };
-        Route {
-            slot,
-            ..Route::default()
-        }
+        Route::new(slot, access)
     }
 
     fn entry(&self, link: &Link) -> Option<Arc<Entry>> {
@@ -137,7 +128,7 @@ impl ScriptTicket {
         }
         let op = Op::new(verb, &self.subject, self.first_expiry).with_entry(state.entry.clone());
         if state.entry.is_some() {
-            self.server.mailboxes.reset(&self.subject, link.id());
+            self.server.mailboxes.reset(self.subject.serial);
         }
         Payload::Op(op)
     }
@@ -191,16 +182,14 @@ impl ScriptTicket {
     }
 
     async fn ask_once(&self, verb: Verb, join: bool) -> Result<Answer> {
-        let was_dirty = {
-            let mut state = self.state.lock();
-            state.queued = None;
-            std::mem::replace(&mut state.dirty, true)
-        };
+        let was_dirty = std::mem::replace(&mut self.state.lock().dirty, true);
         let sent = Instant::now();
         let exchange = self
             .server
             .router
-            .send(self.route(), |link| self.acquire_op(link, verb, join))
+            .send(self.route(Access::Grant), |link| {
+                self.acquire_op(link, verb, join)
+            })
             .await;
         let mut state = self.state.lock();
         state.link = 0;
@@ -217,6 +206,7 @@ impl ScriptTicket {
                     self.server.demand.note(&self.subject.key, false);
                 }
                 self.leave_queue(&mut state);
+                self.last_seen.note(&link);
                 return Ok(Answer::Granted(Validity::Until {
                     sent,
                     lease: self.ttl(),
@@ -234,9 +224,6 @@ impl ScriptTicket {
         };
         let is_queued = state.entry.is_some();
         state.dirty = was_dirty || is_queued || repeated;
-        // A cluster without sharded channels passes every message from node to node, out of order.
-        let is_ordered = !self.is_cluster() || link.hearing() == Some(Hearing::Sharded);
-        state.queued = (is_queued && is_ordered).then(|| sent.into());
         if is_queued {
             self.server.demand.note(&self.subject.key, true);
         }
@@ -251,7 +238,6 @@ impl ScriptTicket {
 
     /// The key is ours, and the script has removed the entry.
     fn leave_queue(&self, state: &mut State) {
-        state.queued = None;
         if state.entry.is_some() {
             self.server.mailboxes.close(self.subject.serial);
         }
@@ -262,6 +248,9 @@ impl ScriptTicket {
     }
 
     async fn free(&self, keep: Duration) -> Result<bool> {
+        if self.server.restores_before_release(keep) {
+            self.renew(keep).await?;
+        }
         let is_simple = {
             let mut state = self.state.lock();
             state.released = true;
@@ -276,13 +265,15 @@ impl ScriptTicket {
             let exchange = self
                 .server
                 .router
-                .send(self.route(), |link| self.release_op(link, verb, keep))
+                .send(self.route(Access::Write), |link| {
+                    self.release_op(link, verb, keep)
+                })
                 .await?;
             match number(&exchange.value)? {
                 // Someone has come to wait meanwhile.
                 2 if is_short => is_short = false,
-                // If the first copy ran, the second finds the key gone, which is no sign of a loss.
-                ours => return Ok(ours > 0 || exchange.repeated),
+                0 => return Ok(self.last_seen.explains_absence(&exchange)),
+                _ => return Ok(true),
             }
         }
     }
@@ -298,7 +289,8 @@ impl ScriptTicket {
     }
 
     fn release_again_later(&self, entry: Option<Arc<Entry>>, keep: Duration) {
-        let (server, subject, route) = (self.server.clone(), self.subject.clone(), self.route());
+        let (server, subject) = (self.server.clone(), self.subject.clone());
+        let route = self.route(Access::Write);
         release_again(keep, move |keep| {
             let (server, subject, entry) = (server.clone(), subject.clone(), entry.clone());
             async move {
@@ -310,19 +302,75 @@ impl ScriptTicket {
         });
     }
 
-    /// Runs an operation whose answer is a number, with zero for "not ours".
-    async fn count(&self, verb: Verb, argument: u64, patience: Option<Duration>) -> Result<u64> {
+    /// Runs an operation whose answer is a number, with zero for "not ours". If a restart has
+    /// lost the key, it is first put back for `expiry`.
+    async fn count(
+        &self,
+        verb: Verb,
+        argument: u64,
+        expiry: Duration,
+        patience: Option<Duration>,
+    ) -> Result<u64> {
         let route = Route {
             lane: self.server.durable_lane(),
             patience,
-            ..self.route()
+            ..self.route(Access::Write)
         };
         let op = |_: &Arc<Link>| Payload::Op(Op::new(verb, &self.subject, argument));
-        number(&self.server.router.send(route, op).await?.value)
+        let request = || self.server.router.send(route, op);
+        let restore = || self.retake(Access::Restore, expiry).map_ok(drop);
+        let exchange = self.last_seen.request(request, restore).await?;
+        // The lock of readers or permits does not name its holders, so it shows nothing of ours.
+        if verb != Verb::RenewMarker {
+            self.last_seen.note_if_ours(&exchange);
+        }
+        number(&exchange.value)
+    }
+
+    /// Takes the key where it is free, for a lease that is still valid, and so for at least `ttl`.
+    /// False if it is not free.
+    async fn retake(&self, access: Access, expiry: Duration) -> Result<bool> {
+        let verb = match self.server.is_in_quorum {
+            true => Verb::Vote,
+            false => Verb::Acquire,
+        };
+        let op = |_: &Arc<Link>| {
+            let mut state = self.state.lock();
+            state.dirty |= !state.released;
+            Payload::Op(match state.released {
+                true => Op::new(Verb::Status, &self.subject, 0),
+                false => Op::new(verb, &self.subject, millis(expiry).max(self.ttl)),
+            })
+        };
+        let exchange = self.server.router.send(self.route(access), op).await?;
+        Ok(matches!(exchange.value, Value::Int(1 | 2)))
+    }
+
+    /// On one server of a quorum that no longer has the key, or never had it.
+    pub(super) async fn vote_again(&self, expiry: Duration) -> Result<bool> {
+        // The renewal waits for the replicas, where the URL asks for that.
+        Ok(self.retake(Access::Grant, expiry).await? && self.renew(expiry).await?)
+    }
+
+    async fn extend(&self, expiry: Duration) -> Result<bool> {
+        let verbs: &[Verb] = match self.subject.mode {
+            Mode::Exclusive => &[Verb::Extend],
+            // While their slot moves, the lock and its holders may be on two nodes. The holders go
+            // first, because any other holder's request makes the lock expire with the last of them.
+            _ if self.is_cluster() => &[Verb::RenewHolder, Verb::RenewMarker],
+            _ => &[Verb::Renew],
+        };
+        let patience = Some(renewal_patience(self.ttl()));
+        for &verb in verbs {
+            if self.count(verb, millis(expiry), expiry, patience).await? == 0 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     pub(super) async fn fence_from(&self, least: u64) -> Result<Option<u64>> {
-        let number = self.count(Verb::Fence, least, None).await?;
+        let number = self.count(Verb::Fence, least, self.ttl(), None).await?;
         Ok((number > 0).then_some(number))
     }
 }
@@ -344,28 +392,13 @@ impl Ticket for ScriptTicket {
         Box::pin(async move { self.acquire(join).await })
     }
 
-    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<Call> {
-        let Some(mail) = self.server.mailboxes.check(self.subject.serial, cx.waker()) else {
-            return Poll::Pending;
-        };
-        let (mut state, lease) = (self.state.lock(), self.claim());
-        Poll::Ready(match (mail, state.queued.map(Instant::from)) {
-            (Mail::Handed, Some(sent)) if state.takes_claims && sent.elapsed() < lease / 2 => {
-                self.leave_queue(&mut state);
-                Call::Handed(Validity::Until { sent, lease })
-            }
-            _ => Call::AskAgain,
-        })
+    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mailboxes = &self.server.mailboxes;
+        mailboxes.poll(self.subject.serial, cx.waker())
     }
 
     fn renew(&self, expiry: Duration) -> Reply<'_, bool> {
-        let verb = if self.subject.mode == Mode::Exclusive {
-            Verb::Extend
-        } else {
-            Verb::Renew
-        };
-        let patience = Some(renewal_patience(self.ttl()));
-        Box::pin(async move { Ok(self.count(verb, millis(expiry), patience).await? > 0) })
+        Box::pin(self.extend(expiry))
     }
 
     fn fence(&self) -> Reply<'_, Option<u64>> {

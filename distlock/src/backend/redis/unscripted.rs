@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 
 use redis::{Cmd, Value, cmd, from_redis_value_ref};
 
-use super::commands::{only_once, send_counted, submit};
-use super::connection::first_refusal;
+use super::commands::{only_once, send_counted, send_restore, submit};
 use super::haunting::release_again;
 use super::link::Link;
 use super::names::{Helper, Names, helper_key, parse_token, slot};
 use super::node::Lane;
 use super::op::millis;
-use super::pipeline::{Manner, Payload};
+use super::pipeline::{Access, Manner, Payload};
 use super::promise::{Failure, Outcome};
+use super::refusal::first_refusal;
+use super::restore::LastSeen;
 use super::router::{Exchange, Route};
 use super::server::Server;
 use super::ticket::renewal_patience;
@@ -45,7 +46,8 @@ impl Backend for Unscripted {
     }
 
     fn supports(&self, terms: &Terms) -> Result<()> {
-        terms.mode.require_exclusive("Redis with scripts=off")
+        terms.mode.require_exclusive("Redis with scripts=off")?;
+        self.server.supports(terms)
     }
 
     fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
@@ -61,8 +63,10 @@ impl Backend for Unscripted {
     fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
         Box::pin(async move {
             let lock = self.names.lock(key);
-            let replies = send(&self.server, &lock, &look(&lock), &AtomicU32::new(0)).await?;
-            Ok(parse_status(key, &replies))
+            let (router, route) = (&self.server.router, Route::new(slot(&lock), Access::Read));
+            let commands = |_: &_| look(&lock).to_vec();
+            let replies = (send_counted(router, route, commands, &AtomicU32::new(0)).await?).value;
+            Ok(parse_status(key, replies.as_sequence().unwrap_or_default()))
         })
     }
 
@@ -81,7 +85,8 @@ impl Backend for Unscripted {
             let talk = |link: Arc<Link>, manner| async move {
                 only_once(submit(&link, manner, commands.clone()).await)
             };
-            let replies = self.server.router.converse(route(lock), talk).await?.value;
+            let route = Route::new(slot(lock), Access::Write);
+            let replies = self.server.router.converse(route, talk).await?.value;
             Ok(parse_status(key, replies.as_sequence().unwrap_or_default()))
         })
     }
@@ -128,24 +133,6 @@ fn value_in(reply: Option<&Value>) -> &[u8] {
     }
 }
 
-fn route(lock: &[u8]) -> Route {
-    Route {
-        slot: slot(lock),
-        ..Route::default()
-    }
-}
-
-async fn send(
-    server: &Server,
-    lock: &[u8],
-    commands: &[Cmd],
-    unanswered: &AtomicU32,
-) -> Result<Vec<Value>> {
-    let commands = |_: &_| commands.to_vec();
-    let exchange = send_counted(&server.router, route(lock), commands, unanswered).await?;
-    Ok(exchange.value.into_sequence().unwrap_or_default())
-}
-
 #[derive(Clone)]
 struct WatchTicket {
     server: Arc<Server>,
@@ -163,6 +150,9 @@ struct Traces {
     unanswered: AtomicU32,
     /// Whether the release is being repeated because of those.
     haunted: AtomicBool,
+    /// Set by the release, after which the key may not be put back.
+    released: AtomicBool,
+    last_seen: LastSeen,
 }
 
 /// What to write if the lock is ours, and the number to answer with. It is given the lock's
@@ -176,27 +166,32 @@ impl WatchTicket {
             .is_some_and(|rest| rest.starts_with(b"@"))
     }
 
+    fn set(&self, expiry: Duration) -> Cmd {
+        let since = format!("@{}", wall_clock().as_millis());
+        let mut set = cmd("SET");
+        (set.arg(&self.lock)).arg([&self.token, since.as_bytes()].concat());
+        set.arg(&["NX", "PX"]).arg(millis(expiry));
+        set
+    }
+
     async fn acquire(&self) -> Result<Answer> {
         let was_dirty = self.traces.dirty.swap(true, Ordering::SeqCst);
         let sent = Instant::now();
         let expiry = self.terms.first_expiry();
-        let value = [
-            &self.token,
-            format!("@{}", wall_clock().as_millis()).as_bytes(),
-        ]
-        .concat();
-        let set = cmd("SET")
-            .arg(&self.lock)
-            .arg(value)
-            .arg(&["NX", "PX"])
-            .arg(millis(expiry))
-            .clone();
-        let commands = [set, read(&self.lock)];
-        let replies = send(&self.server, &self.lock, &commands, &self.traces.unanswered).await?;
+        let commands = |_: &_| vec![self.set(expiry), read(&self.lock)];
+        let (router, route) = (
+            &self.server.router,
+            Route::new(slot(&self.lock), Access::Grant),
+        );
+        let exchange = send_counted(router, route, commands, &self.traces.unanswered).await?;
+        let replies = exchange.value.as_sequence().unwrap_or_default();
         let value = value_in(replies.get(1));
+        let is_set = replies.first() == Some(&Value::Okay);
+        if is_set || self.owns(value) {
+            self.traces.last_seen.note(&exchange.link);
+        }
         // If an earlier copy set the key, its expiry is not the one that we are about to count on.
-        if replies.first() == Some(&Value::Okay) || (self.owns(value) && self.renew(expiry).await?)
-        {
+        if is_set || (self.owns(value) && self.renew(expiry).await?) {
             let lease = self.terms.ttl;
             return Ok(Answer::Granted(Validity::Until { sent, lease }));
         }
@@ -227,7 +222,31 @@ impl WatchTicket {
             Some((write, 1))
         };
         let exchange = self.if_ours(None, &[], &plan).await?;
-        Ok(exchange.value != Value::Int(0) || exchange.repeated)
+        Ok(exchange.value != Value::Int(0) || self.traces.last_seen.explains_absence(&exchange))
+    }
+
+    /// The plan's number, or 0 if the lock is not ours. If a restart has lost the key, it is
+    /// first put back for `expiry`, or for `ttl` if that is longer.
+    async fn run_as_holder(
+        &self,
+        expiry: Duration,
+        patience: Option<Duration>,
+        reads: &[Cmd],
+        plan: Plan<'_>,
+    ) -> Result<Value> {
+        let Traces {
+            unanswered,
+            released,
+            last_seen,
+            ..
+        } = &*self.traces;
+        let router = &self.server.router;
+        let set = |_: &_| vec![self.set(expiry.max(self.terms.ttl))];
+        let restore = || send_restore(router, slot(&self.lock), set, unanswered, released);
+        let request = || self.if_ours(patience, reads, plan);
+        let exchange = last_seen.request(request, restore).await?;
+        last_seen.note_if_ours(&exchange);
+        Ok(exchange.value)
     }
 
     /// The exchange's value is the plan's number, or 0 if the lock is not ours.
@@ -239,6 +258,7 @@ impl WatchTicket {
     ) -> Result<Exchange> {
         let route = Route {
             slot: slot(&self.lock),
+            access: Access::Write,
             lane: Lane::Side,
             patience,
         };
@@ -285,7 +305,11 @@ impl WatchTicket {
             .await?;
         match done.as_sequence().and_then(<[_]>::last) {
             _ if first_refusal(&done).is_some() => Ok(done),
-            Some(Value::Array(_)) => Ok(Value::Int(number)),
+            Some(Value::Array(replies)) => Ok(Value::Int(match replies[..] {
+                // The command found no key. On Kvrocks an expiry does not abort a transaction.
+                [Value::Int(..=0)] => 0,
+                _ => number,
+            })),
             // The key was touched, perhaps by our own renewal.
             _ => Err(Failure::Again),
         }
@@ -299,14 +323,19 @@ impl Ticket for WatchTicket {
 
     fn renew(&self, expiry: Duration) -> Reply<'_, bool> {
         Box::pin(async move {
-            let plan = |_: &_, _: &_| {
-                Some((
-                    cmd("PEXPIRE").arg(&self.lock).arg(millis(expiry)).clone(),
-                    1,
-                ))
+            let time_left = [cmd("PTTL").arg(&self.lock).clone()];
+            let plan = |_: &_, seen: &[Value]| {
+                let left: i64 = from_redis_value_ref(seen.first()?).ok()?;
+                // Where the key lasts long enough, the transaction only shows that it is still ours.
+                let command = match u64::try_from(left).is_ok_and(|left| left > millis(expiry)) {
+                    true => time_left[0].clone(),
+                    false => cmd("PEXPIRE").arg(&self.lock).arg(millis(expiry)).clone(),
+                };
+                Some((command, 1))
             };
             let patience = Some(renewal_patience(self.terms.ttl));
-            Ok(self.if_ours(patience, &[], &plan).await?.value != Value::Int(0))
+            let answer = self.run_as_holder(expiry, patience, &time_left, &plan);
+            Ok(answer.await? != Value::Int(0))
         })
     }
 
@@ -336,10 +365,15 @@ impl Ticket for WatchTicket {
                     number,
                 ))
             };
-            Ok(match self.if_ours(None, &reads, &plan).await?.value {
-                Value::Int(number @ 1..) => Some(number.unsigned_abs()),
-                _ => None,
-            })
+            Ok(
+                match self
+                    .run_as_holder(self.terms.ttl, None, &reads, &plan)
+                    .await?
+                {
+                    Value::Int(number @ 1..) => Some(number.unsigned_abs()),
+                    _ => None,
+                },
+            )
         })
     }
 
@@ -348,6 +382,10 @@ impl Ticket for WatchTicket {
             if self.left_nothing() {
                 return Ok(false);
             }
+            if self.server.restores_before_release(keep) {
+                self.renew(keep).await?;
+            }
+            self.traces.released.store(true, Ordering::SeqCst);
             if self.unanswered() > 0 && !self.traces.haunted.swap(true, Ordering::SeqCst) {
                 let ticket = self.clone();
                 release_again(keep, move |keep| {

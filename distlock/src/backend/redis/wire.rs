@@ -44,7 +44,10 @@ pub(super) fn call<'a>(
     knows: bool,
     out: &mut Vec<u8>,
 ) {
-    let keys: usize = ops.clone().map(|op| 1 + op.helpers().len()).sum();
+    let keys: usize = ops
+        .clone()
+        .map(|op| usize::from(op.names_lock()) + op.helpers().len())
+        .sum();
     let arguments = [1, 2, 5][script as usize];
     let is_dated = script == Script::Lock;
     header(
@@ -61,7 +64,9 @@ pub(super) fn call<'a>(
     number(keys as u64, out);
     for op in ops.clone() {
         let lock = op.subject.names.lock_parts(&op.subject.key);
-        bulk(lock, out);
+        if op.names_lock() {
+            bulk(lock, out);
+        }
         for &helper in op.helpers() {
             bulk([&helper_key(&lock.concat(), helper)], out);
         }

@@ -73,7 +73,7 @@ impl<D: Dialect> Driver<'_, D> {
                 let pulse = (!self.ledger.is_empty()).then_some(D::PULSE);
                 tokio::select! {
                     request = self.inbox.receiver.recv() => {
-                        self.inbox.backlog.push_back(request.ok_or_else(closed)?);
+                        self.inbox.admit(request.ok_or_else(closed)?);
                     }
                     () = self.connection.closed() => return Err(closed()),
                     () = sleep(pulse.map_or(third, |pulse| pulse.min(third))) => {
@@ -88,7 +88,7 @@ impl<D: Dialect> Driver<'_, D> {
             while self.inbox.backlog.len() < BATCH
                 && let Ok(request) = self.inbox.receiver.try_recv()
             {
-                self.inbox.backlog.push_back(request);
+                self.inbox.admit(request);
             }
             self.run_next().await?;
             used = Instant::now();
@@ -175,7 +175,7 @@ impl<D: Dialect> Driver<'_, D> {
                     self.ledger.plan(claim)
                 }
                 Task::Free { claim, .. } => self.ledger.remove(claim),
-                Task::Clock => Some(Step::Clock),
+                Task::Clock(_) => Some(Step::Clock),
                 Task::Ping => None,
             });
         }
@@ -207,6 +207,7 @@ impl<D: Dialect> Driver<'_, D> {
         }
 
         let mut numbers = outcome.as_ref().map(|numbers| numbers.iter().copied());
+        let mut fenced = Vec::new();
         for (request, step) in self.inbox.backlog.drain(..plan.len()).zip(plan) {
             let Request::Batched(task, answer) = request else {
                 continue;
@@ -219,10 +220,14 @@ impl<D: Dialect> Driver<'_, D> {
             match task {
                 Task::Take(claim) if matches!(number, Ok(1)) => self.ledger.add(&claim),
                 Task::Take(claim) => drop(claim.end()),
+                Task::Clock(name) => fenced.push(name),
                 // Its booking ends before its caller goes on.
                 task => drop(task),
             }
             let _ = answer.send(number);
+        }
+        for name in fenced {
+            self.inbox.admit_next_fence(name);
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! What passes between a session's users and the task that drives it.
 
-use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -27,7 +28,8 @@ pub(super) enum Task {
         claim: Arc<Claim>,
         _booking: Booking,
     },
-    Clock,
+    /// Reads the clock, as a fencing number for this lock.
+    Clock(Name),
     Ping,
 }
 
@@ -74,6 +76,43 @@ pub(super) struct Inbox {
     pub(super) receiver: mpsc::UnboundedReceiver<Request>,
     /// Received, and not yet answered.
     pub(super) backlog: VecDeque<Request>,
+    /// For each lock that has a fence in the backlog, the fences that wait for that one. Two
+    /// readings of the clock in one statement can be equal, and on MySQL always are. They wait
+    /// here so that they do not hold up the renewals behind them.
+    later_fences: HashMap<Name, VecDeque<Answer<u64>>>,
+}
+
+impl Inbox {
+    pub(super) fn new(receiver: mpsc::UnboundedReceiver<Request>) -> Self {
+        Self {
+            receiver,
+            backlog: VecDeque::new(),
+            later_fences: HashMap::new(),
+        }
+    }
+
+    pub(super) fn admit(&mut self, request: Request) {
+        let Request::Batched(Task::Clock(name), answer) = request else {
+            return self.backlog.push_back(request);
+        };
+        match self.later_fences.entry(name) {
+            Entry::Occupied(later) => later.into_mut().push_back(answer),
+            Entry::Vacant(none) => {
+                none.insert(VecDeque::new());
+                (self.backlog).push_back(Request::Batched(Task::Clock(name), answer));
+            }
+        }
+    }
+
+    /// A fence of this lock has been answered, so the next that is still awaited may run.
+    pub(super) fn admit_next_fence(&mut self, name: Name) {
+        let mut later = self.later_fences.remove(&name).unwrap_or_default();
+        let next = std::iter::from_fn(|| later.pop_front()).find(|answer| !answer.is_closed());
+        if let Some(answer) = next {
+            self.later_fences.insert(name, later);
+            (self.backlog).push_back(Request::Batched(Task::Clock(name), answer));
+        }
+    }
 }
 
 impl Drop for Inbox {

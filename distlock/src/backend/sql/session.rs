@@ -1,6 +1,5 @@
 //! A handle on one connection. A request is on its way once it is made, awaited or not.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,8 +23,7 @@ impl Session {
     pub(super) fn open<D: Dialect>(runtime: &Handle, dialect: Arc<D>, patience: Duration) -> Self {
         let (requests, receiver) = mpsc::unbounded_channel();
         let condition = Arc::<Condition>::default();
-        let backlog = VecDeque::new();
-        let inbox = Inbox { receiver, backlog };
+        let inbox = Inbox::new(receiver);
         runtime.spawn(driver::run(dialect, condition.clone(), inbox, patience));
         Self {
             requests,
@@ -80,8 +78,8 @@ impl Session {
         self.batch(Task::Ping)
     }
 
-    pub(super) fn clock(&self) -> Reply<'static, u64> {
-        self.submit(|answer| Request::Batched(Task::Clock, answer))
+    pub(super) fn clock(&self, name: Name) -> Reply<'static, u64> {
+        self.submit(|answer| Request::Batched(Task::Clock(name), answer))
     }
 
     pub(super) fn inspect(&self, name: Name) -> Reply<'static, Option<Sighting>> {

@@ -18,7 +18,7 @@ use super::dialect::{Dialect, Lock};
 use super::pool::Pool;
 use super::request::Booking;
 use super::session::Session;
-use crate::backend::{Answer, Call, Reply, Revocable, Ticket, Validity};
+use crate::backend::{Answer, Reply, Revocable, Ticket, Validity};
 use crate::background;
 use crate::error::{Error, Result};
 
@@ -205,9 +205,9 @@ impl<D: Dialect> Ticket for SessionTicket<D> {
         Box::pin(async move { self.acquire(join).await })
     }
 
-    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<Call> {
+    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<()> {
         match &self.state.lock().blocked {
-            Some(seat) => seat.claim.poll_granted(cx).map(|()| Call::AskAgain),
+            Some(seat) => seat.claim.poll_granted(cx),
             None => Poll::Pending,
         }
     }
@@ -228,7 +228,7 @@ impl<D: Dialect> Ticket for SessionTicket<D> {
     }
 
     fn fence(&self) -> Reply<'_, Option<u64>> {
-        Box::pin(self.as_holder(Session::clock))
+        Box::pin(self.as_holder(|session| session.clock(self.lock.name)))
     }
 
     fn release(&self, _keep: Duration) -> Reply<'_, bool> {

@@ -136,7 +136,10 @@ impl Backend for ZooKeeper {
             let (client, sessions) = (self.reader().await?, &self.sessions);
             let names = async { client.list_children(&sessions.root).await.map_err(failed) };
             let mut held = Vec::new();
-            for page in sessions.in_time(names).await?.chunks(PAGE) {
+            let mut names = sessions.in_time(names).await?;
+            // The root may have other children, which are not ours to read.
+            names.retain(|name| hex::decode_to_slice(name, &mut [0; 32]).is_ok());
+            for page in names.chunks(PAGE) {
                 let look = |name| self.look(&client, format!("{}/{name}", sessions.root));
                 let looks: Vec<_> = page.iter().map(look).collect();
                 let seen = sessions.in_time(try_join_all(looks)).await?;

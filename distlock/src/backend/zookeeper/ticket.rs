@@ -16,8 +16,8 @@ use zookeeper_client::Error::{NoNode, NodeExists, SessionExpired};
 use zookeeper_client::{Client, CreateMode, MultiWriteResult, OneshotWatcher};
 
 use super::queue::{Obstacle, Queue, stem};
-use super::sessions::{Sessions, failed};
-use crate::backend::{Answer, Call, Reply, Revocable, Ticket, Validity, backoff};
+use super::sessions::{Reservation, Sessions, failed};
+use crate::backend::{Answer, Reply, Revocable, Ticket, Validity, backoff};
 use crate::background;
 use crate::error::{Error, Result};
 use crate::terms::Terms;
@@ -50,6 +50,7 @@ struct Attempt {
 #[derive(Clone)]
 struct Child {
     client: Client,
+    reservation: Arc<Reservation>,
     stem: String,
     /// Known once it has been seen.
     path: Option<String>,
@@ -110,13 +111,17 @@ impl Attempt {
     /// Sends the creation of the lock's node and of our child, and reads the queue, in one trip.
     async fn enqueue(&self) -> Result<(Child, Queue)> {
         let sessions = &self.sessions;
+        let stem = stem(self.terms.mode, &sessions.next_ticket());
+        let path = format!("{}/{stem}", self.path);
+        let reservation = sessions.reserve(self.terms.ttl, &path).await?;
         let child = Child {
-            client: sessions.client(self.terms.ttl).await?,
-            stem: stem(self.terms.mode, &sessions.next_ticket()),
+            client: reservation.client().clone(),
+            reservation: Arc::new(reservation),
+            stem,
             path: None,
         };
         *self.child.lock() = Some(child.clone());
-        let (client, path) = (&child.client, format!("{}/{}", self.path, child.stem));
+        let client = &child.client;
         let sequential = sessions.options(CreateMode::EphemeralSequential);
         loop {
             let parent = self.make_container(client).map_err(failed)?;
@@ -256,6 +261,10 @@ impl Attempt {
             }
             tokio::time::sleep(pause).await;
         }
+        // The server refuses the deletion, so a child that was made stays in its session.
+        if let Some(child) = self.child().filter(|child| child.path.is_some()) {
+            child.reservation.keep();
+        }
         false
     }
 
@@ -279,8 +288,9 @@ impl Attempt {
         earlier.iter().for_each(AbortHandle::abort);
     }
 
-    /// Runs one write if our child is there, and answers with its id.
-    async fn as_holder(&self, stamps_root: bool) -> Result<Option<u64>> {
+    /// Runs one transaction if our child is there. With `needs_id`, it writes to the child and
+    /// answers with the write's id, which rises through the whole ensemble whatever the node.
+    async fn as_holder(&self, needs_id: bool) -> Result<Option<u64>> {
         let Some(Child {
             client,
             path: Some(path),
@@ -290,9 +300,9 @@ impl Attempt {
             return Ok(None);
         };
         let mut writer = client.new_multi_writer();
-        writer.add_check_version(&path, -1).map_err(failed)?;
-        if stamps_root {
-            (writer.add_set_data(&self.sessions.root, &[], None)).map_err(failed)?;
+        match needs_id {
+            true => writer.add_set_data(&path, &[], None).map_err(failed)?,
+            false => writer.add_check_version(&path, -1).map_err(failed)?,
         }
         match writer.commit().await.map_err(Into::into) {
             Ok(results) => Ok(Some(match results.last() {
@@ -340,11 +350,11 @@ impl Ticket for NodeTicket {
         self.0.set_expiry(None);
     }
 
-    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<Call> {
+    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut watch = self.0.watch.lock();
         ready!(watch.as_mut().map_or(Poll::Pending, |it| it.poll_unpin(cx)));
         *watch = None;
-        Poll::Ready(Call::AskAgain)
+        Poll::Ready(())
     }
 
     fn longest_lease(&self) -> Duration {

@@ -5,6 +5,11 @@
 -- and one that fails leaves the others alone. Numbers become text through string.format, which does
 -- not round. The last argument is the caller's time, which is only shown. A lone operation may be
 -- answered without the array.
+--
+-- On Kvrocks a key can expire between two commands of a script. So the lock's value is written
+-- only by a SET that gives or keeps an expiry, and a lease counts as extended only if the write found
+-- its key. A crash can also stop a script between two writes, so a release that keeps the lock
+-- for min_hold stores the new entry before it removes the old one.
 
 local call, format = redis.call, string.format
 
@@ -22,19 +27,31 @@ local function reaches(how, channel, message)
   return type(receivers) == 'number' and receivers > 0
 end
 
--- A hot exclusive lock goes round in two steps: join the queue, and hand over. They are done here,
--- since merely defining the functions below would take a fifth of the server's time.
+-- Makes a key last for at least `ms`. A request that arrives late must not cut a min_hold short.
+-- It always writes, so that a WAIT behind it has something to wait for. False if the key is gone.
+local function prolong(key, ms)
+  return call('PEXPIRE', key, format('%d', math.max(call('PTTL', key), tonumber(ms)))) == 1
+end
+
+-- A hot exclusive lock goes round in three steps: join the queue, confirm the hand-off, and hand
+-- over. They are done here, since merely defining the functions below would take a fifth of the
+-- server's time.
 if #ARGV == 6 and ARGV[3] == 'x' then
   local verb, token, entry = ARGV[1], ARGV[2], ARGV[5]
   local joins = verb == 'A' and entry ~= ''
-  local value = (joins or verb == 'r' and entry == '' and ARGV[4] == '0') and redis.pcall('GET', lock)
+  local confirms = verb == 'a' and entry ~= ''
+  local releases = verb == 'r' and entry == '' and ARGV[4] == '0'
+  local value = (joins or confirms or releases) and redis.pcall('GET', lock)
   if type(value) == 'string' then
     local is_ours = value:find(token .. '@', 1, true) == 1
     if joins and not is_ours and value:byte(-1) == 43 and value:find('dl1:', 1, true) == 1 then
       call('RPUSH', queue, entry)
       call('PEXPIRE', queue, QUEUE_MS)
       return value
-    elseif is_ours and not joins then
+    elseif is_ours and confirms and prolong(lock, ARGV[4]) then
+      call('LREM', queue, '0', entry) -- an entry left behind would be served again
+      return 2
+    elseif is_ours and releases then
       popped = call('LPOP', queue)
       if not popped then return call('DEL', lock) end
       local claim, how, heir, channel = popped:match('^x (%d+) (%u) (%S+) (.*)$')
@@ -64,7 +81,7 @@ end
 local function read()
   local value = redis.pcall('GET', lock)
   if type(value) ~= 'table' then return value end
-  if value.err:sub(1, 9) == 'WRONGTYPE' then return '?' end
+  if value.err:find('WRONGTYPE', 1, true) then return '?' end
   error(value)
 end
 
@@ -73,37 +90,53 @@ local function set_mode(value)
   return value and value:match('^dl1%+(%w+)@')
 end
 
+local function is_listed(token)
+  return (tonumber(call('ZSCORE', holders, token)) or 0) > now_ms()
+end
+
 local function owns(value, token, mode)
   if not value then return false end
   if mode == 'x' then return value:byte(#token + 1) == 64 and value:find(token, 1, true) == 1 end
-  return set_mode(value) == mode and (tonumber(call('ZSCORE', holders, token)) or 0) > now_ms()
+  return set_mode(value) == mode and is_listed(token)
 end
 
--- Makes the marker and the set expire with the last holder. Returns whether there is one.
+-- A renewal or a release calls this before ZADD, because a full server refuses a script only if its
+-- first write is one that could take memory.
+local function remove_expired_holders()
+  call('ZREMRANGEBYSCORE', holders, '-inf', format('%d', now_ms()))
+end
+
+-- Makes the marker and the set expire with the last holder. False if there is none, or if either
+-- key has expired meanwhile.
 local function follow_holders()
   local last = tonumber(call('ZRANGE', holders, '-1', '-1', 'WITHSCORES')[2])
   if not last or last <= now_ms() then
     call('DEL', lock, holders)
     return false
   end
-  call('PEXPIREAT', holders, format('%d', last))
-  call('PEXPIREAT', lock, format('%d', last))
-  return true
+  last = format('%d', last)
+  return call('PEXPIREAT', holders, last) == 1 and call('PEXPIREAT', lock, last) == 1
 end
 
+-- Makes a holder's lease last for at least `ms`. False if the lock has expired meanwhile.
 local function extend(token, mode, ms)
-  if mode == 'x' then
-    call('PEXPIRE', lock, ms)
-  else
-    call('ZADD', holders, format('%d', now_ms() + ms), token)
-    follow_holders()
-  end
+  if mode == 'x' then return prolong(lock, ms) end
+  call('ZADD', holders, 'GT', format('%d', now_ms() + ms), token)
+  return follow_holders()
+end
+
+-- Extends the lease of `token`, if it has one. Returns whether it did, and else the lock's value.
+local function extend_if_ours(token, mode, ms)
+  local value = read()
+  if not owns(value, token, mode) then return false, value end
+  if extend(token, mode, ms) then return true end
+  return false, read()
 end
 
 local function has_room(value, mode)
   if not value then return true end
   if set_mode(value) ~= mode then return false end
-  call('ZREMRANGEBYSCORE', holders, '-inf', format('%d', now_ms()))
+  remove_expired_holders()
   return mode == 's' or call('ZCARD', holders) < tonumber(mode:sub(2))
 end
 
@@ -114,12 +147,11 @@ local function admit(value, token, mode, ms, mark)
     call('SET', lock, value, 'PX', ms)
     return value
   end
-  if not value then
-    value = 'dl1+' .. mode .. '@' .. since
-    call('SET', lock, value, 'PX', ms)
-    call('DEL', holders) -- whoever is still listed lost the lock with its marker
-  end
-  extend(token, mode, ms)
+  if value and extend(token, mode, ms) then return value end
+  value = 'dl1+' .. mode .. '@' .. since
+  call('SET', lock, value, 'PX', ms)
+  call('DEL', holders) -- whoever is still listed lost the lock with its marker
+  extend(token, mode, ms) -- it fails only if `ms` has passed, and then the holder's own lease is over
   return value
 end
 
@@ -139,6 +171,14 @@ local function is_stamped(entry)
   return head and head:match('^!%d+ (.*)$') == entry
 end
 
+-- Replaces the first entry, unless the queue has expired meanwhile.
+local function set_head(entry)
+  local reply = redis.pcall('LSET', queue, '0', entry)
+  if type(reply) == 'table' and reply.err and not reply.err:find('no such key', 1, true) then
+    error(reply)
+  end
+end
+
 local function leave_queue(entry)
   if entry == '' or call('LREM', queue, '0', entry) > 0 then return end
   if is_stamped(entry) then call('LPOP', queue) end
@@ -149,7 +189,7 @@ end
 local function blocks(head, stamp, how, channel)
   if not reaches(how, channel, '') then return false end
   if stamp ~= '' then return now_ms() - stamp < SILENT_MS end
-  call('LSET', queue, '0', format('!%d ', now_ms()) .. head)
+  set_head(format('!%d ', now_ms()) .. head)
   return true
 end
 
@@ -166,7 +206,7 @@ local function serve(value, me)
     if head:byte() == 33 then stamp, entry = head:match('^!(%d+) (.*)$') end
     local mode, claim, how, token, channel = entry:match('^(%w+) (%d+) (%u) (%S+) (.*)$')
     if me and token == me then
-      if stamp ~= '' then call('LSET', queue, '0', entry) end
+      if stamp ~= '' then set_head(entry) end
       return value, true
     end
 
@@ -197,9 +237,8 @@ end
 -- 1 if granted, 2 if granted with others waiting, else {holder, milliseconds to its expiry or -1}.
 -- A refused caller with an `entry` is in the queue. With `is_new`, it cannot have been there yet.
 local function acquire(token, mode, ms, entry, is_new)
-  local value = read()
-  if owns(value, token, mode) then
-    extend(token, mode, ms)
+  local is_ours, value = extend_if_ours(token, mode, ms)
+  if is_ours then
     -- An entry left behind would be served again.
     leave_queue(entry)
     return 2
@@ -211,7 +250,7 @@ local function acquire(token, mode, ms, entry, is_new)
     admit(value, token, mode, ms, '') -- the first write, which a server with no memory left refuses
     if not is_new then leave_queue(entry) end
     if mode ~= 'x' or call('EXISTS', queue) == 0 then return 1 end
-    call('APPEND', lock, '+')
+    admit(value, token, mode, ms, '+')
     return 2
   end
 
@@ -219,12 +258,13 @@ local function acquire(token, mode, ms, entry, is_new)
     if is_new then
       call('RPUSH', queue, entry)
     elseif not call('LPOS', queue, entry) then
-      if is_stamped(entry) then call('LSET', queue, '0', entry) else call('RPUSH', queue, entry) end
+      if is_stamped(entry) then set_head(entry) else call('RPUSH', queue, entry) end
     end
     call('PEXPIRE', queue, QUEUE_MS)
     if value:sub(1, 4) == 'dl1:' then
       if value:byte(-1) ~= 43 then
-        call('APPEND', lock, '+') -- so that its holder's release looks at the queue
+        -- So that its holder's release looks at the queue.
+        call('SET', lock, value .. '+', 'XX', 'KEEPTTL')
       elseif is_new then
         return { value, -1 } -- a key in demand changes hands long before it expires
       end
@@ -252,11 +292,9 @@ end
 -- holders of another mode only leaves its mode as a wish, which keeps more of them from coming.
 -- Answers like `acquire`, with a free seat as a third field where only the seat was wrong.
 local function vote(token, mode, ms, waits)
-  local value, wish = read(), queue
-  if owns(value, token, mode) then
-    extend(token, mode, ms)
-    return 1
-  end
+  local is_ours, value = extend_if_ours(token, mode, ms)
+  if is_ours then return 1 end
+  local wish = queue
   local wished = (waits ~= '' or value) and call('GET', wish)
   local seat
   if not wished or wished == mode then
@@ -289,8 +327,8 @@ local function release(token, mode, keep, entry)
       call('PEXPIRE', lock, keep)
       call('SET', lock, token .. '~' .. value:sub(#token + 1), 'PX', keep)
     else
-      call('ZREM', holders, token)
-      extend(token .. '~', mode, keep)
+      remove_expired_holders()
+      dismiss(admit(value, token .. '~', mode, keep), token, mode)
     end
     -- The first waiter expects a hand-off, and must learn of the new expiry instead.
     local how, waiter, channel = (call('LINDEX', queue, '0') or ''):match(' (%u) (%S+) (.*)$')
@@ -305,10 +343,21 @@ end
 
 local function renew(token, mode, ms)
   if not owns(read(), token, mode) then return 0 end
-  -- A full server refuses a script only if its first write is one that could take memory.
-  call('ZREMRANGEBYSCORE', holders, '-inf', format('%d', now_ms()))
-  extend(token, mode, ms)
-  return 1
+  remove_expired_holders()
+  return extend(token, mode, ms) and 1 or 0
+end
+
+-- A cluster renews a reader or a permit in two steps of one key each, which it serves even while
+-- their slot is moving. This is the first.
+local function renew_holder(token, _, ms)
+  if not is_listed(token) then return 0 end
+  remove_expired_holders()
+  call('ZADD', holders, 'GT', format('%d', now_ms() + ms), token)
+  return prolong(holders, ms) and 1 or 0
+end
+
+local function renew_marker(_, mode, ms)
+  return set_mode(read()) == mode and prolong(lock, ms) and 1 or 0
 end
 
 -- The next fencing number, or 0. The clock is its floor, so the counter may expire or be lost.
@@ -325,7 +374,8 @@ end
 -- The caller's own waiters are left out: it cannot tell which of them have reached the queue.
 local function status(token)
   local value = read()
-  if not value then return 0 end
+  local left = call('PTTL', lock)
+  if not value or left == -2 then return 0 end
   local own, others = token:match('^dl1:%x+:'), 0
   for _, entry in ipairs(call('LRANGE', queue, '0', '-1')) do
     if not entry:find(own, 1, true) then others = others + 1 end
@@ -333,7 +383,7 @@ local function status(token)
   local granted = value:match('^dl1.*@(%d+)%+?$')
   return {
     (next_to_expire(value)),
-    call('PTTL', lock),
+    left,
     granted and math.max(now_ms() - granted, 0) or -1,
     others,
   }
@@ -349,14 +399,16 @@ end
 
 local verbs = {
   a = acquire, A = acquire, v = vote, r = release, n = renew, f = fence, s = status, e = evict,
+  h = renew_holder, m = renew_marker,
 }
+local key_counts = { n = 2, h = 1, m = 1 } -- every other verb has three
 
 local replies, key = {}, 1
 for arg = 1, #ARGV - 1, 5 do
   local verb = ARGV[arg]
   lock, holders, queue = KEYS[key], KEYS[key + 1], KEYS[key + 2]
-  -- A renewal names only keys that exist, so a cluster serves it even while its slot is moving.
-  key = key + (verb == 'n' and 2 or 3)
+  if verb == 'h' then holders = KEYS[key] end
+  key = key + (key_counts[verb] or 3)
   local ok, reply =
     pcall(verbs[verb], ARGV[arg + 1], ARGV[arg + 2], ARGV[arg + 3], ARGV[arg + 4], verb == 'A')
   if not ok then

@@ -6,7 +6,8 @@ local call, format = redis.call, string.format
 local lock, verb, token, ms, channel = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local FENCE_MS = 60000 -- as in lock.lua
 
-local kind = call('TYPE', lock).ok
+local kind = call('TYPE', lock)
+if type(kind) == 'table' then kind = kind.ok end -- Kvrocks answers with a plain string
 local is_ours = kind == 'hash' and call('HEXISTS', lock, token) == 1
 
 -- {an owner, milliseconds left or -1}. A key of another type is someone else's lock.
@@ -21,16 +22,32 @@ local function wake()
   if ARGV[5] == 'S' then redis.pcall('SPUBLISH', channel, '0') end
 end
 
+-- Makes the lock last for at least `ms`. A request that arrives late must not cut a min_hold short.
+-- It returns 0 if the key is gone: on Kvrocks a key can expire between two commands of a script.
+local function prolong()
+  return call('PEXPIRE', lock, format('%d', math.max(call('PTTL', lock), tonumber(ms))))
+end
+
 if verb == 'acquire' then
-  if kind ~= 'none' and not is_ours then return describe() end
+  if is_ours then
+    if prolong() == 1 then return 1 end
+  elseif kind ~= 'none' then
+    local status = describe()
+    -- A Kvrocks that crashed between the two writes below has left a lock that would never expire.
+    if status[2] == -1 and status[1]:find('dl1:', 1, true) == 1 then
+      call('PEXPIRE', lock, ms)
+      status[2] = tonumber(ms)
+    end
+    return status
+  end
   call('HSET', lock, token, '1')
   -- A script is not undone by an error, and a lock must not stay without an expiry.
   local expiry = redis.pcall('PEXPIRE', lock, ms)
   if expiry ~= 1 then call('HDEL', lock, token) end
   return expiry
 elseif verb == 'status' or verb == 'evict' then
-  if kind == 'none' then return 0 end
   local status = describe()
+  if status[2] == -2 then return 0 end -- there is no such key
   if verb == 'evict' then
     call('DEL', lock)
     wake()
@@ -46,15 +63,16 @@ elseif verb == 'fence' then
   call('SET', KEYS[2], format('%d', number), 'PX', format('%d', life))
   return number
 elseif verb == 'renew' then
-  call('PEXPIRE', lock, ms)
+  return prolong()
 elseif ms == '0' then
   call('DEL', lock)
   wake()
 else
   -- Kept under a changed name, which a renewal that is still on its way does not match.
-  call('PEXPIRE', lock, ms)
+  prolong() -- the first write, since a server with no memory left would refuse HSET as the first
   call('HSET', lock, token .. '~', '1')
-  call('HDEL', lock, token)
+  call('PEXPIRE', lock, ms) -- after HSET, which makes a new key if the old one has just expired
+  call('HDEL', lock, token) -- last, so that a release which a crash cuts short can run again
   wake() -- so that waiters learn of the new expiry
 end
 return 1

@@ -9,7 +9,7 @@ if KEYS[2] then
 else
   local value = redis.pcall('GET', KEYS[1])
   if value == ARGV[1] then return redis.call('DEL', KEYS[1]) end
-  if type(value) == 'table' and value.err:sub(1, 9) ~= 'WRONGTYPE' then return value end
+  if type(value) == 'table' and not value.err:find('WRONGTYPE', 1, true) then return value end
   values = { value }
 end
 

@@ -17,6 +17,7 @@ use super::survey::{Pace, Survey};
 use crate::backend::Reply;
 use crate::background;
 use crate::error::{Error, Result};
+use crate::logging;
 
 /// A failover that is ordered by hand makes no request fail, so it has to be looked for.
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -90,7 +91,8 @@ impl Sentinels {
             let node =
                 kept.map_or_else(|| self.dialer.node(best.primary.clone()), |(_, node)| node);
             *current = Some((best.clone(), node));
-            tracing::debug!(primary = %best.primary, "the Sentinels name a primary");
+            let primary = best.primary.clone();
+            logging::emit(move || tracing::debug!(%primary, "the Sentinels name a primary"));
         }
         let is_known = current.is_some();
         drop((current, views));

@@ -110,19 +110,18 @@ impl Connection for Session {
     async fn run(&mut self, steps: &[Step]) -> Result<Vec<u64>> {
         let columns = steps.iter().map(|step| column(step) + ", ");
         let statement = format!(
-            "SELECT {}@@read_only = 0 AND @@innodb_read_only = 0, \
-             IS_USED_LOCK('dl1/{}') = CONNECTION_ID()",
+            "SELECT {}@@read_only, @@innodb_read_only, IS_USED_LOCK('dl1/{}') = CONNECTION_ID()",
             columns.collect::<String>(),
             self.proof
         );
         let row = self.row(&statement).await?;
         // A replica grants named locks of its own, and a primary can become one at any time.
-        if number(&row, steps.len()) != 1 {
+        if !is_off(&row, steps.len()) || !is_off(&row, steps.len() + 1) {
             return Err(Error::unavailable(
                 "this MySQL server is read-only, so it may be a replica; locks need the primary",
             ));
         }
-        if number(&row, steps.len() + 1) != 1 {
+        if number(&row, steps.len() + 2) != 1 {
             return Err(Error::config(
                 "the MySQL session does not keep its named locks, \
                  as behind a proxy that shares sessions, or before MySQL 5.7",
@@ -191,6 +190,12 @@ fn column(step: &Step) -> String {
 
 fn number(row: &Row, index: usize) -> u64 {
     row.get_opt(index).and_then(Result::ok).unwrap_or(0)
+}
+
+/// From MariaDB 12, `read_only` is an enum, whose every name equals 0 in SQL. Elsewhere it is 0 or 1.
+fn is_off(row: &Row, index: usize) -> bool {
+    let value: Option<String> = row.get_opt(index).and_then(Result::ok);
+    matches!(value.as_deref(), Some("0" | "OFF" | "FALSE"))
 }
 
 fn holder(row: &Row) -> Option<Holder> {

@@ -1,0 +1,60 @@
+//! Different keys share a script call only where one server has them all.
+
+use distlock::{Guard, Locker};
+use distlock_test_support::{Quorum, RedisServer, Twemproxy, as_acl_user, assert_busy};
+use tokio::task::JoinSet;
+
+use crate::common::*;
+
+const KEYS: usize = 200;
+
+/// Asks for all the keys at once, so that their operations are written together.
+async fn lock_together(locker: &Locker) -> Vec<Guard> {
+    let locks = (0..KEYS).map(|n| locker.lock(format!("job:{n}")).into_future());
+    let guards = JoinSet::from_iter(locks).join_all().await;
+    guards.into_iter().map(Result::unwrap).collect()
+}
+
+async fn release_together(guards: Vec<Guard>) {
+    let releases = JoinSet::from_iter(guards.into_iter().map(Guard::release));
+    releases
+        .join_all()
+        .await
+        .into_iter()
+        .for_each(Result::unwrap);
+}
+
+#[tokio::test]
+async fn a_quorum_behind_a_sharding_proxy_keeps_each_key_on_its_own_shard() {
+    let proxy = Twemproxy::start(2);
+    let url = format!("redlock://{}", proxy.address());
+    let (locker, peer) = (connect(&url).await, connect(&url).await);
+    let guards = lock_together(&locker).await;
+    for n in 0..KEYS {
+        assert_busy(&peer, &format!("job:{n}")).await;
+    }
+    assert!(proxy.shards.iter().all(|shard| !shard.keys().is_empty()));
+    release_together(guards).await;
+    empties(|| proxy.keys()).await;
+}
+
+#[tokio::test]
+async fn a_real_server_still_gets_many_keys_in_one_call() {
+    let (server, quorum) = (RedisServer::start(), Quorum::start(1));
+    for (server, url) in [(&server, server.url()), (&quorum.servers[0], quorum.url())] {
+        server.grant("With scripts");
+        let locker = connect(&as_acl_user(&url)).await;
+        let guards = lock_together(&locker).await;
+        release_together(guards).await;
+        assert!(server.script_calls() < KEYS / 2, "{url}");
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_hides_hello_gets_one_key_in_each_call() {
+    let builder = RedisServer::builder().args(&["--rename-command", "HELLO", ""]);
+    let quorum = Quorum::start_with(&builder, 1);
+    let locker = connect(&quorum.url()).await;
+    let _guards = lock_together(&locker).await;
+    assert!(quorum.servers[0].script_calls() >= KEYS);
+}
