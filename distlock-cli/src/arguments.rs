@@ -48,6 +48,9 @@ pub enum Order {
     /// What `run` starts beside its command
     #[command(name = "__watch", hide = true)]
     Watch,
+    /// What `run` starts to make its command's process group
+    #[command(name = "__lead", hide = true)]
+    Lead,
 }
 
 #[derive(Args)]

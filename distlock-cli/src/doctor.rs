@@ -12,6 +12,8 @@ use crate::output;
 const SAMPLES: usize = 9;
 /// Above this, a lock costs more than most bodies do.
 const SLOW: Duration = Duration::from_millis(20);
+/// Short, because no `ttl` may be longer than the URL's `restart_grace`.
+const TRIAL_TTL: Duration = Duration::from_secs(2);
 
 pub async fn report(locker: &Locker) -> Result<ExitCode, Failure> {
     let key = format!("distlock-doctor:{}", std::process::id());
@@ -60,7 +62,7 @@ async fn round_trip(locker: &Locker, key: &str) -> Finding {
 async fn trial(locker: &Locker, key: &str) -> Finding {
     let topic = "trial lock";
     let trial = async {
-        let guard = locker.lock(key).await?;
+        let guard = locker.lock(key).ttl(TRIAL_TTL).await?;
         guard.fence().await?;
         guard.release().await
     };

@@ -22,11 +22,15 @@ fn main() -> ExitCode {
     let outcome = match order {
         // Before any thread starts, since it sets the signal mask for all of them.
         Order::Watch => run::watchdog::watch(),
-        order => tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .map_err(Failure::from)
-            .and_then(|runtime| runtime.block_on(obey(url, order))),
+        Order::Lead => Ok(run::lead()),
+        Order::Run(job) => (run::Catcher::start().map_err(Failure::from))
+            .and_then(|catcher| obey(url, async |locker| run::run(locker, job, catcher).await)),
+        Order::Status { key, json } => obey(url, async |it| inspect::status(it, &key, json).await),
+        Order::List { prefix, json } => {
+            obey(url, async |it| inspect::list(it, &prefix, json).await)
+        }
+        Order::Release { key, .. } => obey(url, async |it| inspect::release(it, &key).await),
+        Order::Doctor => obey(url, doctor::report),
     };
     outcome.unwrap_or_else(|failure| {
         output::say(&failure.message);
@@ -34,22 +38,21 @@ fn main() -> ExitCode {
     })
 }
 
-async fn obey(url: Option<String>, order: Order) -> Result<ExitCode, Failure> {
+fn obey(
+    url: Option<String>,
+    order: impl AsyncFnOnce(&Locker) -> Result<ExitCode, Failure>,
+) -> Result<ExitCode, Failure> {
     let url = url.filter(|url| !url.trim().is_empty());
     let url = url.ok_or_else(|| Failure::new(code::CONFIG, "give --url, or set DISTLOCK_URL"))?;
     if url.trim().to_lowercase().starts_with("memory:") {
         let message = "memory:// is seen by no other process; for one host use file:///some/dir";
         return Err(Failure::new(code::CONFIG, message));
     }
-    let locker = Locker::connect(url).await?;
-    let outcome = match order {
-        Order::Run(job) => run::run(&locker, job).await,
-        Order::Status { key, json } => inspect::status(&locker, &key, json).await,
-        Order::List { prefix, json } => inspect::list(&locker, &prefix, json).await,
-        Order::Release { key, .. } => inspect::release(&locker, &key).await,
-        Order::Doctor => doctor::report(&locker).await,
-        Order::Watch => Ok(ExitCode::SUCCESS),
-    };
-    locker.shutdown().await;
-    outcome
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().build()?.block_on(async {
+        let locker = Locker::connect(url).await?;
+        let outcome = order(&locker).await;
+        locker.shutdown().await;
+        outcome
+    })
 }

@@ -1,16 +1,18 @@
-//! What `distlock run` tells its watchdog: a line of two numbers, with 0 for none.
+//! What `distlock run` keeps telling its watchdog, as a line of JSON.
 
 use std::io;
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
-use nix::unistd::Pid;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Beat {
     /// The lease's deadline, by [`now`]. Not a time left, since a beat may be read late.
     pub deadline: Option<Duration>,
-    pub command: Option<Pid>,
+    /// Whether `distlock` has got a stop signal.
+    pub is_stopping: bool,
+    /// Whether `distlock` knows of the command's end, and has seen every signal from before it.
+    pub confirms_exit: bool,
 }
 
 /// A clock that both processes share.
@@ -19,17 +21,22 @@ pub fn now() -> io::Result<Duration> {
 }
 
 impl Beat {
-    pub fn line(self) -> String {
-        let deadline = self.deadline.unwrap_or_default().as_micros();
-        format!("{deadline} {}\n", self.command.map_or(0, Pid::as_raw))
+    pub fn line(self) -> io::Result<String> {
+        let fields = (self.deadline, self.is_stopping, self.confirms_exit);
+        Ok(serde_json::to_string(&fields)? + "\n")
     }
 
     pub fn parse(line: &str) -> Option<Self> {
-        let (deadline, command) = line.split_once(' ')?;
-        let (deadline, command) = (deadline.parse().ok()?, command.parse().ok()?);
+        let (deadline, is_stopping, confirms_exit) = serde_json::from_str(line).ok()?;
         Some(Self {
-            deadline: (deadline > 0).then(|| Duration::from_micros(deadline)),
-            command: (command > 1).then(|| Pid::from_raw(command)),
+            deadline,
+            is_stopping,
+            confirms_exit,
         })
+    }
+
+    pub fn time_left(self) -> Duration {
+        let left = |deadline: Duration| deadline.saturating_sub(now().unwrap_or(deadline));
+        self.deadline.map_or(Duration::MAX, left)
     }
 }

@@ -4,6 +4,11 @@ mod group;
 pub mod watchdog;
 
 mod beat;
+mod catcher;
+mod descendants;
+mod launch;
+mod report;
+mod signals;
 mod terminal;
 
 use std::future::pending;
@@ -14,29 +19,16 @@ use std::time::Duration;
 
 use distlock::{Guard, Locker};
 use nix::sys::signal::Signal;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use self::group::Group;
+pub use self::catcher::Catcher;
+use self::group::{Group, Outcome};
 use crate::arguments::Job;
 use crate::failure::{Failure, code};
 use crate::output;
 
-/// Those that end a wait.
-const ENDING: [Signal; 2] = [Signal::SIGINT, Signal::SIGTERM];
-const OTHERS: [Signal; 6] = [
-    Signal::SIGQUIT,
-    Signal::SIGUSR1,
-    Signal::SIGUSR2,
-    Signal::SIGWINCH,
-    Signal::SIGCONT,
-    Signal::SIGTSTP,
-];
-
-pub async fn run(locker: &Locker, job: Job) -> Result<ExitCode, Failure> {
-    let (catcher, mut caught) = mpsc::unbounded_channel();
-    catch(&ENDING, &catcher)?;
+pub async fn run(locker: &Locker, job: Job, mut catcher: Catcher) -> Result<ExitCode, Failure> {
+    catcher.catch(&signals::ENDING)?;
     let request = locker.lock(&job.key).ttl(job.ttl).min_hold(job.min_hold);
     let request = match job.wait.0 {
         Some(wait) => request.wait(wait),
@@ -44,58 +36,40 @@ pub async fn run(locker: &Locker, job: Job) -> Result<ExitCode, Failure> {
     };
     let guard = tokio::select! {
         guard = request => guard?,
-        Some(signal) = caught.recv() => return Ok(killed_by(signal as i32)),
+        Some(signal) = catcher.next() => return Ok(killed_by(signal as i32)),
         never = show_holders(locker, &job.key) => never,
     };
 
+    // Before the watchdog starts, so that it and the command have the default action for each.
+    catcher.catch(&signals::OTHERS)?;
     let mut group = Group::open().await?;
-    group.beat(&guard).await?;
-    if !guard.is_held() {
-        return Err(stopped(guard).await);
-    }
-    catch(&OTHERS, &catcher)?;
-    let mut command = group.start(&job.command)?;
-    // Only now, so that the command inherits what `nohup` has set.
-    catch(&[Signal::SIGHUP], &catcher)?;
-    let mut is_unguarded = false;
-    let status = loop {
-        tokio::select! {
-            biased;
-            status = command.wait() => break status?,
-            () = guard.lost() => {}
-            () = group.keep_informed(&guard) => {}
-            Some(signal) = caught.recv() => {
-                group.signal(signal);
-                if ENDING.contains(&signal) || signal == Signal::SIGHUP {
-                    // A stopped command would not see it.
-                    group.signal(Signal::SIGCONT);
-                }
-                continue;
+    catcher.catch(&signals::LAST)?;
+    if guard.is_held() {
+        group.start(job.command, &guard).await?;
+        loop {
+            tokio::select! {
+                biased;
+                () = guard.lost() => break,
+                () = group.keep_informed(&guard) => break,
+                Some(signal) = catcher.next() => group.signal(signal),
             }
         }
-        is_unguarded = true;
-        group.signal(Signal::SIGKILL);
-        break command.wait().await?;
-    };
-    let was_killed = status.signal() == Some(Signal::SIGKILL as i32);
-    group.disband(was_killed).await;
-    if was_killed && (is_unguarded || !guard.is_held()) {
-        return Err(stopped(guard).await);
     }
+    let was_killed = |status: ExitStatus| status.signal() == Some(Signal::SIGKILL as i32);
+    let status = match group.disband(&guard).await? {
+        Outcome::Ended(status) if guard.is_held() || !was_killed(status) => status,
+        _ => return Err(stopped(guard).await),
+    };
     if let Err(error) = guard.release().await {
         output::say(&format!("the command has ended, but {error}"));
     }
     Ok(exit_code(status))
 }
 
-fn catch(signals: &[Signal], catcher: &mpsc::UnboundedSender<Signal>) -> std::io::Result<()> {
-    for &which in signals {
-        let (mut stream, catcher) = (signal(SignalKind::from_raw(which as i32))?, catcher.clone());
-        tokio::spawn(async move {
-            while stream.recv().await.is_some() && catcher.send(which).is_ok() {}
-        });
-    }
-    Ok(())
+/// All that the first process of the command's group does. It survives only if `HUP` is ignored.
+pub fn lead() -> ExitCode {
+    signals::raise_unblocked(Signal::SIGHUP);
+    ExitCode::SUCCESS
 }
 
 async fn stopped(guard: Guard) -> Failure {

@@ -19,11 +19,15 @@ impl Terminal {
         Some(Self { file, settings })
     }
 
+    pub fn belongs_to(&self, group: Pid) -> bool {
+        tcgetpgrp(&self.file) == Ok(group)
+    }
+
     /// Gives it to the group `to`, if the group `from` has it.
     pub fn pass(&self, from: Pid, to: Pid) -> bool {
         // Else the system would stop us for doing this from the background.
         let _ = SigSet::from(Signal::SIGTTOU).thread_block();
-        tcgetpgrp(&self.file) == Ok(from) && tcsetpgrp(&self.file, to).is_ok()
+        self.belongs_to(from) && tcsetpgrp(&self.file, to).is_ok()
     }
 
     /// The same, from a group that is killed, perhaps with the echo off.

@@ -38,7 +38,11 @@ fn a_sound_setup_passes_in_every_form() {
         ("With layout=redisson", "layout=redisson"),
     ] {
         server.run(&["ACL", "DELUSER", "locks"]);
-        for line in [line, "Also for list", "Also for the eviction warning"] {
+        for line in [
+            line,
+            "Also for list",
+            "Also for restart_grace and the eviction warning",
+        ] {
             server.grant(line);
         }
         assert_well(&with_option(&as_acl_user(&server.url()), option));
@@ -47,6 +51,18 @@ fn a_sound_setup_passes_in_every_form() {
         server.raw_keys().iter().all(|key| key.contains(&0xFF)),
         "only counters are left"
     );
+}
+
+#[test]
+fn kvrocks_passes_under_its_own_name() {
+    let server = RedisServer::kvrocks();
+    assert!(assert_well(&server.url()).contains("Kvrocks 2."));
+}
+
+#[test]
+fn the_trial_lock_fits_a_restart_grace_below_the_default_ttl() {
+    let server = RedisServer::start();
+    assert_well(&with_option(&server.url(), "restart_grace=2s"));
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! Running the program.
 
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use distlock::Locker;
-use distlock_test_support::{LONG, PATIENCE};
+use distlock::{ErrorKind, Locker};
+use distlock_test_support::{LONG, PATIENCE, Process, assert_fails, eventually};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_distlock");
 
@@ -34,7 +35,18 @@ pub fn printed(url: &str, arguments: &[&str]) -> String {
     out
 }
 
+pub async fn exit_code(process: &mut Process) -> Option<i32> {
+    eventually("it ends", async || process.exit_status().is_some()).await;
+    process.exit_status().unwrap().code()
+}
+
 pub async fn connect(url: &str) -> Locker {
     let builder = Locker::builder(url).ttl(LONG).wait(PATIENCE);
     builder.request_timeout(PATIENCE).connect().await.unwrap()
+}
+
+/// Asserts that `job` stays held for longer than a `ttl` of 2 s, and so is being renewed.
+pub async fn assert_renewed(locker: &Locker) {
+    let attempt = locker.lock("job").wait(Duration::from_secs(3)).await;
+    assert_fails(attempt, ErrorKind::Busy);
 }

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
 use distlock_test_support::{
@@ -15,11 +16,6 @@ fn shell(url: &str, options: &[&str], script: &str) -> Command {
     let mut command = distlock(url, &["run", "job"]);
     command.args(options).args(["--", "sh", "-c", script]);
     command
-}
-
-async fn exit_code(process: &mut Process) -> Option<i32> {
-    eventually("it ends", async || process.exit_status().is_some()).await;
-    process.exit_status().unwrap().code()
 }
 
 #[tokio::test]
@@ -41,6 +37,46 @@ async fn input_output_and_the_exit_code_pass_through_on_every_store() {
         run.says("got it").await;
         assert_eq!(exit_code(&mut run.process).await, Some(7));
         assert_free(&connect(&url).await, "job").await;
+    }
+}
+
+#[test]
+fn the_command_inherits_what_it_would_without_distlock() {
+    let server = RedisServer::start();
+    // The open descriptors, a variable, an ignored signal, a default one, and one that is not blocked.
+    let report = r#"ls /dev/fd; echo "$VALUE"; kill -s HUP $$; yes | head -n 1; kill -s ALRM $$"#;
+    let through = |wrapper: &[&str]| {
+        let mut command = Command::new("sh");
+        command.args(["-c", r#"trap '' HUP; exec "$@" 7</dev/null"#, "sh"]);
+        command.args(wrapper).args(["sh", "-c", report]);
+        command.env("VALUE", std::ffi::OsStr::from_bytes(b"a=\xff"));
+        command.env("DISTLOCK_URL", server.url()).output().unwrap()
+    };
+    let (direct, locked) = (through(&[]), through(&[PROGRAM, "run", "job", "--"]));
+    assert!(direct.stdout.ends_with(b"a=\xff\ny\n"), "{direct:?}");
+    assert_eq!(
+        (locked.stdout, locked.stderr),
+        (direct.stdout, direct.stderr)
+    );
+    assert_eq!(locked.status.code(), Some(128 + 14));
+}
+
+#[test]
+fn a_command_that_a_signal_ends_gives_128_and_its_number() {
+    let server = RedisServer::start();
+    let mut cases = vec![
+        ("kill -s KILL $$", 9),
+        ("kill -s KILL 0", 9),
+        ("kill 0", 15),
+    ];
+    if cfg!(target_os = "linux") {
+        // A real-time signal.
+        cases.push(("kill -40 $$", 40));
+    }
+    for (script, signal) in cases {
+        let (code, _, err) = finish(&server.url(), &["run", "job", "--", "sh", "-c", script]);
+        assert_eq!((code, err.as_str()), (128 + signal, ""), "{script}");
+        assert_eq!(server.keys(), [""; 0]);
     }
 }
 
@@ -70,12 +106,6 @@ async fn signals_reach_the_command_and_the_lock_outlasts_its_clean_up() {
     run.tell("");
     assert_eq!(exit_code(&mut run.process).await, Some(3));
     assert_free(&locker, "job").await;
-
-    let died = finish(
-        &server.url(),
-        &["run", "job", "--", "sh", "-c", "kill -s KILL $$"],
-    );
-    assert_eq!(died.0, 128 + 9);
 }
 
 #[tokio::test]
@@ -92,6 +122,17 @@ async fn a_signal_ends_a_wait_and_leaves_the_queue() {
     assert_eq!(run.process.stop_with("TERM").code(), Some(128 + 15));
     assert_eq!(locker.status("job").await.unwrap().unwrap().waiters, 0);
     assert!(!run.has_said("ran"));
+}
+
+#[tokio::test]
+async fn other_signals_have_their_default_action_during_a_wait() {
+    let server = RedisServer::start();
+    let locker = connect(&server.url()).await;
+    let _held = locker.lock("job").await.unwrap();
+    let mut run = TestProcess::of(&mut shell(&server.url(), &["--wait", "forever"], "true"));
+    waiters_reach(&locker, "job", 1).await;
+    let ended_by = run.process.stop_with("USR1").signal();
+    assert_eq!(ended_by, Some(nix::sys::signal::Signal::SIGUSR1 as i32));
 }
 
 /// A command that has a child and ignores polite signals. Its pipe closes when both are gone.
