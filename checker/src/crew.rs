@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
-use distlock_test_support::Process;
+use distlock_test_support::{PATIENCE, Process};
 use fastrand::Rng;
 
 use crate::history::{Follower, History, ProcessId};
-use crate::worker::Flaw;
+use crate::worker::{Flaw, STOP, STOP_POLLING};
 use crate::workload::{Kind, WORKERS};
 
 const POLL: Duration = Duration::from_millis(20);
@@ -38,6 +38,8 @@ pub struct Worker {
 pub struct Crew {
     pub workers: Vec<Worker>,
     pub history: History,
+    /// By process id, what the system calls each.
+    pub pids: Vec<u32>,
     orders: Orders,
     rng: Rng,
     /// By process id.
@@ -50,6 +52,7 @@ impl Crew {
         let mut crew = Self {
             workers,
             history: History::default(),
+            pids: Vec::new(),
             orders,
             rng,
             journals,
@@ -83,11 +86,9 @@ impl Crew {
             .arg("--journal")
             .arg(journal)
             .stdin(reader);
-        Ok(Worker {
-            id,
-            process: Process::spawn(&mut command)?,
-            input,
-        })
+        let process = Process::spawn(&mut command)?;
+        self.pids.push(process.pid());
+        Ok(Worker { id, process, input })
     }
 
     pub fn kill_and_replace(&mut self, place: usize) -> Result<()> {
@@ -96,9 +97,21 @@ impl Crew {
         Ok(())
     }
 
+    /// Returns once the worker has left some waiters that it no longer polls.
+    pub fn stop_polling(&mut self, place: usize) -> Result<()> {
+        let id = self.workers[place].id;
+        let before = self.history.unpolled.get(&id).copied().unwrap_or(0);
+        writeln!(self.workers[place].input, "{STOP_POLLING}")?;
+        let left = self.watch(PATIENCE, |history, _| match history.unpolled.get(&id) {
+            Some(&count) if count > before => Ok(()),
+            _ => Err(format!("process {id} left no waiter")),
+        })?;
+        left.map(drop).map_err(anyhow::Error::msg)
+    }
+
     pub fn ask_to_stop(&mut self) -> Result<()> {
         let mut workers = self.workers.iter_mut();
-        Ok(workers.try_for_each(|worker| writeln!(worker.input, "stop"))?)
+        Ok(workers.try_for_each(|worker| writeln!(worker.input, "{STOP}"))?)
     }
 
     /// Follows the journals until `goal` is met, and returns how long that took; or, after

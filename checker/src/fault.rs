@@ -15,6 +15,8 @@ pub enum Fault {
     KillWorker,
     /// SIGSTOP, mostly for longer than the `ttl`.
     FreezeWorker,
+    /// Calls that wait for a lock are no longer polled, and are kept alive past their `wait`.
+    StopPolling,
     DelayLink,
     /// Closed, and refused for a while.
     CutLink,
@@ -28,14 +30,25 @@ pub enum Fault {
     DropClients,
     FreezeServer,
     FreezeSentinel,
+    /// `CLIENT PAUSE` of all commands.
+    PauseClients,
+    /// `CLIENT PAUSE` of writes, so that subscriptions and pings are still answered.
+    PauseWrites,
+    /// A script runs for so long that the server answers `BUSY`, and one worker connects anew.
+    BusyScript,
+    /// The server's clock jumps ahead, by more than the `ttl`.
+    ClockForward,
+    ClockBack,
     RestartWithData,
+    /// A server restarts with its data, and answers `LOADING` for most of a `ttl`.
+    SlowLoad,
     /// A server is killed, and comes back empty after more than the `ttl`.
     LongOutage,
     /// A server is killed, and comes back empty at once.
     RestartEmpty,
-    /// A primary is killed, and its replica takes over.
+    /// A primary or a leader is killed, and another server takes over.
     KillPrimary,
-    /// A primary is frozen until its replica has taken over, and wakes believing that it leads.
+    /// A primary or a leader is frozen until it is replaced, and wakes believing that it leads.
     FreezePrimary,
     /// A failover on an operator's order.
     Switchover,
@@ -46,6 +59,20 @@ pub enum Fault {
 }
 
 impl Fault {
+    pub(crate) const OF_WORKERS: [Self; 3] =
+        [Self::KillWorker, Self::FreezeWorker, Self::StopPolling];
+
+    pub(crate) const OF_REDIS: [Self; 8] = [
+        Self::DropClients,
+        Self::FreezeServer,
+        Self::PauseClients,
+        Self::PauseWrites,
+        Self::BusyScript,
+        Self::RestartWithData,
+        Self::SlowLoad,
+        Self::RestartEmpty,
+    ];
+
     pub(crate) const OF_LINKS: [Self; 5] = [
         Self::DelayLink,
         Self::CutLink,
@@ -61,21 +88,25 @@ impl Fault {
         Self::LaggingFailover,
     ];
 
+    /// The faults of Sentinel or Cluster, each of which has one of its `own`.
+    pub(crate) fn of_replicated_redis(own: Self) -> Vec<Self> {
+        [
+            &[own][..],
+            &Self::OF_LINKS,
+            &Self::OF_REDIS,
+            &Self::FAILOVERS,
+        ]
+        .concat()
+    }
+
     pub(crate) fn has_one_victim(self) -> bool {
-        matches!(self, Self::KillWorker | Self::FreezeWorker) || Self::OF_LINKS.contains(&self)
+        Self::OF_WORKERS.contains(&self) || Self::OF_LINKS.contains(&self)
     }
 }
 
 /// How long a fault lasts: from well inside a lease to well beyond one.
 pub fn span(rng: &mut Rng) -> Duration {
     TTL.mul_f64(0.3 + 1.5 * rng.f64())
-}
-
-/// What docs/guarantees.md says of exclusion under a fault.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exclusion {
-    Promised,
-    NotPromised,
 }
 
 #[derive(Clone, Debug)]
@@ -85,18 +116,11 @@ pub struct Episode {
     pub victim: Option<ProcessId>,
     pub began: Time,
     pub ended: Time,
-    pub exclusion: Exclusion,
     /// From the end until every worker had a new grant and every key was held; or what never did.
     pub recovery: Result<Duration, String>,
 }
 
 impl Episode {
-    /// Whether this may be why a lease that was granted at `from` met an earlier one. A holder
-    /// that the store has forgotten stops within its `ttl`.
-    pub fn excuses(&self, from: Time) -> bool {
-        self.exclusion == Exclusion::NotPromised && (self.began..=self.ended + TTL).contains(&from)
-    }
-
     /// Whether the lease was in its holder's hands when the fault began.
     pub fn hit(&self, lease: &Lease) -> bool {
         let is_victim = self.victim == Some(lease.process);

@@ -1,4 +1,4 @@
-//! The long run. docs/guarantees.md has its figures.
+//! The long run. docs/checker.md describes it.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -38,7 +38,7 @@ struct Run {
     /// Tests a broken lock in place of distlock; for `--form single`, with faults of workers.
     #[arg(long)]
     flaw: Option<Flaw>,
-    /// Demands exclusion even where the docs do not promise it.
+    /// Excuses no overlap, even where the store is shown to have lost the key.
     #[arg(long)]
     strict: bool,
 }

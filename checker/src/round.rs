@@ -1,11 +1,11 @@
 //! One round: start a store and its workers, go through the schedule, and check the history.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use distlock::Locker;
 use distlock_test_support::{Flavor, RedisServer};
 use fastrand::Rng;
@@ -14,12 +14,15 @@ use crate::check::progress::{self, BOUND};
 use crate::check::{Rule, Violation, exclusion, fencing};
 use crate::clock::now;
 use crate::crew::{Crew, Orders};
-use crate::fault::{self, Episode, Exclusion, Fault};
-use crate::history::History;
+use crate::fault::{self, Episode, Fault};
+use crate::history::{History, ProcessId};
 use crate::register;
-use crate::store::{Form, Store};
+use crate::store::{Form, Store, Target};
 use crate::worker::Flaw;
-use crate::workload::{Kind, TTL, WORKERS};
+use crate::workload::{Kind, TTL, UNPOLLED_WAIT, WORKERS};
+
+/// For the first grants. A Java server that has just started is slow for a while.
+const START_BOUND: Duration = Duration::from_secs(45);
 
 /// The seed fixes the order of the faults, their victims and their lengths; not the interleaving.
 #[derive(Clone, Debug)]
@@ -40,7 +43,7 @@ pub struct Plan {
     pub only: Vec<Fault>,
     /// Tests a broken lock in place of distlock.
     pub flaw: Option<Flaw>,
-    /// Demands exclusion even where the docs do not promise it.
+    /// Excuses no overlap, even where the store is shown to have lost the key.
     pub strict: bool,
 }
 
@@ -92,14 +95,18 @@ impl Plan {
             keys: keys.into_iter().collect(),
         };
 
-        round
-            .await_work()?
-            .map_err(|missing| anyhow!("before any fault, {missing}"))?;
+        if let Err(missing) = round.await_work(START_BOUND, None)? {
+            let kept = journals.keep();
+            bail!("before any fault, {missing}; see {}", kept.display());
+        }
         let episodes = self.go_through_faults(&mut round, rng)?;
         let mut violations: Vec<_> = episodes.iter().filter_map(stall).collect();
         violations.extend(round.wind_down()?);
 
-        let history = std::mem::take(&mut round.crew.history);
+        let mut history = std::mem::take(&mut round.crew.history);
+        if self.strict {
+            history.key_losses.clear();
+        }
         let mut overlaps = exclusion::check(&history, &episodes);
         violations.append(&mut overlaps.violations);
         violations.extend(fencing::check_order(&history));
@@ -110,6 +117,9 @@ impl Plan {
         // A broken lock is expected to fail.
         let is_news = !violations.is_empty() && self.flaw.is_none() && !self.strict;
         let journals = is_news.then(|| journals.keep());
+        if let Some(directory) = &journals {
+            record_faults(directory, &episodes, &history)?;
+        }
         Ok(Outcome {
             form: self.form,
             kinds,
@@ -130,11 +140,8 @@ impl Plan {
     }
 
     fn go_through_faults(&self, round: &mut Round, mut rng: Rng) -> Result<Vec<Episode>> {
-        let mut faults = [
-            vec![Fault::KillWorker, Fault::FreezeWorker],
-            round.store.faults(),
-        ]
-        .concat();
+        let mut faults = [Fault::OF_WORKERS.to_vec(), round.store.faults()].concat();
+        faults.retain(|&fault| self.flaw.is_none() || fault != Fault::StopPolling);
         faults.retain(|fault| self.only.is_empty() || self.only.contains(fault));
         anyhow::ensure!(!faults.is_empty(), "{} has none of those faults", self.form);
         let start = Instant::now();
@@ -145,10 +152,7 @@ impl Plan {
                 if start.elapsed() > self.time_limit {
                     return Ok(episodes);
                 }
-                let mut episode = round.suffer(fault, rng.fork())?;
-                if self.strict {
-                    episode.exclusion = Exclusion::Promised;
-                }
+                let episode = round.suffer(fault, rng.fork())?;
                 let is_stuck = episode.recovery.is_err();
                 episodes.push(episode);
                 if is_stuck {
@@ -167,7 +171,7 @@ impl Round {
         let worker = &self.crew.workers[place];
         let victim = fault.has_one_victim().then_some(worker.id);
         let began = now();
-        let mut exclusion = Exclusion::Promised;
+        let mut losses = Vec::new();
         match fault {
             Fault::KillWorker => self.crew.kill_and_replace(place)?,
             Fault::FreezeWorker => {
@@ -175,28 +179,48 @@ impl Round {
                 sleep(fault::span(&mut rng) + TTL / 2);
                 worker.process.thaw();
             }
-            _ => exclusion = self.store.suffer(fault, place, &mut rng),
+            Fault::StopPolling => {
+                self.crew.stop_polling(place)?;
+                sleep(UNPOLLED_WAIT);
+            }
+            _ => {
+                let target = Target {
+                    fault,
+                    place,
+                    workers: self.crew.workers.iter().map(|worker| worker.id).collect(),
+                    pids: self.crew.pids.clone(),
+                };
+                losses = self.store.suffer(&target, &mut rng);
+            }
         }
         let ended = now();
-        let recovery = self.await_work()?;
-        if exclusion == Exclusion::NotPromised {
+        let recovery = self.await_work(BOUND, victim.filter(|_| fault == Fault::StopPolling))?;
+        if let Some(last) = losses.iter().map(|loss| loss.by).max() {
             // So that the excuse does not reach into the next fault.
-            sleep((ended + TTL).saturating_sub(now()));
+            sleep((last + TTL).saturating_sub(now()));
         }
+        self.crew.history.key_losses.append(&mut losses);
         Ok(Episode {
             fault,
             victim,
             began,
             ended,
-            exclusion,
             recovery,
         })
     }
 
-    fn await_work(&mut self) -> Result<Result<Duration, String>> {
+    /// A process with waiters that it does not poll must also get past them, on the hot keys.
+    fn await_work(
+        &mut self,
+        limit: Duration,
+        unpolled: Option<ProcessId>,
+    ) -> Result<Result<Duration, String>> {
         let since = now();
-        self.crew.watch(BOUND, |history, ids| {
-            progress::resumed(history, ids, &self.keys, since)
+        self.crew.watch(limit, |history, ids| {
+            progress::resumed(history, ids, &self.keys, since)?;
+            unpolled.map_or(Ok(()), |id| {
+                progress::served(history, id, &Kind::Hot.keys(), since)
+            })
         })
     }
 
@@ -209,6 +233,10 @@ impl Round {
         if let Err(missing) = idle {
             return Ok(Some(Rule::Progress.broken(missing)));
         }
+        if let Some((id, key)) = self.crew.history.blocked.first() {
+            let detail = format!("process {id} could not take {key} behind its unpolled waiter");
+            return Ok(Some(Rule::Progress.broken(detail)));
+        }
         let empty = self.crew.watch(BOUND, |_, _| {
             let leftovers = self.store.leftovers();
             leftovers
@@ -220,6 +248,14 @@ impl Round {
             .err()
             .map(|leftovers| Rule::NothingLeft.broken(leftovers)))
     }
+}
+
+/// Beside the workers' journals, and on the same clock.
+fn record_faults(directory: &Path, episodes: &[Episode], history: &History) -> Result<()> {
+    let episodes = episodes.iter().map(|episode| format!("{episode:?}\n"));
+    let losses = history.key_losses.iter().map(|loss| format!("{loss:?}\n"));
+    let text: String = episodes.chain(losses).collect();
+    Ok(std::fs::write(directory.join("faults"), text)?)
 }
 
 fn stall(episode: &Episode) -> Option<Violation> {

@@ -10,6 +10,8 @@ use fastrand::Rng;
 pub const TTL: Duration = Duration::from_secs(1);
 pub const WORKERS: usize = 3;
 pub const PERMITS: usize = 3;
+/// The `wait` of a call that is no longer polled.
+pub const UNPOLLED_WAIT: Duration = Duration::from_millis(1200);
 const MIN_HOLD: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]

@@ -11,7 +11,7 @@ use crate::workload::{Kind, PERMITS};
 #[derive(Default)]
 pub struct Findings {
     pub violations: Vec<Violation>,
-    /// For each overlap that the docs allow, the fault that it came under.
+    /// For each overlap with a lease that the store is shown to have lost, the fault behind it.
     pub excused: Vec<Fault>,
     /// The most holders that one key had at once, by the kind of the last to come.
     pub most_at_once: BTreeMap<Kind, usize>,
@@ -31,18 +31,25 @@ pub fn check(history: &History, episodes: &[Episode]) -> Findings {
         let mut present = Vec::<&Lease>::new();
         for lease in leases {
             present.retain(|earlier| taken_until(earlier) > lease.from);
-            let excuse = || episodes.iter().find(|e| e.excuses(lease.from));
-            match conflict(&present, lease).map(|rule| (rule, excuse())) {
-                None => {
-                    let most = findings.most_at_once.entry(lease.kind).or_default();
-                    *most = (present.len() + 1).max(*most);
-                }
-                Some((_, Some(episode))) => findings.excused.push(episode.fault),
-                Some((rule, None)) => {
-                    let last = episodes.iter().rfind(|e| e.began <= lease.from);
-                    let detail =
-                        format!("{key}: {lease:?} came beside {present:?}, after {last:?}");
+            let at = lease.from;
+            let loss_of = |lease: &Lease| {
+                let mut losses = history.key_losses.iter();
+                losses.find(|loss| loss.explains(key, lease, at))
+            };
+            if conflict(&present, lease).is_none() {
+                let most = findings.most_at_once.entry(lease.kind).or_default();
+                *most = (present.len() + 1).max(*most);
+            } else {
+                // The lost one may be the later, if it had to wait for another of its keys.
+                let mut known = present.clone();
+                known.retain(|earlier| loss_of(earlier).or(loss_of(lease)).is_none());
+                if let Some(rule) = conflict(&known, lease) {
+                    let last = episodes.iter().rfind(|e| e.began <= at);
+                    let detail = format!("{key}: {lease:?} came beside {known:?}, after {last:?}");
                     findings.violations.push(rule.broken(detail));
+                } else {
+                    let loss = present.iter().copied().chain([lease]).find_map(loss_of);
+                    findings.excused.extend(loss.map(|loss| loss.fault));
                 }
             }
             present.push(lease);

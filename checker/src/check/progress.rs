@@ -1,5 +1,6 @@
 //! Whether work goes on.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::clock::Time;
@@ -28,6 +29,22 @@ pub fn resumed(
         .find(|&key| is_stale(history.last_held.get(key)))
     {
         Some(key) => Err(format!("nobody held {key}")),
+        None => Ok(()),
+    }
+}
+
+/// Since `since`, this process has been granted each of these keys; or which it has not.
+pub fn served(
+    history: &History,
+    process: ProcessId,
+    keys: &[String],
+    since: Time,
+) -> Result<(), String> {
+    let own = history.leases.iter();
+    let own = own.filter(|lease| lease.process == process && lease.from >= since);
+    let granted = HashSet::<_>::from_iter(own.flat_map(|lease| &lease.keys));
+    match keys.iter().find(|key| !granted.contains(key)) {
+        Some(key) => Err(format!("process {process} was not granted {key}")),
         None => Ok(()),
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Rule, Violation, exclusion, fencing, progress};
-use crate::fault::{Episode, Exclusion, Fault};
-use crate::history::{Event, History};
+use crate::fault::{Episode, Fault};
+use crate::history::{Event, History, KeyLoss};
 use crate::register::Cell;
 use crate::workload::Kind::{self, Hot, Job, Permit, Reader, Several, Writer};
 
@@ -98,25 +98,138 @@ fn a_grant_during_min_hold_is_caught() {
     assert_eq!(broken_by(&[(Job, 0, 1), (Job, 299, 300)]), [Rule::MinHold]);
 }
 
+/// Process 0 lost the key at some time from 1,000 to 1,100 ms.
+fn loss() -> KeyLoss {
+    KeyLoss {
+        fault: Fault::RestartEmpty,
+        key: Some(KEY.to_owned()),
+        holder: Some(0),
+        after: ms(1000),
+        by: ms(1100),
+    }
+}
+
+/// The same, where the store does not show whose it was.
+fn anyones_loss() -> KeyLoss {
+    KeyLoss {
+        holder: None,
+        ..loss()
+    }
+}
+
+/// The number of overlaps that are excused, and the rules that the others break.
+fn judged(mut history: History, loss: KeyLoss) -> (usize, Vec<Rule>) {
+    history.key_losses.push(loss);
+    let findings = exclusion::check(&history, &[]);
+    (findings.excused.len(), rules(findings.violations))
+}
+
+fn is_excused(history: History, loss: KeyLoss) -> bool {
+    let (excused, broken) = judged(history, loss);
+    assert_eq!(excused + broken.len(), 1, "there is one overlap");
+    excused == 1
+}
+
 #[test]
-fn an_overlap_is_excused_only_near_a_fault_without_the_promise() {
-    let excused = |exclusion, from| {
-        let episode = Episode {
-            fault: Fault::RestartEmpty,
-            victim: None,
-            began: ms(100),
-            ended: ms(200),
-            exclusion,
-            recovery: Ok(ms(0)),
-        };
-        let findings = exclusion::check(&leases(&[(Hot, 0, 5000), (Hot, from, from)]), &[episode]);
-        assert_eq!(findings.excused.len() + findings.violations.len(), 1);
-        findings.excused.len() == 1
+fn an_overlap_is_excused_only_if_that_holder_lost_that_key() {
+    let history = || leases(&[(Hot, 900, 1500), (Hot, 1200, 1201)]);
+    let of_key = |key: Option<&str>| KeyLoss {
+        key: key.map(str::to_owned),
+        ..loss()
     };
-    assert!(excused(Exclusion::NotPromised, 150));
-    assert!(!excused(Exclusion::Promised, 150));
-    assert!(!excused(Exclusion::NotPromised, 99));
-    assert!(!excused(Exclusion::NotPromised, 1201));
+    let of_holder = |holder| KeyLoss { holder, ..loss() };
+    assert!(is_excused(history(), loss()));
+    assert!(is_excused(history(), of_key(None)));
+    assert!(!is_excused(history(), of_key(Some("another"))));
+    assert!(is_excused(history(), of_holder(None)));
+    assert!(!is_excused(history(), of_holder(Some(1))));
+    assert!(!is_excused(history(), of_holder(Some(2))));
+}
+
+#[test]
+fn a_fault_that_is_not_shown_to_have_lost_a_key_excuses_nothing() {
+    let episode = Episode {
+        fault: Fault::RestartEmpty,
+        victim: None,
+        began: ms(1000),
+        ended: ms(1100),
+        recovery: Ok(ms(0)),
+    };
+    let findings = exclusion::check(&leases(&[(Hot, 900, 1500), (Hot, 1050, 1051)]), &[episode]);
+    assert_eq!(rules(findings.violations), [Rule::Exclusion]);
+}
+
+#[test]
+fn a_loss_excuses_nothing_before_it_or_more_than_a_ttl_after_it() {
+    let second_at = |from| is_excused(leases(&[(Hot, 0, 5000), (Hot, from, from)]), loss());
+    assert_eq!(
+        [999, 1000, 2100, 2101].map(second_at),
+        [false, true, true, false]
+    );
+}
+
+#[test]
+fn two_leases_that_began_after_the_loss_are_never_excused() {
+    for loss in [loss(), anyones_loss()] {
+        assert!(!is_excused(
+            leases(&[(Hot, 1110, 1500), (Hot, 1200, 1201)]),
+            loss
+        ));
+    }
+    // The lost lease is still there, and explains only its own overlaps.
+    let three = leases(&[(Hot, 900, 1500), (Hot, 1110, 1500), (Hot, 1200, 1201)]);
+    assert_eq!(judged(three, anyones_loss()), (1, vec![Rule::Exclusion]));
+}
+
+#[test]
+fn waiting_through_a_loss_is_not_holding_through_it() {
+    let asked_before = |kind, from| {
+        let mut history = leases(&[(kind, from, 1600), (Hot, 1500, 1501)]);
+        history.leases[0].asked = ms(500);
+        is_excused(history, loss())
+    };
+    assert!(!asked_before(Hot, 1400));
+    // The grant may have been on its way, or the key may have been the first of several.
+    assert!(asked_before(Hot, 1150));
+    assert!(asked_before(Several, 1400));
+}
+
+#[test]
+fn a_lease_of_several_keys_may_have_lost_one_before_it_began() {
+    let mut history = leases(&[(Several, 1400, 1401), (Hot, 1200, 1500)]);
+    history.leases[0].asked = ms(500);
+    assert!(is_excused(history, loss()));
+}
+
+#[test]
+fn a_lost_holder_makes_room_for_one_permit_and_no_more() {
+    let holders = [900, 901, 902, 1200, 1201].map(|from| (Permit, from, 1500));
+    assert_eq!(judged(leases(&holders), loss()), (1, vec![Rule::Permits]));
+}
+
+#[test]
+fn a_lost_reader_does_not_excuse_a_writer_beside_another() {
+    let history = leases(&[
+        (Reader, 900, 1500),
+        (Reader, 901, 1500),
+        (Writer, 1200, 1201),
+    ]);
+    assert_eq!(judged(history, loss()), (0, vec![Rule::Exclusion]));
+}
+
+#[test]
+fn a_loss_excuses_a_min_hold_that_it_cut_short() {
+    assert!(is_excused(
+        leases(&[(Job, 950, 951), (Job, 1200, 1201)]),
+        loss()
+    ));
+}
+
+#[test]
+fn a_process_is_served_only_by_new_grants_of_its_own() {
+    let history = leases(&[(Hot, 10, 30), (Hot, 40, 41)]);
+    let served = |process| progress::served(&history, process, &[KEY.to_owned()], ms(20)).is_ok();
+    assert_eq!([0, 1].map(served), [false, true]);
 }
 
 #[test]

@@ -32,6 +32,10 @@ pub enum Event {
     Wrote { key: String, value: u64 },
     /// The register refused a fencing number.
     Refused,
+    /// The process now keeps this many waiters that it does not poll.
+    Unpolled { count: usize },
+    /// It could not take the key of one of them, although nobody else wanted it.
+    Blocked { key: String },
     /// Every task has finished.
     Idle,
 }
@@ -67,6 +71,8 @@ impl fmt::Display for Event {
             }
             Self::Wrote { key, value } => write!(f, "wrote {key} {value}"),
             Self::Refused => f.write_str("refused"),
+            Self::Unpolled { count } => write!(f, "unpolled {count}"),
+            Self::Blocked { key } => write!(f, "blocked {key}"),
             Self::Idle => f.write_str("idle"),
         }
     }
@@ -103,6 +109,12 @@ impl Event {
                 value: value.parse().ok()?,
             },
             ["refused"] => Self::Refused,
+            ["unpolled", count] => Self::Unpolled {
+                count: count.parse().ok()?,
+            },
+            ["blocked", key] => Self::Blocked {
+                key: key.to_owned(),
+            },
             ["idle"] => Self::Idle,
             _ => return None,
         })

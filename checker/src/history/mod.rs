@@ -1,12 +1,14 @@
-//! What all the workers saw, put together.
+//! What all the workers saw, and what the store was seen to lose, put together.
 
 mod event;
 mod journal;
+mod loss;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 pub use self::event::Event;
 pub use self::journal::{Follower, Journal};
+pub use self::loss::KeyLoss;
 use crate::clock::Time;
 use crate::workload::Kind;
 
@@ -40,6 +42,11 @@ pub struct History {
     pub writes: BTreeMap<String, Vec<u64>>,
     pub refusals: usize,
     pub losses: usize,
+    pub key_losses: Vec<KeyLoss>,
+    /// How many waiters each process keeps without polling them.
+    pub unpolled: HashMap<ProcessId, usize>,
+    /// Keys that a process could not take behind such a waiter of its own.
+    pub blocked: Vec<(ProcessId, String)>,
     pub idle: HashSet<ProcessId>,
     pub last_grant: HashMap<ProcessId, Time>,
     pub last_held: HashMap<String, Time>,
@@ -100,6 +107,8 @@ impl History {
             }
             Event::Wrote { key, value } => self.writes.entry(key).or_default().push(value),
             Event::Refused => self.refusals += 1,
+            Event::Unpolled { count } => drop(self.unpolled.insert(process, count)),
+            Event::Blocked { key } => self.blocked.push((process, key)),
             Event::Idle => drop(self.idle.insert(process)),
         }
     }

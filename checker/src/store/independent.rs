@@ -1,39 +1,62 @@
 //! Servers with no replicas: one alone, or a quorum.
 
-use std::path::Path;
 use std::thread::sleep;
 
 use distlock_test_support::{Quorum, RedisServer};
 use fastrand::Rng;
 
 use super::links::Links;
-use super::{Store, redis};
-use crate::fault::{Exclusion, Fault, span};
+use super::redis::{self, Grace};
+use super::{Store, Target, restart};
+use crate::fault::{Fault, span};
+use crate::history::KeyLoss;
 use crate::workload::TTL;
 
-const OF_SERVERS: [Fault; 5] = [
+/// Kvrocks has no `CLIENT PAUSE` and no `BUSY`, and keeps its data on disk with nothing to load.
+const OF_KVROCKS: [Fault; 3] = [
     Fault::DropClients,
     Fault::FreezeServer,
     Fault::RestartWithData,
-    Fault::LongOutage,
-    Fault::RestartEmpty,
 ];
+const TAG: &str = "filler";
 
 pub struct Independent {
     scheme: &'static str,
     query: &'static str,
+    grace: Grace,
+    faults: Vec<Fault>,
     links: Links,
     servers: Vec<RedisServer>,
 }
 
 impl Independent {
-    pub fn start(scheme: &'static str, count: usize, query: &'static str) -> Self {
-        let servers = Quorum::start(count).servers;
-        let addresses: Vec<_> = servers.iter().map(RedisServer::address).collect();
+    pub fn single(query: &'static str, grace: Grace) -> Self {
+        Self::of("redis", vec![RedisServer::start()], query, grace)
+    }
+
+    pub fn quorum(grace: Grace) -> Self {
+        Self::of("redlock", Quorum::start(3).servers, "", grace)
+    }
+
+    pub fn kvrocks() -> Self {
+        Self {
+            faults: OF_KVROCKS.to_vec(),
+            ..Self::of("redis", vec![RedisServer::kvrocks()], "", Grace::Off)
+        }
+    }
+
+    fn of(
+        scheme: &'static str,
+        servers: Vec<RedisServer>,
+        query: &'static str,
+        grace: Grace,
+    ) -> Self {
         Self {
             scheme,
             query,
-            links: Links::start(&addresses),
+            grace,
+            faults: [&Fault::OF_REDIS[..], &[Fault::LongOutage]].concat(),
+            links: Links::start(&redis::addresses(&servers)),
             servers,
         }
     }
@@ -41,61 +64,54 @@ impl Independent {
 
 impl Store for Independent {
     fn url(&self, place: usize) -> String {
-        format!(
-            "{}://{}{}",
-            self.scheme,
-            self.links.hosts(place),
-            self.query
-        )
+        let hosts = self.links.hosts(place);
+        (self.grace).url(format!("{}://{hosts}{}", self.scheme, self.query))
     }
 
     fn faults(&self) -> Vec<Fault> {
-        [Fault::OF_LINKS, OF_SERVERS].concat()
+        [&Fault::OF_LINKS[..], &self.faults].concat()
     }
 
-    fn suffer(&mut self, fault: Fault, place: usize, rng: &mut Rng) -> Exclusion {
+    fn suffer(&mut self, target: &Target, rng: &mut Rng) -> Vec<KeyLoss> {
         // A minority or a majority.
         let count = rng.usize(1..=self.servers.len() / 2 + 1);
-        let mut servers = rng.choose_multiple(&mut self.servers, count);
-        match fault {
-            Fault::DropClients => servers
-                .iter()
-                .for_each(|server| redis::drop_clients(server)),
-            Fault::FreezeServer => {
-                servers.iter().for_each(|server| server.pause());
-                sleep(span(rng));
-                servers.iter().for_each(|server| server.resume());
+        let mut servers = Vec::from_iter(&mut self.servers);
+        rng.shuffle(&mut servers);
+        let (victims, time, links) = (&mut servers[..count], span(rng), &self.links);
+        match target.fault {
+            Fault::DropClients => at_once(victims, |server| redis::drop_clients(server)),
+            Fault::FreezeServer => at_once(victims, |server| redis::freeze(server, time)),
+            Fault::PauseClients | Fault::PauseWrites => {
+                at_once(victims, |server| redis::pause(server, target.fault, time));
             }
-            Fault::RestartWithData => servers.into_iter().for_each(restart_with_data),
-            Fault::LongOutage => {
-                servers.iter_mut().for_each(|server| server.stop());
+            Fault::BusyScript => at_once(victims, |server| {
+                redis::run_busy_script(server, time, || links.cut(target.place));
+            }),
+            Fault::RestartWithData => at_once(victims, |server| server.restart_with_data(&[])),
+            Fault::SlowLoad => at_once(victims, |server| {
+                restart::slowly(server, TAG);
+                restart::remove_fillers(server, TAG);
+            }),
+            Fault::LongOutage => at_once(victims, |server| {
+                server.stop();
                 sleep(TTL);
-                servers.into_iter().for_each(RedisServer::restart);
-            }
-            Fault::RestartEmpty => {
-                servers.into_iter().for_each(RedisServer::restart);
-                return Exclusion::NotPromised;
-            }
-            _ => self.links.suffer(fault, place, rng),
+                server.restart();
+            }),
+            Fault::RestartEmpty => return restart::empty(&mut servers, count, self.grace, target),
+            fault => links.suffer(fault, target.place, rng),
         }
-        Exclusion::Promised
+        Vec::new()
     }
 
     fn leftovers(&self) -> Vec<String> {
-        redis::leftovers(&self.servers)
+        redis::leftovers(&self.servers, 0.0)
     }
 }
 
-fn restart_with_data(server: &mut RedisServer) {
-    // Under a name that a restart does not clear away.
-    const KEPT: &str = "kept.rdb";
-    let setting = |name| server.query::<(String, String)>(&["CONFIG", "GET", name]).1;
-    let saved = Path::new(&setting("dir")).join(setting("dbfilename"));
-    let reply = server.try_query::<()>(&["SHUTDOWN", "SAVE"]);
-    assert!(
-        reply.is_err_and(|error| error.is_io_error()),
-        "it did not shut down"
-    );
-    std::fs::rename(&saved, saved.with_file_name(KEPT)).expect("the server has saved");
-    server.restart_with(&["--dbfilename", KEPT]);
+fn at_once(servers: &mut [&mut RedisServer], fault: impl Fn(&mut RedisServer) + Sync) {
+    std::thread::scope(|scope| {
+        for server in servers {
+            scope.spawn(|| fault(server));
+        }
+    });
 }

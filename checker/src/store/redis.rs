@@ -1,12 +1,14 @@
 //! What the forms of Redis have in common.
 
+use std::net::SocketAddr;
 use std::thread::sleep;
 use std::time::Duration;
 
-use distlock_test_support::{GroupOptions, RedisServer, with_option};
+use distlock_test_support::{GroupOptions, RedisServer, eventually_blocking, with_option};
 use fastrand::Rng;
 
-use crate::fault::Exclusion;
+use super::unreplicated::{self, WriteLog};
+use crate::fault::Fault;
 use crate::workload::TTL;
 
 /// A fencing counter is meant to stay for a minute; see docs/redis-format.md.
@@ -27,17 +29,37 @@ impl Acks {
         }
     }
 
-    pub fn across_failover(self) -> Exclusion {
+    /// `None` where a failover must lose nothing that counts.
+    pub fn log_writes(self, primary: &RedisServer) -> Option<WriteLog> {
+        (self == Self::None).then(|| WriteLog::start(primary))
+    }
+}
+
+/// Whether the URL has `restart_grace`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Grace {
+    Off,
+    On,
+}
+
+impl Grace {
+    /// It is the shortest that the `ttl` allows.
+    pub fn url(self, plain: String) -> String {
         match self {
-            Self::None => Exclusion::NotPromised,
-            Self::Replica => Exclusion::Promised,
+            Self::Off => plain,
+            Self::On => with_option(&plain, &format!("restart_grace={}ms", TTL.as_millis())),
         }
     }
+}
+
+pub fn addresses(servers: &[RedisServer]) -> Vec<SocketAddr> {
+    servers.iter().map(RedisServer::address).collect()
 }
 
 /// One replica each, and slow enough to raise no false alarm on a loaded machine.
 pub fn group_options() -> GroupOptions {
     GroupOptions {
+        server: RedisServer::builder().args(&unreplicated::SETTINGS),
         failure_timeout: Duration::from_secs(2),
         ..GroupOptions::default()
     }
@@ -57,8 +79,43 @@ pub fn freeze(server: &RedisServer, time: Duration) {
 }
 
 /// Too short for a failover.
-pub fn freeze_briefly(server: &RedisServer, rng: &mut Rng) {
-    freeze(server, TTL.mul_f64(0.2 + 0.9 * rng.f64()));
+pub fn brief_span(rng: &mut Rng) -> Duration {
+    TTL.mul_f64(0.2 + 0.9 * rng.f64())
+}
+
+/// [`Fault::PauseClients`] or [`Fault::PauseWrites`].
+pub fn pause(server: &RedisServer, fault: Fault, time: Duration) {
+    let what = match fault {
+        Fault::PauseWrites => "WRITE",
+        _ => "ALL",
+    };
+    server.run(&["CLIENT", "PAUSE", &time.as_millis().to_string(), what]);
+    sleep(time);
+}
+
+/// Has the server answer `BUSY` for this long, and calls `meanwhile` once it does.
+pub fn run_busy_script(server: &RedisServer, time: Duration, meanwhile: impl FnOnce()) {
+    server.run(&["CONFIG", "SET", "lua-time-limit", "50"]);
+    let mut connection = server.new_connection();
+    // Not scoped, so that a panic here does not wait for a script that never ends.
+    let script = std::thread::spawn(move || {
+        let _ = redis::cmd("EVAL")
+            .arg("while true do end")
+            .arg(0)
+            .exec(&mut connection);
+    });
+    eventually_blocking("the server is busy", || {
+        let reply = server.try_query::<()>(&["PING"]);
+        reply.is_err_and(|error| error.code() == Some("BUSY"))
+    });
+    meanwhile();
+    sleep(time);
+    eventually_blocking("the script is killed", || {
+        // A Sentinel may have done it already.
+        let _ = server.try_query::<()>(&["SCRIPT", "KILL"]);
+        let restore = || server.try_query::<()>(&["CONFIG", "SET", "lua-time-limit", "5000"]);
+        script.is_finished() && restore().is_ok()
+    });
 }
 
 /// Keeps `replica` from its primary for a while, and until `promote` has returned.
@@ -71,14 +128,16 @@ pub fn lag(replica: &RedisServer, rng: &mut Rng, promote: impl FnOnce()) {
     replica.run(&["CONFIG", "SET", "masterauth", ""]);
 }
 
-pub fn leftovers(servers: &[RedisServer]) -> Vec<String> {
+/// A counter stays longer by the seconds that the clock has stepped back.
+pub fn leftovers(servers: &[RedisServer], clock_behind: f64) -> Vec<String> {
+    let life = COUNTER_LIFE_MS + (clock_behind * 1000.0) as i64;
     let mut found = Vec::new();
     for server in servers.iter().filter(|server| server.is_primary()) {
         for key in server.raw_keys() {
             let is_counter = matches!(key[..], [.., 0xFF, b'f', _, _]);
             let left = server.pttl(&key);
             let has_expired = left == -2;
-            if !(has_expired || is_counter && (0..=COUNTER_LIFE_MS).contains(&left)) {
+            if !(has_expired || is_counter && (0..=life).contains(&left)) {
                 found.push(format!("{} (PTTL {left})", key.escape_ascii()));
             }
         }

@@ -1,25 +1,32 @@
-//! A worker process. It takes locks until it reads a line, then idles until its input closes, so
-//! that a lease which it leaked goes on being renewed and is found.
+//! A worker process. It takes locks until it is told to stop, then idles until its input closes,
+//! so that a lease which it leaked goes on being renewed and is found.
 
 mod broken;
 mod lock;
 mod task;
+mod unpolled;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use fastrand::Rng;
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 pub use self::broken::Flaw;
 use self::lock::Locks;
 use self::task::{Shared, Task};
+use self::unpolled::Unpolled;
 use crate::history::{Event, Journal};
 use crate::register::Register;
 use crate::workload::Kind;
+
+/// The lines that a worker reads.
+pub(crate) const STOP: &str = "stop";
+pub(crate) const STOP_POLLING: &str = "stop polling";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -55,10 +62,10 @@ pub async fn run(options: Options) -> Result<()> {
         leases: AtomicU64::new(0),
         stopping: AtomicBool::new(false),
     });
-    let listener = shared.clone();
+    let (sender, mut orders) = mpsc::unbounded_channel();
     std::thread::spawn(move || {
-        for _ in std::io::stdin().lines().map_while(Result::ok) {
-            listener.stopping.store(true, Ordering::Relaxed);
+        for line in std::io::stdin().lines().map_while(Result::ok) {
+            let _ = sender.send(line);
         }
         std::process::exit(0);
     });
@@ -79,8 +86,22 @@ pub async fn run(options: Options) -> Result<()> {
             tasks.spawn(task.run(keys.clone()));
         }
     }
-    while let Some(finished) = tasks.join_next().await {
-        finished??;
+    let mut unpolled = Unpolled::default();
+    while !tasks.is_empty() {
+        tokio::select! {
+            Some(finished) = tasks.join_next() => finished??,
+            Some(order) = orders.recv() => match (&*order, &shared.locks) {
+                (STOP, _) => shared.stopping.store(true, Ordering::Relaxed),
+                (STOP_POLLING, Locks::Real(locker)) => {
+                    let count = unpolled.leave(locker, &options.kinds, &mut rng).await;
+                    shared.journal.record(Event::Unpolled { count });
+                }
+                _ => bail!("this worker cannot {order}"),
+            },
+        }
+    }
+    if let Locks::Real(locker) = &shared.locks {
+        unpolled.probe(locker, &shared.journal).await;
     }
     shared.journal.record(Event::Idle);
     std::future::pending().await
