@@ -57,12 +57,11 @@ async fn a_renewal_that_arrives_late_does_not_shorten_a_min_hold() {
             .await;
             let inner = lock().min_hold(LONG).run(|_| async {
                 eventually("the min_hold is stored", async || is_kept(&server)).await;
+                // A later renewal would put a shortened expiry right, and so hide it.
+                proxy.resume_only_stalled();
+                tokio::time::sleep(Duration::from_millis(500)).await;
+                assert!(is_kept(&server), "{options}");
                 proxy.heal();
-                // The next renewal would put a shortened expiry right, so it is watched until then.
-                for _ in 0..100 {
-                    assert!(is_kept(&server), "{options}");
-                    tokio::time::sleep(Duration::from_millis(5)).await;
-                }
             });
             inner.await.unwrap();
         });

@@ -39,6 +39,8 @@ struct State {
     delay: Duration,
     holding_replies: bool,
     holding_requests: bool,
+    /// Requests are kept back, except on a connection that [`Trap::Stall`] has caught.
+    holding_unstalled: bool,
     stalling: bool,
     refusing: bool,
     /// Connections are numbered from 0 as they are accepted.
@@ -155,12 +157,22 @@ impl Proxy {
         .await;
     }
 
+    /// Lets the connection that [`Trap::Stall`] caught go on, and keeps back the requests of every
+    /// other connection until [`heal`](Self::heal).
+    pub fn resume_only_stalled(&self) {
+        self.state.send_modify(|state| {
+            state.stalling = false;
+            state.holding_unstalled = true;
+        });
+    }
+
     /// Delivers what was kept back, and stops delaying and refusing.
     pub fn heal(&self) {
         self.state.send_modify(|state| {
             state.delay = Duration::ZERO;
             state.holding_replies = false;
             state.holding_requests = false;
+            state.holding_unstalled = false;
             state.stalling = false;
             state.refusing = false;
         });
@@ -236,11 +248,15 @@ impl Link {
     }
 
     async fn requests(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+        let mut was_stalled = false;
         while let Some(bytes) = read(&mut from).await? {
             match self.spring_trap(&bytes) {
                 Some((Trap::LoseRequest, _)) => return Err(io::ErrorKind::ConnectionAborted.into()),
                 Some((Trap::LoseReply, _)) => self.losing_reply.store(true, SeqCst),
-                Some((Trap::Stall, _)) => until(&self.state, |state| !state.stalling).await,
+                Some((Trap::Stall, _)) => {
+                    was_stalled = true;
+                    until(&self.state, |state| !state.stalling).await;
+                }
                 Some((Trap::Truncate, at)) => {
                     self.state.send_modify(|state| state.refusing = true);
                     self.forward(&bytes[..at], &mut to).await?;
@@ -248,7 +264,8 @@ impl Link {
                 }
                 None => {}
             }
-            until(&self.state, |state| !state.holding_requests).await;
+            let is_held = |s: &State| s.holding_requests || (s.holding_unstalled && !was_stalled);
+            until(&self.state, |state| !is_held(state)).await;
             self.forward(&bytes, &mut to).await?;
         }
         to.shutdown().await
