@@ -15,8 +15,8 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::{Error, Result, ReturnType, Type};
 
-use crate::arguments::{self, Arguments, Use};
 use crate::body::Body;
+use crate::captures::{self, Arguments, Use};
 use crate::function::Function;
 use crate::key::Key;
 use crate::options::{Options, Setting, Value};
@@ -60,8 +60,8 @@ pub(crate) fn attribute(options: TokenStream, item: TokenStream) -> TokenStream 
 
 fn locked(function: &mut Function, attributes: &[(Options, Span)]) -> Result<TokenStream> {
     let body = Body::find(function)?;
-    let displaced = arguments::displaced(function, &body);
-    let variables = arguments::variables(function, &displaced);
+    let displaced = captures::displaced(function, &body);
+    let variables = captures::variables(function, &displaced);
     let mut locks = Vec::new();
     for (options, span) in attributes {
         locks.push(Lock::check(options, *span, function, &variables, &locks)?);

@@ -1,9 +1,9 @@
 //! The `#[distributed_lock]` attribute. Use it through the `distlock` crate, which re-exports it
 //! and holds the runtime that it calls.
 
-mod arguments;
 mod async_trait;
 mod body;
+mod captures;
 mod duration;
 mod expand;
 mod fallback;

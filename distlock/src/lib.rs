@@ -35,69 +35,22 @@
 // Parts of the core serve only the backends that have a server.
 #![cfg_attr(not(feature = "redis"), allow(dead_code, unused_variables))]
 
-// Each module uses only those listed below it.
-mod global;
-mod locker;
-mod request;
-
-mod supervise;
-mod take;
-
-mod unpolled;
-
-mod guard;
-mod reentry;
-
-#[cfg(feature = "metrics")]
-mod meter;
-
-mod acquire;
-mod lease;
-mod seat;
-
-mod contest;
-mod grant;
-mod local_queue;
-mod release;
-mod timer;
-
-mod keeper;
-mod store;
-
+mod api;
 mod backend;
-
-mod exit;
-mod logging;
-mod wakers;
-
-mod address;
-mod background;
-mod clock;
-mod deadline;
-mod error;
-mod finding;
-mod key;
-mod schedule;
-mod side_thread;
-mod status;
-mod sync;
-mod terms;
-
-#[cfg(test)]
-mod model_check;
+mod call;
+mod process;
+mod runtime;
+mod types;
 
 #[doc(hidden)]
-#[path = "private.rs"]
-pub mod __private;
-#[cfg(any(feature = "actix", feature = "axum", feature = "tonic"))]
-mod response;
+pub use api::macro_support as __private;
 
 pub use distlock_macros::distributed_lock;
 
-pub use error::{Error, ErrorKind};
-pub use global::{global, set_global};
-pub use guard::Guard;
-pub use lease::Lease;
-pub use locker::{Locker, LockerBuilder};
-pub use request::{LockRequest, OnLost};
-pub use status::{Holder, Status};
+pub use api::global::{global, set_global};
+pub use api::locker::{Locker, LockerBuilder};
+pub use api::request::{LockRequest, OnLost};
+pub use call::guard::Guard;
+pub use call::lease::Lease;
+pub use types::error::{Error, ErrorKind};
+pub use types::status::{Holder, Status};

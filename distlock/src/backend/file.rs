@@ -19,13 +19,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use same_file::Handle;
 
-use super::{Answer, Backend, Profile, Reply, Ticket, Validity, backoff, digest};
-use crate::address::Address;
-use crate::background;
-use crate::clock::{Clock, wall_clock};
-use crate::error::{Error, Result};
-use crate::status::{Holder, Status};
-use crate::terms::{Mode, Terms};
+use super::url::Address;
+use super::{Answer, Backend, Profile, Reply, Ticket, Validity, digest};
+use crate::runtime::backoff::backoff;
+use crate::runtime::clock::{Clock, wall_clock};
+use crate::runtime::timeout;
+use crate::types::error::{Error, Result};
+use crate::types::options::{Mode, Terms};
+use crate::types::status::{Holder, Status};
 
 /// The longest pause between tries at a lock that others hold only for a moment.
 const LONGEST_PAUSE: Duration = Duration::from_millis(4);
@@ -137,7 +138,7 @@ async fn retry<T>(path: &Path, attempt: impl Fn() -> io::Result<Poll<T>>) -> Res
             return Ok(outcome);
         }
         let pause = pauses.get_or_insert_with(|| backoff(LONGEST_PAUSE)).next();
-        background::sleep(pause.unwrap_or(LONGEST_PAUSE)).await;
+        timeout::sleep(pause.unwrap_or(LONGEST_PAUSE)).await;
     }
 }
 

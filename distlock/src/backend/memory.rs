@@ -7,14 +7,14 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use crate::clock::{Clock, Moment};
-use crate::sync::Mutex;
+use crate::runtime::clock::{Clock, Moment};
+use crate::runtime::sync::Mutex;
 
+use super::url::Address;
 use super::{Answer, Backend, Profile, Reply, Revocable, Ticket, Validity};
-use crate::address::Address;
-use crate::error::Result;
-use crate::status::{Holder, Status};
-use crate::terms::{Mode, Terms};
+use crate::types::error::Result;
+use crate::types::options::{Mode, Terms};
+use crate::types::status::{Holder, Status};
 
 pub(super) fn open(address: &Address) -> Result<Box<dyn Backend>> {
     address.finish()?;

@@ -2,13 +2,14 @@
 
 mod file;
 mod memory;
+pub(crate) mod open;
 #[cfg(feature = "redis")]
 mod redis;
-mod scheme;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 mod sql;
 #[cfg(any(feature = "tls", feature = "postgres"))]
 mod tls;
+mod url;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
@@ -16,17 +17,14 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::future::BoxFuture;
 use sha2::{Digest, Sha256};
 
-use self::scheme::Kind;
-use crate::address::Address;
-use crate::clock::Clock;
-use crate::error::Result;
-use crate::finding::Finding;
-use crate::status::{Holder, Status};
-use crate::terms::Terms;
+use crate::runtime::clock::Clock;
+use crate::types::diagnostic::Finding;
+use crate::types::error::Result;
+use crate::types::options::Terms;
+use crate::types::status::{Holder, Status};
 
 const DEFAULT_PREFIX: &str = "lock:";
 
@@ -157,47 +155,8 @@ impl Validity {
     }
 }
 
-pub(crate) type Backoff = backon::ExponentialBackoff;
-
-/// Endless pauses that double from 1 ms up to `longest`, each stretched by up to as much again.
-pub(crate) fn backoff(longest: Duration) -> Backoff {
-    ExponentialBuilder::new()
-        .with_min_delay(Duration::from_millis(1))
-        .with_max_delay(longest)
-        .with_jitter()
-        .without_max_times()
-        .build()
-}
-
 /// A name of one length for any key, so that no text reaches a path or a statement.
 fn digest(prefix: &str, key: &str) -> [u8; 32] {
     let hasher = Sha256::new().chain_update(prefix).chain_update(key);
     hasher.finalize().into()
-}
-
-/// Picks the backend by the URL's scheme. It makes no request.
-pub(crate) fn open(
-    url: &str,
-    prefix: Option<String>,
-    request_timeout: Duration,
-) -> Result<Box<dyn Backend>> {
-    let mut address = Address::parse(url)?;
-    let kind = scheme::kind(address.url.scheme())?;
-    let prefix = prefix.or(address.take("prefix"));
-    crate::key::check_prefix(prefix.as_deref().unwrap_or_default())?;
-    let or_default = |prefix: Option<String>| prefix.unwrap_or_else(|| DEFAULT_PREFIX.to_owned());
-    match kind {
-        Kind::Memory => memory::open(&address),
-        Kind::File => file::open(&address, or_default(prefix)),
-        #[cfg(feature = "redis")]
-        Kind::Redis(form) => redis::open(address, form, prefix, request_timeout),
-        #[cfg(feature = "mysql")]
-        Kind::MySql => sql::open::<sql::mysql::MySql>(address, or_default(prefix), request_timeout),
-        #[cfg(feature = "postgres")]
-        Kind::Postgres => {
-            sql::open::<sql::postgres::Postgres>(address, or_default(prefix), request_timeout)
-        }
-        #[cfg(feature = "zookeeper")]
-        Kind::ZooKeeper => zookeeper::open(&address, or_default(prefix), request_timeout),
-    }
 }

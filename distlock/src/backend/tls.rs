@@ -6,8 +6,8 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
-use crate::address::Address;
-use crate::error::{Error, Result};
+use super::url::Address;
+use crate::types::error::{Error, Result};
 
 pub(super) struct Settings {
     pub(super) config: ClientConfig,

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use url::Url;
 
-use crate::address::{Address, host};
-use crate::backend::scheme::Form;
-use crate::error::{Error, Result};
-use crate::terms::LONGEST;
+use crate::backend::url::Form;
+use crate::backend::url::{Address, host};
+use crate::types::error::{Error, Result};
+use crate::types::options::LONGEST;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Endpoint {
@@ -77,7 +77,7 @@ impl Login {
             database: parse_database(&database)?,
             timeout,
             #[cfg(feature = "tls")]
-            tls: crate::backend::scheme::wants_tls(address.url.scheme())
+            tls: crate::backend::url::wants_tls(address.url.scheme())
                 .then(|| super::tls::Tls::of(address))
                 .transpose()?,
         })
@@ -100,7 +100,7 @@ pub(super) fn primary_name(address: &Address) -> Result<String> {
         None | Some("") => Err(Error::config(
             "the URL does not name the primary, as in redis+sentinel://host:26379/mymaster",
         )),
-        Some(name) => crate::address::decode(name),
+        Some(name) => crate::backend::url::decode(name),
     }
 }
 

@@ -1,55 +1,11 @@
 //! Redis and Valkey, in each form that a URL can name. docs/redis-format.md describes what is stored.
 
-// Each module uses only those listed below it.
-mod quorum;
-mod redisson;
-mod scripted;
-mod unscripted;
-
-mod census;
-mod examine;
-mod majority;
-mod ticket;
-
-mod server;
-
-mod commands;
-mod restore;
-
-mod router;
-
-mod topology;
-
-mod node;
-
-mod link;
-
-mod inbox;
-mod mailbox;
-
-mod pipeline;
-
-mod handshake;
-mod matcher;
-
-mod connection;
-mod expected;
-
-mod wire;
-
-mod bells;
-mod demand;
-mod frame;
-mod haunting;
-mod hello;
-mod op;
-mod promise;
-mod refusal;
-mod subscriptions;
-mod uptime;
-
+mod admin;
 mod config;
-mod names;
+mod connection;
+mod deployment;
+mod locks;
+mod protocol;
 #[cfg(feature = "tls")]
 mod tls;
 
@@ -58,21 +14,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::config::{Endpoint, Login};
-use self::handshake::Checks;
-use self::names::Names;
-use self::node::Dialer;
-use self::pipeline::Replication;
-use self::quorum::Quorum;
-use self::redisson::Redisson;
-use self::router::Router;
-use self::scripted::Scripted;
-use self::server::Server;
-use self::topology::{Single, Topology};
-use self::unscripted::Unscripted;
-use super::scheme::Form;
+use self::connection::handshake::Checks;
+use self::connection::pipeline::Replication;
+use self::deployment::Server;
+use self::deployment::node::Dialer;
+use self::deployment::router::Router;
+use self::deployment::topology::{Single, Topology};
+use self::locks::native::Scripted;
+use self::locks::no_scripts::Unscripted;
+use self::locks::redisson::Redisson;
+use self::locks::redlock::Quorum;
+use self::protocol::keys::Names;
+use super::url::Address;
+use super::url::Form;
 use super::{Backend, DEFAULT_PREFIX};
-use crate::address::Address;
-use crate::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 pub(super) fn open(
     mut address: Address,
@@ -139,7 +95,7 @@ pub(super) fn open(
         Arc::new(Server {
             router: Router { topology, timeout },
             mailboxes: dialer.mailboxes.clone(),
-            demand: demand::Demand::new(),
+            demand: deployment::contention_hint::Demand::new(),
             is_replicated: replicas > 0,
             is_in_quorum: form == Form::Quorum,
             restart_grace,
@@ -189,14 +145,14 @@ fn topologies(
             let sentinels = endpoints(address, 26379)?
                 .into_iter()
                 .map(|at| to_sentinels.node(at));
-            vec![topology::sentinel::Sentinels::watch(
+            vec![deployment::topology::sentinel::Sentinels::watch(
                 sentinels.collect(),
                 &name,
                 dialer.clone(),
             )?]
         }
         #[cfg(feature = "cluster")]
-        Form::Cluster => vec![topology::cluster::Cluster::watch(
+        Form::Cluster => vec![deployment::topology::cluster::Cluster::watch(
             endpoints(address, 6379)?,
             dialer.clone(),
         )?],

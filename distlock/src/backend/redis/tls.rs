@@ -8,20 +8,20 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use crate::address::Address;
 use crate::backend::tls::settings;
-use crate::error::Result;
+use crate::backend::url::Address;
+use crate::types::error::Result;
 
 #[derive(Clone)]
-pub(super) struct Tls(TlsConnector);
+pub(crate) struct Tls(TlsConnector);
 
 impl Tls {
-    pub(super) fn of(address: &mut Address) -> Result<Self> {
+    pub(crate) fn of(address: &mut Address) -> Result<Self> {
         let config = settings(address, ["ca", "cert", "key"])?.config;
         Ok(Self(Arc::new(config).into()))
     }
 
-    pub(super) async fn secure(
+    pub(crate) async fn secure(
         &self,
         host: &str,
         socket: TcpStream,

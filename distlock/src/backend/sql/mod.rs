@@ -3,37 +3,27 @@
 //! One common session holds any number of locks and never blocks, so holding and releasing need no
 //! free connection. A waiter borrows a session of its own to block on, and spins if there is none.
 
-// Each module uses only those listed below it.
-mod ticket;
-
+mod dialect;
+mod handle;
 mod pool;
-
 mod session;
 
-mod driver;
-
-mod ledger;
-mod request;
-
-mod claim;
 #[cfg(feature = "mysql")]
-pub(super) mod mysql;
+pub(super) use self::dialect::mysql::MySql;
 #[cfg(feature = "postgres")]
-pub(super) mod postgres;
-
-mod dialect;
+pub(super) use self::dialect::postgres::Postgres;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::dialect::{Dialect, Lock};
+use self::handle::SessionTicket;
 use self::pool::Pool;
-use self::ticket::SessionTicket;
+use super::url::Address;
 use super::{Backend, Profile, Reply, Ticket, digest};
-use crate::address::Address;
-use crate::error::{Error, Result};
-use crate::status::Status;
-use crate::terms::{Mode, Terms};
+use crate::types::error::{Error, Result};
+use crate::types::options::{Mode, Terms};
+use crate::types::status::Status;
 
 const DEFAULT_CONNECTIONS: usize = 10;
 

@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::dialect::Dialect;
-use super::request::Booking;
 use super::session::Session;
-use crate::background;
-use crate::error::Result;
+use super::session::request::Booking;
+use crate::runtime::{thread, timeout};
+use crate::types::error::Result;
 
 /// One common session, and one to go on with while that is silent and still has locks.
 pub(super) const COMMON: usize = 2;
@@ -29,7 +29,7 @@ impl<D: Dialect> Pool<D> {
     pub(super) fn new(dialect: D, connections: usize, patience: Duration) -> Result<Self> {
         Ok(Self {
             dialect: Arc::new(dialect),
-            runtime: background::runtime()?,
+            runtime: thread::runtime()?,
             patience,
             common: Mutex::default(),
             lent: Mutex::default(),
@@ -81,7 +81,7 @@ impl<D: Dialect> Pool<D> {
     }
 
     pub(super) async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        background::within(self.patience, D::STORE, request).await
+        timeout::within(self.patience, D::STORE, request).await
     }
 
     /// A session with nothing else on it, if the bound allows one.

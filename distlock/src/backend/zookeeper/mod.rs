@@ -2,7 +2,7 @@
 //! node's ephemeral children.
 
 // Each module uses only those listed below it.
-mod ticket;
+mod handle;
 
 mod queue;
 mod sessions;
@@ -14,16 +14,16 @@ use futures_util::future::try_join_all;
 use zookeeper_client::Client;
 use zookeeper_client::Error::NoNode;
 
+use self::handle::NodeTicket;
 use self::queue::Queue;
 use self::sessions::{STORE, Sessions, failed};
-use self::ticket::NodeTicket;
+use super::url::Address;
 use super::{Backend, Profile, Reply, Ticket, digest};
-use crate::address::Address;
-use crate::background;
-use crate::clock::wall_clock;
-use crate::error::{Error, Result};
-use crate::status::Status;
-use crate::terms::Terms;
+use crate::runtime::clock::wall_clock;
+use crate::runtime::thread;
+use crate::types::error::{Error, Result};
+use crate::types::options::Terms;
+use crate::types::status::Status;
 
 /// Locks that `list` looks at together.
 const PAGE: usize = 256;
@@ -58,7 +58,7 @@ impl ZooKeeper {
             Ok(client)
         };
         let sessions = self.sessions.clone();
-        background::run(async move { sessions.in_time(synced).await }).await
+        thread::run(async move { sessions.in_time(synced).await }).await
     }
 
     /// The lock at `path`, if it is held and has our prefix.

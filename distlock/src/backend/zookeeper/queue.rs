@@ -2,8 +2,8 @@
 //!
 //! A child is named `<mode>_<ticket>_<pid>_<host>_<sequence>`, where the mode is `x`, `s` or `p<N>`.
 
-use crate::status::Holder;
-use crate::terms::Mode;
+use crate::types::options::Mode;
+use crate::types::status::Holder;
 
 pub(super) struct Entry {
     pub(super) name: String,

@@ -12,9 +12,9 @@ use std::time::Duration;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use zookeeper_client::{Acls, Client, CreateMode, CreateOptions};
 
-use crate::address::{Address, decode};
-use crate::background;
-use crate::error::{Error, ErrorKind, Result};
+use crate::backend::url::{Address, decode};
+use crate::runtime::timeout;
+use crate::types::error::{Error, ErrorKind, Result};
 
 pub(super) const STORE: &str = "ZooKeeper";
 
@@ -195,7 +195,7 @@ impl Sessions {
     }
 
     pub(super) async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        background::within(self.patience, STORE, request).await
+        timeout::within(self.patience, STORE, request).await
     }
 }
 

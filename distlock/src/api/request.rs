@@ -1,0 +1,301 @@
+use std::fmt;
+use std::future::ready;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::call::acquire::{Context, Order};
+use crate::call::guard::Guard;
+use crate::call::lease::Lease;
+use crate::call::run::supervise;
+use crate::types::error::{Error, Result};
+use crate::types::key::Keys;
+use crate::types::options::{Mode, Terms, check_duration};
+
+/// What happens to a running body whose lease is lost.
+///
+/// ```
+/// # use std::time::Duration;
+/// use distlock::OnLost;
+/// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+/// # let locker = distlock::Locker::connect("memory://").await?;
+/// let request = locker.lock("job").max_hold(Duration::from_millis(20));
+/// let tidy = request.on_lost(OnLost::Finish).run(|lease| async move {
+///     lease.lost().await;
+///     "stopped by itself"
+/// });
+/// assert_eq!(tidy.await?, "stopped by itself");
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnLost {
+    /// The body is dropped at its next await, and the call fails with `Lost`.
+    #[default]
+    Cancel,
+    /// The body runs to its end, unguarded, and its value is returned.
+    Finish,
+}
+
+/// A lock to take. [`run`](Self::run) a body under it, or await it for a [`Guard`].
+///
+/// No duration may exceed 365 days. A value out of range fails the request with `Invalid`.
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+/// # let locker = distlock::Locker::connect("memory://").await?;
+/// let request = locker.lock("coupon:7").wait(Duration::from_secs(1));
+/// assert_eq!(request.run(|_lease| async { 1 + 1 }).await?, 2);
+/// # Ok(()) }
+/// ```
+///
+/// # Cancel safety
+///
+/// Its future may be dropped at any point. It then leaves the queue, and a grant that was on its
+/// way is released.
+#[must_use = "a request does nothing until it is awaited or run"]
+pub struct LockRequest {
+    context: Arc<Context>,
+    keys: Result<Keys>,
+    /// What the keys were rendered from, if by the attribute.
+    pub(crate) template: &'static str,
+    ttl: Duration,
+    wait: Option<Duration>,
+    max_hold: Option<Duration>,
+    min_hold: Duration,
+    shared: bool,
+    permits: Option<usize>,
+    on_lost: OnLost,
+}
+
+impl LockRequest {
+    pub(crate) fn new(context: &Arc<Context>, keys: Result<Keys>) -> Self {
+        Self {
+            context: context.clone(),
+            keys,
+            template: "(none)",
+            ttl: context.ttl,
+            wait: Some(context.wait),
+            max_hold: None,
+            min_hold: Duration::ZERO,
+            shared: false,
+            permits: None,
+            on_lost: OnLost::default(),
+        }
+    }
+
+    /// How long the lock outlives a holder that died; at least 10 ms. A live holder renews it.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let guard = locker.lock("job").ttl(Duration::from_millis(10)).await?;
+    /// tokio::time::sleep(Duration::from_millis(30)).await;
+    /// assert!(guard.is_held());
+    /// # Ok(()) }
+    /// ```
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = ttl;
+        self
+    }
+
+    /// How long to wait for the lock. Zero tries once.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let _held = locker.lock("job").await?;
+    /// assert!(locker.lock("job").wait(Duration::ZERO).await.is_err());
+    /// # Ok(()) }
+    /// ```
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.wait = Some(wait);
+        self
+    }
+
+    /// Waits without limit, through outages too.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let leader = locker.lock("leader").wait_forever().await?;
+    /// assert!(leader.is_held());
+    /// # Ok(()) }
+    /// ```
+    pub fn wait_forever(mut self) -> Self {
+        self.wait = None;
+        self
+    }
+
+    /// Ends the lease this long after the grant, whatever the holder does; at least 10 ms.
+    /// At or below `ttl`, it is a fixed lease that is never renewed.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let request = locker.lock("job").max_hold(Duration::from_millis(20));
+    /// let error = request.run(|_| std::future::pending::<()>()).await.unwrap_err();
+    /// assert_eq!(error.kind(), distlock::ErrorKind::Lost);
+    /// # Ok(()) }
+    /// ```
+    pub fn max_hold(mut self, max_hold: Duration) -> Self {
+        self.max_hold = Some(max_hold);
+        self
+    }
+
+    /// Keeps the key taken at least this long from the grant, even if the process exits. The call
+    /// itself returns as soon as the body does.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let job = || locker.lock("nightly").min_hold(Duration::from_secs(50)).wait(Duration::ZERO);
+    /// job().run(|_| async {}).await?;
+    /// assert!(job().run(|_| async {}).await.is_err());
+    /// # Ok(()) }
+    /// ```
+    pub fn min_hold(mut self, min_hold: Duration) -> Self {
+        self.min_hold = min_hold;
+        self
+    }
+
+    /// Takes a read lock: many at once, but none beside an exclusive holder of the same key.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let first = locker.lock("prices").shared().await?;
+    /// let second = locker.lock("prices").shared().await?;
+    /// assert!(first.is_held() && second.is_held());
+    /// # Ok(()) }
+    /// ```
+    pub fn shared(mut self) -> Self {
+        self.shared = true;
+        self
+    }
+
+    /// Takes one of `permits` places in a semaphore. A caller that names another number for the
+    /// same key waits until the key is free.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let call = || locker.lock("api").permits(2).wait(Duration::ZERO);
+    /// let _both = (call().await?, call().await?);
+    /// assert!(call().await.is_err());
+    /// # Ok(()) }
+    /// ```
+    pub fn permits(mut self, permits: usize) -> Self {
+        self.permits = Some(permits);
+        self
+    }
+
+    /// What [`run`](Self::run) does with its body when the lease is lost.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let request = locker.lock("payout").on_lost(distlock::OnLost::Finish);
+    /// assert_eq!(request.run(|_| async { "paid" }).await?, "paid");
+    /// # Ok(()) }
+    /// ```
+    pub fn on_lost(mut self, on_lost: OnLost) -> Self {
+        self.on_lost = on_lost;
+        self
+    }
+
+    /// Takes the lock, runs `body`, drops it, and releases the lock.
+    ///
+    /// Whatever the body awaits re-enters this lock; a task that it spawns does not.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let inner = || locker.lock("order:1").run(|_| async { "re-entered" });
+    /// assert_eq!(locker.lock("order:1").run(|_| inner()).await??, "re-entered");
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Any [`ErrorKind`](crate::ErrorKind) if the body did not start, and `Lost` if it was cancelled. A body that
+    /// finished always has its value returned; trouble at the release is then only logged.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the body, and then releases in the background.
+    pub fn run<F, Fut>(self, body: F) -> impl Future<Output = Result<Fut::Output, Error>>
+    where
+        F: FnOnce(Lease) -> Fut,
+        Fut: Future,
+    {
+        Self::run_if_ok(Ok(self), body)
+    }
+
+    pub(crate) fn run_if_ok<F, Fut>(
+        request: Result<Self>,
+        body: F,
+    ) -> impl Future<Output = Result<Fut::Output>>
+    where
+        F: FnOnce(Lease) -> Fut,
+        Fut: Future,
+    {
+        let cancel_on_loss = request
+            .as_ref()
+            .is_ok_and(|it| it.on_lost == OnLost::Cancel);
+        let taking =
+            request.map_or_else(|error| Box::pin(ready(Err(error))) as _, Self::into_future);
+        supervise(taking, cancel_on_loss, body)
+    }
+
+    fn terms(&self) -> Result<Terms> {
+        let mode = match (self.shared, self.permits) {
+            (false, None) => Mode::Exclusive,
+            (true, None) => Mode::Shared,
+            (false, Some(permits)) => Mode::Permits(permits.try_into().unwrap_or(u32::MAX)),
+            (true, Some(_)) => return Err(Error::invalid("shared and permits exclude each other")),
+        };
+        check_duration("wait", self.wait.unwrap_or_default(), Duration::ZERO)?;
+        let terms = Terms {
+            mode,
+            ttl: self.ttl,
+            max_hold: self.max_hold,
+            min_hold: self.min_hold,
+        };
+        let terms = terms.checked()?;
+        self.context.store.backend.supports(&terms)?;
+        Ok(terms)
+    }
+}
+
+impl IntoFuture for LockRequest {
+    type Output = Result<Guard, Error>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let order = Order {
+            terms: self.terms(),
+            context: self.context,
+            keys: self.keys,
+            wait: self.wait,
+            template: self.template,
+        };
+        Box::pin(Arc::new(order).take_observed())
+    }
+}
+
+impl fmt::Debug for LockRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LockRequest")
+            .field("keys", &self.keys)
+            .field("ttl", &self.ttl)
+            .field("wait", &self.wait)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,91 @@
+//! An [`Error`] as a framework's response. The client is shown no key and no server address.
+
+use crate::types::error::{Error, ErrorKind};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Answer {
+    Busy,
+    Unavailable,
+    Internal,
+}
+
+impl Answer {
+    fn to(error: &Error) -> Self {
+        match error.kind() {
+            ErrorKind::Busy => Self::Busy,
+            ErrorKind::Unavailable | ErrorKind::Lost => Self::Unavailable,
+            _ => Self::Internal,
+        }
+    }
+
+    /// The details go to the log, since the client gets none.
+    fn logged(error: &Error) -> Self {
+        let answer = Self::to(error);
+        if answer != Self::Busy {
+            tracing::error!(%error, "a request failed on its lock");
+        }
+        answer
+    }
+
+    fn text(self) -> &'static str {
+        match self {
+            Self::Busy => "busy, try again",
+            Self::Unavailable => "temporarily unavailable",
+            Self::Internal => "internal error",
+        }
+    }
+}
+
+/// Busy is 409 with `Retry-After`, unavailable or lost is 503, and the rest is 500.
+#[cfg(feature = "axum")]
+impl axum_core::response::IntoResponse for Error {
+    fn into_response(self) -> axum_core::response::Response {
+        use http::{StatusCode, header::RETRY_AFTER};
+        let answer = Answer::logged(&self);
+        let status = match answer {
+            Answer::Busy => StatusCode::CONFLICT,
+            Answer::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Answer::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        let retry = (answer == Answer::Busy).then_some([(RETRY_AFTER, "1")]);
+        (status, retry, answer.text()).into_response()
+    }
+}
+
+/// Busy is 409 with `Retry-After`, unavailable or lost is 503, and the rest is 500.
+#[cfg(feature = "actix")]
+impl actix_web::ResponseError for Error {
+    fn status_code(&self) -> actix_web::http::StatusCode {
+        use actix_web::http::StatusCode;
+        match Answer::to(self) {
+            Answer::Busy => StatusCode::CONFLICT,
+            Answer::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Answer::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
+
+    fn error_response(&self) -> actix_web::HttpResponse {
+        use actix_web::http::header::{ContentType, RETRY_AFTER};
+        let answer = Answer::logged(self);
+        let mut response = actix_web::HttpResponse::build(self.status_code());
+        if answer == Answer::Busy {
+            response.insert_header((RETRY_AFTER, "1"));
+        }
+        response.content_type(ContentType::plaintext());
+        response.body(answer.text())
+    }
+}
+
+/// Busy is `ABORTED`, unavailable or lost is `UNAVAILABLE`, and the rest is `INTERNAL`.
+#[cfg(feature = "tonic")]
+impl From<Error> for tonic::Status {
+    fn from(error: Error) -> Self {
+        let answer = Answer::logged(&error);
+        let code = match answer {
+            Answer::Busy => tonic::Code::Aborted,
+            Answer::Unavailable => tonic::Code::Unavailable,
+            Answer::Internal => tonic::Code::Internal,
+        };
+        Self::new(code, answer.text())
+    }
+}

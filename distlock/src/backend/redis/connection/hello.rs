@@ -1,0 +1,46 @@
+//! What a server says of itself in its reply to `HELLO`.
+
+use redis::{Value, from_redis_value_ref};
+
+pub(crate) struct Hello {
+    server: String,
+    mode: String,
+    version: String,
+    pub(crate) is_replica: bool,
+}
+
+impl Hello {
+    /// `None` if `reply` is not a list of fields.
+    pub(crate) fn parse(reply: &Value) -> Option<Self> {
+        let field = |name: &str| -> Option<String> {
+            let is_named = |key: &Value| match key {
+                Value::BulkString(key) => key == name.as_bytes(),
+                Value::SimpleString(key) => key == name,
+                _ => false,
+            };
+            let (_, value) = reply.as_map_iter()?.find(|(key, _)| is_named(key))?;
+            from_redis_value_ref(value).ok()
+        };
+        reply.as_map_iter().map(|_| Self {
+            server: field("server").unwrap_or_default(),
+            mode: field("mode").unwrap_or_default(),
+            version: field("version").unwrap_or_default(),
+            is_replica: matches!(field("role").as_deref(), Some("replica" | "slave")),
+        })
+    }
+
+    /// A proxy that answers `HELLO` itself, as Envoy does, gives a name of its own.
+    pub(crate) fn is_server(&self) -> bool {
+        ["redis", "valkey"].contains(&&*self.server)
+    }
+
+    pub(crate) fn is_standalone_server(&self) -> bool {
+        self.is_server() && self.mode == "standalone"
+    }
+
+    /// Whether this is a cluster node with sharded channels, which came in Redis 7.0.
+    pub(crate) fn has_shard_channels(&self) -> bool {
+        let major = self.version.split('.').next();
+        self.mode == "cluster" && major.and_then(|it| it.parse::<u32>().ok()) >= Some(7)
+    }
+}

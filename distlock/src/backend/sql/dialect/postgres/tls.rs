@@ -1,0 +1,95 @@
+//! `sslmode` and its companions, with the meanings that libpq gives them.
+
+use std::sync::Arc;
+
+use tokio_postgres::config::SslMode;
+use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_rustls::rustls::client::danger::{
+    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
+};
+use tokio_rustls::rustls::client::verify_server_cert_signed_by_trust_anchor;
+use tokio_rustls::rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use tokio_rustls::rustls::server::ParsedCertificate;
+use tokio_rustls::rustls::{self, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+use crate::backend::tls::{Settings, settings};
+use crate::backend::url::Address;
+use crate::types::error::{Error, Result};
+
+pub(crate) fn of(address: &mut Address) -> Result<(SslMode, MakeRustlsConnect)> {
+    let wants_system_roots = address.has("sslrootcert", "system");
+    let Settings { mut config, ca } = settings(address, ["sslrootcert", "sslcert", "sslkey"])?;
+    let (mode, checks_name) = match address.take("sslmode").as_deref() {
+        Some("disable") => (SslMode::Disable, false),
+        Some("verify-full") => (SslMode::Require, true),
+        // A public CA vouches for nothing but the name.
+        _ if wants_system_roots => (SslMode::Require, true),
+        Some("verify-ca") => (SslMode::Require, ca.is_none()),
+        Some("require") => (SslMode::Require, false),
+        None | Some("prefer" | "allow") => (SslMode::Prefer, false),
+        Some(_) => {
+            return Err(Error::config(
+                "URL option sslmode must be disable, allow, prefer, require, verify-ca or verify-full",
+            ));
+        }
+    };
+    if !checks_name {
+        let algorithms = config.crypto_provider().signature_verification_algorithms;
+        let verifier = Arc::new(AnyName { ca, algorithms });
+        config.dangerous().set_certificate_verifier(verifier);
+    }
+    Ok((mode, MakeRustlsConnect::new(config)))
+}
+
+/// Accepts a certificate for any name: one that the CA has signed, or without a CA, any at all.
+#[derive(Debug)]
+struct AnyName {
+    ca: Option<Arc<RootCertStore>>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for AnyName {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        _name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if let Some(ca) = &self.ca {
+            let parsed = ParsedCertificate::try_from(certificate)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                ca,
+                chain,
+                now,
+                self.algorithms.all,
+            )?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, certificate, signed, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

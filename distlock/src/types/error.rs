@@ -1,0 +1,162 @@
+use std::sync::Arc;
+
+use super::status::Holder;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a lock was not taken, or not kept.
+///
+/// The message names the cause and may name the key and the server, but never a password.
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+/// # let locker = distlock::Locker::connect("memory://").await?;
+/// let _held = locker.lock("coupon:7").await?;
+/// let error = locker.lock("coupon:7").wait(Duration::ZERO).await.unwrap_err();
+/// assert!(error.to_string().starts_with(r#"lock "coupon:7": busy"#));
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Box<Detail>);
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}{message}", subject(.key.as_deref()))]
+struct Detail {
+    kind: ErrorKind,
+    key: Option<Arc<str>>,
+    message: String,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+fn subject(key: Option<&str>) -> String {
+    key.map(|key| format!("lock {key:?}: ")).unwrap_or_default()
+}
+
+/// What kind of failure an [`Error`] is.
+///
+/// ```
+/// use distlock::{Error, ErrorKind};
+///
+/// fn worth_retrying(error: &Error) -> bool {
+///     matches!(error.kind(), ErrorKind::Busy | ErrorKind::Unavailable)
+/// }
+/// # #[tokio::main] async fn main() {
+/// assert!(!worth_retrying(&distlock::Locker::connect("nonsense").await.unwrap_err()));
+/// # }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Someone else held the lock for the whole wait.
+    Busy,
+    /// The lease ended before its holder was done.
+    Lost,
+    /// The store could not be reached or could not serve, or the `Locker` was shut down.
+    Unavailable,
+    /// The URL, the credentials or the permissions are wrong, or there is no global `Locker`.
+    Config,
+    /// The key, a duration or a combination of options is not allowed.
+    Invalid,
+    /// This backend cannot honour an option.
+    Unsupported,
+}
+
+impl ErrorKind {
+    /// For spans and metrics.
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Busy => "busy",
+            Self::Lost => "lost",
+            Self::Unavailable => "unavailable",
+            Self::Config => "config",
+            Self::Invalid => "invalid",
+            Self::Unsupported => "unsupported",
+        }
+    }
+}
+
+impl Error {
+    /// What kind of failure this is.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let error = locker.lock("").await.unwrap_err();
+    /// assert_eq!(error.kind(), distlock::ErrorKind::Invalid);
+    /// # Ok(()) }
+    /// ```
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The key that failed, without the prefix, if the error concerns one.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let error = locker.lock("job").ttl(Duration::ZERO).await.unwrap_err();
+    /// assert_eq!(error.key(), Some("job"));
+    /// # Ok(()) }
+    /// ```
+    pub fn key(&self) -> Option<&str> {
+        self.0.key.as_deref()
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Detail {
+            kind,
+            key: None,
+            message: message.into(),
+            source: None,
+        }))
+    }
+
+    pub(crate) fn busy(holder: Option<&Holder>) -> Self {
+        let message = match holder {
+            Some(holder) => format!("busy, held by {holder}"),
+            None => "busy, held by someone else".to_owned(),
+        };
+        Self::new(ErrorKind::Busy, message)
+    }
+
+    pub(crate) fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    pub(crate) fn silent(server: &str, patience: std::time::Duration) -> Self {
+        Self::unavailable(format!("{server} did not answer within {patience:?}"))
+    }
+
+    pub(crate) fn config(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn unsupported(option: &str, backend: &str) -> Self {
+        let message = format!("{option} is not supported on {backend}");
+        Self::new(ErrorKind::Unsupported, message)
+    }
+
+    /// The cause goes into the message too, since most logs print nothing else.
+    pub(crate) fn because(mut self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        self.0.message = format!("{}: {cause}", self.0.message);
+        self.0.source = Some(Arc::new(cause));
+        self
+    }
+
+    pub(crate) fn for_key(mut self, key: &Arc<str>) -> Self {
+        self.0.key = Some(key.clone());
+        self
+    }
+
+    /// Whether the same request may succeed a moment later.
+    pub(crate) fn is_outage(&self) -> bool {
+        self.kind() == ErrorKind::Unavailable
+    }
+}
