@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use distlock::__private::{Finding, examine};
+use distlock::__private::{Diagnostic, diagnose};
 use distlock::{Error, Locker};
 
 use crate::failure::Failure;
@@ -18,7 +18,7 @@ const TRIAL_TTL: Duration = Duration::from_secs(2);
 pub async fn report(locker: &Locker) -> Result<ExitCode, Failure> {
     let key = format!("distlock-doctor:{}", std::process::id());
     let mut findings = vec![round_trip(locker, &key).await, trial(locker, &key).await];
-    findings.extend(examine(locker).await?);
+    findings.extend(diagnose(locker).await?);
 
     let is_well = findings.iter().all(|finding| finding.remedy.is_none());
     output::table(findings.into_iter().flat_map(|finding| {
@@ -39,7 +39,7 @@ pub async fn report(locker: &Locker) -> Result<ExitCode, Failure> {
 }
 
 /// The median time of asking for a free key's status.
-async fn round_trip(locker: &Locker, key: &str) -> Finding {
+async fn round_trip(locker: &Locker, key: &str) -> Diagnostic {
     let topic = "round trip";
     let mut times = Vec::new();
     for _ in 0..SAMPLES {
@@ -52,14 +52,14 @@ async fn round_trip(locker: &Locker, key: &str) -> Finding {
     times.sort_unstable();
     let median = times[SAMPLES / 2];
     let remedy = "each lock pays this twice; move closer to the store, and keep ttl far above it";
-    Finding {
+    Diagnostic {
         topic,
         seen: format!("{median:.2?}"),
         remedy: (median > SLOW).then(|| remedy.to_owned()),
     }
 }
 
-async fn trial(locker: &Locker, key: &str) -> Finding {
+async fn trial(locker: &Locker, key: &str) -> Diagnostic {
     let topic = "trial lock";
     let trial = async {
         let guard = locker.lock(key).ttl(TRIAL_TTL).await?;
@@ -67,7 +67,7 @@ async fn trial(locker: &Locker, key: &str) -> Finding {
         guard.release().await
     };
     match trial.await {
-        Ok(()) => Finding {
+        Ok(()) => Diagnostic {
             topic,
             seen: "taken, fenced and released".to_owned(),
             remedy: None,
@@ -76,8 +76,8 @@ async fn trial(locker: &Locker, key: &str) -> Finding {
     }
 }
 
-fn failed(topic: &'static str, error: &Error) -> Finding {
-    Finding {
+fn failed(topic: &'static str, error: &Error) -> Diagnostic {
+    Diagnostic {
         topic,
         seen: error.to_string(),
         remedy: Some("locks fail until this is put right".to_owned()),

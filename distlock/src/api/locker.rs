@@ -13,10 +13,10 @@ use crate::process::queue::Lines;
 use crate::process::store::{BACKGROUND_RELEASES, Store};
 use crate::runtime::thread;
 use crate::runtime::wakers::isolated;
-use crate::types::diagnostic::Finding;
+use crate::types::diagnostic::Diagnostic;
 use crate::types::error::{Error, Result};
 use crate::types::key;
-use crate::types::options::{SHORTEST_LEASE, check_duration};
+use crate::types::options::{MIN_TTL, check_duration};
 use crate::types::status::Status;
 
 /// A connection to the store that holds the locks. Clones are cheap, and share everything.
@@ -176,13 +176,13 @@ impl Locker {
     pub async fn force_release(&self, key: impl AsRef<str>) -> Result<Option<Status>, Error> {
         let key = key::parse(key.as_ref())?;
         let store = &self.0.store;
-        let evicted = isolated(store.in_time(store.backend.evict(&key))).await;
+        let evicted = isolated(store.in_time(store.backend.force_release(&key))).await;
         let evicted = evicted.map_err(|error| error.for_key(&key))?;
         Ok(evicted.map(|status| self.with_local_waiters(status)))
     }
 
-    pub(crate) async fn examine(&self) -> Result<Vec<Finding>> {
-        isolated(self.0.store.backend.examine()).await
+    pub(crate) async fn diagnose(&self) -> Result<Vec<Diagnostic>> {
+        isolated(self.0.store.backend.diagnose()).await
     }
 
     #[cfg(test)]
@@ -326,7 +326,7 @@ impl LockerBuilder {
     /// As for [`Locker::connect`], and `Invalid` for a duration out of range.
     pub async fn connect(self) -> Result<Locker, Error> {
         let locker = self.build()?;
-        isolated(pin!(thread::run(probe(locker.0.store.clone())))).await?;
+        isolated(pin!(thread::run(ping(locker.0.store.clone())))).await?;
         Ok(locker)
     }
 
@@ -334,18 +334,18 @@ impl LockerBuilder {
     pub(crate) fn connect_lazily(self) -> Result<Locker> {
         let locker = self.build()?;
         let store = &locker.0.store;
-        store.background.spawn(probe(store.clone()));
+        store.background.spawn(ping(store.clone()));
         Ok(locker)
     }
 
     pub(crate) fn build(self) -> Result<Locker> {
-        check_duration("ttl", self.ttl, SHORTEST_LEASE)?;
+        check_duration("ttl", self.ttl, MIN_TTL)?;
         check_duration("wait", self.wait, Duration::ZERO)?;
-        check_duration("request_timeout", self.request_timeout, SHORTEST_LEASE)?;
+        check_duration("request_timeout", self.request_timeout, MIN_TTL)?;
         check_duration("local_handoff", self.local_handoff, Duration::ZERO)?;
         let backend = backend::open::open(&self.url, self.prefix, self.request_timeout)?;
         let store = Store {
-            profile: backend.profile(),
+            capabilities: backend.capabilities(),
             backend,
             request_timeout: self.request_timeout,
             local_handoff: self.local_handoff,
@@ -366,8 +366,8 @@ impl LockerBuilder {
 }
 
 /// Run on the library's thread, this also opens the connection that renewals will use.
-async fn probe(store: Arc<Store>) -> Result<()> {
-    store.backend.probe().await
+async fn ping(store: Arc<Store>) -> Result<()> {
+    store.backend.ping().await
 }
 
 impl fmt::Debug for LockerBuilder {

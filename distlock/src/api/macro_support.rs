@@ -3,7 +3,7 @@
 
 use std::fmt::{self, Display, Write};
 
-pub use crate::types::diagnostic::Finding;
+pub use crate::types::diagnostic::Diagnostic;
 use crate::{Error, Lease, LockRequest, Locker};
 
 /// A key that is being rendered from a template. `None` once a value has failed to format.
@@ -113,8 +113,8 @@ pub fn stand_in<T>() -> T {
 }
 
 /// What the store shows of its setup.
-pub async fn examine(locker: &Locker) -> Result<Vec<Finding>, Error> {
-    locker.examine().await
+pub async fn diagnose(locker: &Locker) -> Result<Vec<Diagnostic>, Error> {
+    locker.diagnose().await
 }
 
 /// How long the lease lasts unless it is renewed. `None` where it has no deadline.

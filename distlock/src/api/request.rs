@@ -10,7 +10,7 @@ use crate::call::lease::Lease;
 use crate::call::run::supervise;
 use crate::types::error::{Error, Result};
 use crate::types::key::Keys;
-use crate::types::options::{Mode, Terms, check_duration};
+use crate::types::options::{LockOptions, Mode, check_duration};
 
 /// What happens to a running body whose lease is lost.
 ///
@@ -254,7 +254,7 @@ impl LockRequest {
         supervise(taking, cancel_on_loss, body)
     }
 
-    fn terms(&self) -> Result<Terms> {
+    fn options(&self) -> Result<LockOptions> {
         let mode = match (self.shared, self.permits) {
             (false, None) => Mode::Exclusive,
             (true, None) => Mode::Shared,
@@ -262,15 +262,15 @@ impl LockRequest {
             (true, Some(_)) => return Err(Error::invalid("shared and permits exclude each other")),
         };
         check_duration("wait", self.wait.unwrap_or_default(), Duration::ZERO)?;
-        let terms = Terms {
+        let options = LockOptions {
             mode,
             ttl: self.ttl,
             max_hold: self.max_hold,
             min_hold: self.min_hold,
         };
-        let terms = terms.checked()?;
-        self.context.store.backend.supports(&terms)?;
-        Ok(terms)
+        let options = options.checked()?;
+        self.context.store.backend.supports(&options)?;
+        Ok(options)
     }
 }
 
@@ -280,7 +280,7 @@ impl IntoFuture for LockRequest {
 
     fn into_future(self) -> Self::IntoFuture {
         let order = Order {
-            terms: self.terms(),
+            options: self.options(),
             context: self.context,
             keys: self.keys,
             wait: self.wait,

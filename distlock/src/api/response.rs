@@ -3,13 +3,13 @@
 use crate::types::error::{Error, ErrorKind};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Answer {
+enum ResponseKind {
     Busy,
     Unavailable,
     Internal,
 }
 
-impl Answer {
+impl ResponseKind {
     fn to(error: &Error) -> Self {
         match error.kind() {
             ErrorKind::Busy => Self::Busy,
@@ -20,11 +20,11 @@ impl Answer {
 
     /// The details go to the log, since the client gets none.
     fn logged(error: &Error) -> Self {
-        let answer = Self::to(error);
-        if answer != Self::Busy {
+        let kind = Self::to(error);
+        if kind != Self::Busy {
             tracing::error!(%error, "a request failed on its lock");
         }
-        answer
+        kind
     }
 
     fn text(self) -> &'static str {
@@ -41,14 +41,14 @@ impl Answer {
 impl axum_core::response::IntoResponse for Error {
     fn into_response(self) -> axum_core::response::Response {
         use http::{StatusCode, header::RETRY_AFTER};
-        let answer = Answer::logged(&self);
-        let status = match answer {
-            Answer::Busy => StatusCode::CONFLICT,
-            Answer::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            Answer::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        let kind = ResponseKind::logged(&self);
+        let status = match kind {
+            ResponseKind::Busy => StatusCode::CONFLICT,
+            ResponseKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            ResponseKind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        let retry = (answer == Answer::Busy).then_some([(RETRY_AFTER, "1")]);
-        (status, retry, answer.text()).into_response()
+        let retry = (kind == ResponseKind::Busy).then_some([(RETRY_AFTER, "1")]);
+        (status, retry, kind.text()).into_response()
     }
 }
 
@@ -57,22 +57,22 @@ impl axum_core::response::IntoResponse for Error {
 impl actix_web::ResponseError for Error {
     fn status_code(&self) -> actix_web::http::StatusCode {
         use actix_web::http::StatusCode;
-        match Answer::to(self) {
-            Answer::Busy => StatusCode::CONFLICT,
-            Answer::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            Answer::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        match ResponseKind::to(self) {
+            ResponseKind::Busy => StatusCode::CONFLICT,
+            ResponseKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            ResponseKind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
         }
     }
 
     fn error_response(&self) -> actix_web::HttpResponse {
         use actix_web::http::header::{ContentType, RETRY_AFTER};
-        let answer = Answer::logged(self);
+        let kind = ResponseKind::logged(self);
         let mut response = actix_web::HttpResponse::build(self.status_code());
-        if answer == Answer::Busy {
+        if kind == ResponseKind::Busy {
             response.insert_header((RETRY_AFTER, "1"));
         }
         response.content_type(ContentType::plaintext());
-        response.body(answer.text())
+        response.body(kind.text())
     }
 }
 
@@ -80,12 +80,12 @@ impl actix_web::ResponseError for Error {
 #[cfg(feature = "tonic")]
 impl From<Error> for tonic::Status {
     fn from(error: Error) -> Self {
-        let answer = Answer::logged(&error);
-        let code = match answer {
-            Answer::Busy => tonic::Code::Aborted,
-            Answer::Unavailable => tonic::Code::Unavailable,
-            Answer::Internal => tonic::Code::Internal,
+        let kind = ResponseKind::logged(&error);
+        let code = match kind {
+            ResponseKind::Busy => tonic::Code::Aborted,
+            ResponseKind::Unavailable => tonic::Code::Unavailable,
+            ResponseKind::Internal => tonic::Code::Internal,
         };
-        Self::new(code, answer.text())
+        Self::new(code, kind.text())
     }
 }

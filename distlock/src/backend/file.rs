@@ -19,23 +19,23 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use same_file::Handle;
 
-use super::url::Address;
-use super::{Answer, Backend, Profile, Reply, Ticket, Validity, digest};
+use super::url::StoreUrl;
+use super::{AcquireResult, Backend, BackendFuture, Capabilities, LockHandle, Validity, digest};
 use crate::runtime::backoff::backoff;
 use crate::runtime::clock::{Clock, wall_clock};
 use crate::runtime::timeout;
 use crate::types::error::{Error, Result};
-use crate::types::options::{Mode, Terms};
+use crate::types::options::{LockOptions, Mode};
 use crate::types::status::{Holder, Status};
 
 /// The longest pause between tries at a lock that others hold only for a moment.
 const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 
-pub(super) fn open(address: &Address, prefix: String) -> Result<Box<dyn Backend>> {
-    address.finish()?;
-    let dir = address.local_path()?;
+pub(super) fn open(store_url: &StoreUrl, prefix: String) -> Result<Box<dyn Backend>> {
+    store_url.finish()?;
+    let dir = store_url.local_path()?;
     fs::create_dir_all(&dir).map_err(|cause| {
-        Error::config(format!("cannot create the lock directory {dir:?}")).because(cause)
+        Error::config(format!("cannot create the lock directory {dir:?}")).with_source(cause)
     })?;
     Ok(Box::new(Directory { dir, prefix }))
 }
@@ -68,51 +68,51 @@ impl Directory {
 }
 
 impl Backend for Directory {
-    fn profile(&self) -> Profile {
-        Profile {
-            queues: false,
-            in_process: true,
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            is_fair: false,
+            is_serverless: true,
             nudges: false,
             clock: Clock::Monotonic,
         }
     }
 
-    fn probe(&self) -> Reply<'_, ()> {
+    fn ping(&self) -> BackendFuture<'_, ()> {
         Box::pin(ready(Ok(())))
     }
 
-    fn supports(&self, terms: &Terms) -> Result<()> {
-        match terms.mode {
+    fn supports(&self, options: &LockOptions) -> Result<()> {
+        match options.mode {
             Mode::Permits(_) => Err(Error::unsupported("permits", "file://")),
-            Mode::Shared if !terms.min_hold.is_zero() => {
+            Mode::Shared if !options.min_hold.is_zero() => {
                 Err(Error::unsupported("min_hold on a shared lock", "file://"))
             }
             _ => Ok(()),
         }
     }
 
-    fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
+    fn handle(&self, key: &Arc<str>, options: &LockOptions) -> Arc<dyn LockHandle> {
         Arc::new(FileTicket {
             path: self.path(key),
             name: format!("{}{key}", self.prefix),
-            terms: *terms,
+            options: *options,
             held: Mutex::new(None),
         })
     }
 
-    fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+    fn status<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         let path = self.path(key);
         let record = held_record(&path).map_err(|cause| failed(&path, cause));
         Box::pin(ready(record.map(|r| r.map(|r| r.status(key)))))
     }
 
-    fn list<'a>(&'a self, start: &'a str) -> Reply<'a, Vec<Status>> {
+    fn list<'a>(&'a self, start: &'a str) -> BackendFuture<'a, Vec<Status>> {
         let held = self.held(start).map_err(|cause| failed(&self.dir, cause));
         Box::pin(ready(held))
     }
 
     /// The holder finds its file gone at its next renewal.
-    fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+    fn force_release<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async move {
             let path = self.path(key);
             let evicted = retry(&path, || {
@@ -150,7 +150,7 @@ fn failed(path: &Path, cause: io::Error) -> Error {
         }
         _ => Error::unavailable(message),
     }
-    .because(cause)
+    .with_source(cause)
 }
 
 /// A lock file's text: `dl1 <x or s> <since> <keep until> <pid> <host>`, a newline, and the prefixed key.
@@ -273,7 +273,7 @@ fn lock_directory(of: &Path, mode: Mode) -> Poll<Option<Locked>> {
 struct FileTicket {
     path: PathBuf,
     name: String,
-    terms: Terms,
+    options: LockOptions,
     held: Mutex<Option<Locked>>,
 }
 
@@ -293,7 +293,7 @@ impl FileTicket {
     /// Pending while the file is locked by one that does not hold the key: a `status`, or the last
     /// reader as it removes the file.
     fn try_lock(&self, file: &File) -> io::Result<Poll<bool>> {
-        let mode = self.terms.mode;
+        let mode = self.options.mode;
         if try_lock(file, mode)? {
             return Ok(Poll::Ready(true));
         }
@@ -310,9 +310,9 @@ impl FileTicket {
         })
     }
 
-    fn take(&self) -> io::Result<Poll<Answer>> {
+    fn take(&self) -> io::Result<Poll<AcquireResult>> {
         let busy = |record: Option<Record>| {
-            Ok(Poll::Ready(Answer::Busy {
+            Ok(Poll::Ready(AcquireResult::Busy {
                 holder: record.map(|record| record.holder),
                 retry: None,
             }))
@@ -330,14 +330,14 @@ impl FileTicket {
         if let Some(record) = Record::read(file).filter(|record| record.kept_for().is_some()) {
             return busy(Some(record));
         }
-        self.new_record(self.terms.min_hold).write(file)?;
+        self.new_record(self.options.min_hold).write(file)?;
         *self.held.lock() = Some(locked);
-        Ok(Poll::Ready(Answer::Granted(Validity::Unlimited)))
+        Ok(Poll::Ready(AcquireResult::Granted(Validity::Unlimited)))
     }
 
     fn new_record(&self, keep: Duration) -> Record {
         Record {
-            shared: self.terms.mode == Mode::Shared,
+            shared: self.options.mode == Mode::Shared,
             since: wall_clock(),
             keep_until: keep_until(keep),
             holder: Holder::this_process().clone(),
@@ -368,12 +368,12 @@ impl FileTicket {
         let file = locked.0.as_file();
         if no_eviction.is_pending() {
             // The file stays until the key's next use. With no lock and no record, it is free.
-            return match self.terms.mode {
+            return match self.options.mode {
                 Mode::Shared => Ok(true),
                 _ => file.set_len(0).map(|()| true),
             };
         }
-        if self.terms.mode == Mode::Shared {
+        if self.options.mode == Mode::Shared {
             // Only the last reader may remove the file, and only one that nobody has kept since.
             file.unlock()?;
             if !try_lock(file, Mode::Exclusive)?
@@ -386,7 +386,7 @@ impl FileTicket {
         fs::remove_file(&self.path).map(|()| true)
     }
 
-    fn reply<T: Send + 'static>(&self, result: io::Result<T>) -> Reply<'static, T> {
+    fn reply<T: Send + 'static>(&self, result: io::Result<T>) -> BackendFuture<'static, T> {
         Box::pin(ready(result.map_err(|cause| failed(&self.path, cause))))
     }
 }
@@ -412,21 +412,21 @@ fn next_fence(path: &Path) -> io::Result<Poll<u64>> {
     Ok(Poll::Ready(next))
 }
 
-impl Ticket for FileTicket {
-    fn ask(self: Arc<Self>, _join: bool) -> Reply<'static, Answer> {
+impl LockHandle for FileTicket {
+    fn try_acquire(self: Arc<Self>, _join: bool) -> BackendFuture<'static, AcquireResult> {
         Box::pin(async move { retry(&self.path, || self.take()).await })
     }
 
-    fn renew(&self, _expiry: Duration) -> Reply<'_, bool> {
+    fn renew(&self, _expiry: Duration) -> BackendFuture<'_, bool> {
         self.reply(self.holds())
     }
 
-    fn keep_for(&self, min_hold: Duration) -> Reply<'_, bool> {
+    fn set_min_hold(&self, min_hold: Duration) -> BackendFuture<'_, bool> {
         let held = self.held.lock();
         self.reply((held.as_ref()).map_or(Ok(false), |locked| self.keep(locked, min_hold)))
     }
 
-    fn fence(&self) -> Reply<'_, Option<u64>> {
+    fn fence(&self) -> BackendFuture<'_, Option<u64>> {
         Box::pin(async move {
             let counter = self.path.with_file_name("fence");
             let number = retry(&counter, || next_fence(&counter)).await?;
@@ -434,12 +434,12 @@ impl Ticket for FileTicket {
         })
     }
 
-    fn release(&self, keep: Duration) -> Reply<'_, bool> {
+    fn release(&self, keep: Duration) -> BackendFuture<'_, bool> {
         self.reply(self.free(keep))
     }
 
-    fn left_nothing(&self) -> bool {
-        self.held.lock().is_none()
+    fn needs_release(&self) -> bool {
+        self.held.lock().is_some()
     }
 }
 
@@ -456,27 +456,27 @@ mod tests {
         fs::create_dir(&dir).unwrap();
         let prefix = String::new();
         let store = Directory { dir, prefix };
-        let terms = Terms {
+        let options = LockOptions {
             mode: Mode::Exclusive,
             ttl: HOUR,
             max_hold: None,
             min_hold: Duration::ZERO,
         };
-        let ticket = || store.ticket(&"job".into(), &terms);
+        let handle = || store.handle(&"job".into(), &options);
 
-        let holder = ticket();
-        assert!(!holder.keep_for(HOUR).await.unwrap());
-        let granted = holder.clone().ask(false).await.unwrap();
-        assert!(matches!(granted, Answer::Granted(_)));
-        assert!(holder.keep_for(HOUR).await.unwrap());
-        assert!(holder.keep_for(Duration::from_micros(1)).await.unwrap());
+        let holder = handle();
+        assert!(!holder.set_min_hold(HOUR).await.unwrap());
+        let granted = holder.clone().try_acquire(false).await.unwrap();
+        assert!(matches!(granted, AcquireResult::Granted(_)));
+        assert!(holder.set_min_hold(HOUR).await.unwrap());
+        assert!(holder.set_min_hold(Duration::from_micros(1)).await.unwrap());
         assert!(holder.renew(Duration::from_micros(1)).await.unwrap());
         drop(holder);
 
         let status = store.status("job").await.unwrap();
-        let next = ticket().ask(false).await.unwrap();
+        let next = handle().try_acquire(false).await.unwrap();
         fs::remove_dir_all(&store.dir).unwrap();
         assert!(status.and_then(|it| it.time_left) > Some(HOUR / 2));
-        assert!(matches!(next, Answer::Busy { .. }));
+        assert!(matches!(next, AcquireResult::Busy { .. }));
     }
 }

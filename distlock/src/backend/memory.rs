@@ -7,17 +7,19 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use crate::runtime::clock::{Clock, Moment};
+use crate::runtime::clock::{Clock, CompactInstant};
 use crate::runtime::sync::Mutex;
 
-use super::url::Address;
-use super::{Answer, Backend, Profile, Reply, Revocable, Ticket, Validity};
+use super::url::StoreUrl;
+use super::{
+    AcquireResult, Backend, BackendFuture, Capabilities, LockHandle, LossListener, Validity,
+};
 use crate::types::error::Result;
-use crate::types::options::{Mode, Terms};
+use crate::types::options::{LockOptions, Mode};
 use crate::types::status::{Holder, Status};
 
-pub(super) fn open(address: &Address) -> Result<Box<dyn Backend>> {
-    address.finish()?;
+pub(super) fn open(store_url: &StoreUrl) -> Result<Box<dyn Backend>> {
+    store_url.finish()?;
     Ok(Box::new(Memory(Arc::default())))
 }
 
@@ -39,16 +41,16 @@ struct Table {
 
 struct Lock {
     mode: Mode,
-    since: Moment,
+    since: CompactInstant,
     /// Ticket ids, with their leases: nothing here is renewed, so an eviction has to be told.
-    holders: Vec<(u64, Option<Weak<dyn Revocable>>)>,
+    holders: Vec<(u64, Option<Weak<dyn LossListener>>)>,
     /// When the places that are kept for `min_hold` come free.
-    kept: Vec<Moment>,
+    kept: Vec<CompactInstant>,
     waiter: Option<Waker>,
 }
 
 impl Lock {
-    fn taken(&mut self, now: Moment) -> usize {
+    fn taken(&mut self, now: CompactInstant) -> usize {
         self.kept.retain(|&until| until > now);
         self.holders.len() + self.kept.len()
     }
@@ -66,11 +68,11 @@ impl Lock {
         })
     }
 
-    fn place_of(&self, ticket: u64) -> Option<usize> {
-        self.holders.iter().position(|(id, _)| *id == ticket)
+    fn place_of(&self, handle: u64) -> Option<usize> {
+        self.holders.iter().position(|(id, _)| *id == handle)
     }
 
-    fn admits(&mut self, mode: Mode, now: Moment) -> bool {
+    fn admits(&mut self, mode: Mode, now: CompactInstant) -> bool {
         let taken = self.taken(now);
         taken == 0 || (self.mode == mode && taken < mode.capacity())
     }
@@ -83,42 +85,42 @@ impl Shared {
 }
 
 impl Backend for Memory {
-    fn profile(&self) -> Profile {
-        Profile {
-            queues: true,
-            in_process: true,
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            is_fair: true,
+            is_serverless: true,
             nudges: false,
             clock: Clock::Tokio,
         }
     }
 
-    fn probe(&self) -> Reply<'_, ()> {
+    fn ping(&self) -> BackendFuture<'_, ()> {
         Box::pin(ready(Ok(())))
     }
 
-    fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
+    fn handle(&self, key: &Arc<str>, options: &LockOptions) -> Arc<dyn LockHandle> {
         Arc::new(MemoryTicket {
             shared: self.0.clone(),
             key: key.clone(),
             id: self.0.next(),
-            mode: terms.mode,
+            mode: options.mode,
         })
     }
 
-    fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+    fn status<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         let mut table = self.0.table.lock();
         let status = table.locks.get_mut(key).and_then(|lock| lock.status(key));
         Box::pin(ready(Ok(status)))
     }
 
-    fn list<'a>(&'a self, start: &'a str) -> Reply<'a, Vec<Status>> {
+    fn list<'a>(&'a self, start: &'a str) -> BackendFuture<'a, Vec<Status>> {
         let mut table = self.0.table.lock();
         let locks = (table.locks.iter_mut()).filter(|(key, _)| key.starts_with(start));
         let statuses = locks.filter_map(|(key, lock)| lock.status(key));
         Box::pin(ready(Ok(statuses.collect())))
     }
 
-    fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+    fn force_release<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         let lock = self.0.table.lock().locks.remove(key);
         let status = lock.and_then(|mut lock| {
             let status = lock.status(key);
@@ -126,7 +128,7 @@ impl Backend for Memory {
                 .holders
                 .into_iter()
                 .filter_map(|(_, lease)| lease?.upgrade());
-            leases.for_each(Revocable::revoke);
+            leases.for_each(LossListener::on_lost);
             lock.waiter.into_iter().for_each(Waker::wake);
             status
         });
@@ -148,7 +150,7 @@ impl MemoryTicket {
         lock.is_some_and(|lock| lock.place_of(self.id).is_some())
     }
 
-    fn take(&self) -> Answer {
+    fn take(&self) -> AcquireResult {
         let now = Clock::Tokio.now();
         let mut table = self.shared.table.lock();
         if table.locks.len() >= table.sweep_at {
@@ -165,7 +167,7 @@ impl MemoryTicket {
         if !lock.admits(self.mode, now) {
             lock.waiter = Some(Waker::noop().clone());
             let kept = lock.kept.iter().min().map(|&until| until - now);
-            return Answer::Busy {
+            return AcquireResult::Busy {
                 holder: Some(Holder::this_process().clone()),
                 retry: Some(kept.unwrap_or(Duration::from_secs(3600))),
             };
@@ -174,7 +176,7 @@ impl MemoryTicket {
             (lock.mode, lock.since) = (self.mode, now);
         }
         lock.holders.push((self.id, None));
-        Answer::Granted(Validity::Unlimited)
+        AcquireResult::Granted(Validity::Unlimited)
     }
 
     fn free(&self, keep: Duration) -> bool {
@@ -198,12 +200,12 @@ impl MemoryTicket {
     }
 }
 
-impl Ticket for MemoryTicket {
-    fn ask(self: Arc<Self>, _join: bool) -> Reply<'static, Answer> {
+impl LockHandle for MemoryTicket {
+    fn try_acquire(self: Arc<Self>, _join: bool) -> BackendFuture<'static, AcquireResult> {
         Box::pin(async move { Ok(self.take()) })
     }
 
-    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_notification(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut table = self.shared.table.lock();
         // A release takes the waker; the ask that it prompts leaves a blank one.
         match table
@@ -219,7 +221,7 @@ impl Ticket for MemoryTicket {
         }
     }
 
-    fn watch(&self, lease: Weak<dyn Revocable>) {
+    fn on_loss(&self, lease: Weak<dyn LossListener>) {
         let mut table = self.shared.table.lock();
         if let Some(lock) = table.locks.get_mut(&self.key)
             && let Some(place) = lock.place_of(self.id)
@@ -228,23 +230,23 @@ impl Ticket for MemoryTicket {
             return;
         }
         drop(table);
-        lease.upgrade().into_iter().for_each(Revocable::revoke);
+        lease.upgrade().into_iter().for_each(LossListener::on_lost);
     }
 
-    fn renew(&self, _expiry: Duration) -> Reply<'_, bool> {
+    fn renew(&self, _expiry: Duration) -> BackendFuture<'_, bool> {
         Box::pin(ready(Ok(self.holds())))
     }
 
-    fn fence(&self) -> Reply<'_, Option<u64>> {
+    fn fence(&self) -> BackendFuture<'_, Option<u64>> {
         let number = self.shared.next();
         Box::pin(ready(Ok(self.holds().then_some(number))))
     }
 
-    fn release(&self, keep: Duration) -> Reply<'_, bool> {
+    fn release(&self, keep: Duration) -> BackendFuture<'_, bool> {
         Box::pin(ready(Ok(self.free(keep))))
     }
 
-    fn left_nothing(&self) -> bool {
-        !self.holds()
+    fn needs_release(&self) -> bool {
+        self.holds()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::url::{Address, Form, wants_tls};
+use super::url::{DeploymentKind, StoreUrl, wants_tls};
 use super::{Backend, DEFAULT_PREFIX};
 use crate::types::error::{Error, Result};
 
@@ -12,26 +12,26 @@ pub(crate) fn open(
     prefix: Option<String>,
     request_timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
-    let mut address = Address::parse(url)?;
-    let kind = kind(address.url.scheme())?;
-    let prefix = prefix.or(address.take("prefix"));
+    let mut store_url = StoreUrl::parse(url)?;
+    let kind = kind(store_url.url.scheme())?;
+    let prefix = prefix.or(store_url.take("prefix"));
     crate::types::key::check_prefix(prefix.as_deref().unwrap_or_default())?;
     let or_default = |prefix: Option<String>| prefix.unwrap_or_else(|| DEFAULT_PREFIX.to_owned());
     match kind {
-        Kind::Memory => super::memory::open(&address),
-        Kind::File => super::file::open(&address, or_default(prefix)),
+        Kind::Memory => super::memory::open(&store_url),
+        Kind::File => super::file::open(&store_url, or_default(prefix)),
         #[cfg(feature = "redis")]
-        Kind::Redis(form) => super::redis::open(address, form, prefix, request_timeout),
+        Kind::Redis(form) => super::redis::open(store_url, form, prefix, request_timeout),
         #[cfg(feature = "mysql")]
         Kind::MySql => {
-            super::sql::open::<super::sql::MySql>(address, or_default(prefix), request_timeout)
+            super::sql::open::<super::sql::MySql>(store_url, or_default(prefix), request_timeout)
         }
         #[cfg(feature = "postgres")]
         Kind::Postgres => {
-            super::sql::open::<super::sql::Postgres>(address, or_default(prefix), request_timeout)
+            super::sql::open::<super::sql::Postgres>(store_url, or_default(prefix), request_timeout)
         }
         #[cfg(feature = "zookeeper")]
-        Kind::ZooKeeper => super::zookeeper::open(&address, or_default(prefix), request_timeout),
+        Kind::ZooKeeper => super::zookeeper::open(&store_url, or_default(prefix), request_timeout),
     }
 }
 
@@ -39,7 +39,7 @@ pub(super) enum Kind {
     Memory,
     File,
     #[cfg(feature = "redis")]
-    Redis(Form),
+    Redis(DeploymentKind),
     #[cfg(feature = "mysql")]
     MySql,
     #[cfg(feature = "postgres")]
@@ -69,13 +69,17 @@ pub(super) fn kind(scheme: &str) -> Result<Kind> {
         ("mysql" | "mariadb", "") => return kind_behind!("mysql", Kind::MySql, scheme),
         ("postgres" | "postgresql", "") => return kind_behind!("postgres", Kind::Postgres, scheme),
         ("zookeeper", "") => return kind_behind!("zookeeper", Kind::ZooKeeper, scheme),
-        ("redlock", "") => Form::Quorum,
-        ("redis" | "valkey", "unix") => Form::Socket,
+        ("redlock", "") => DeploymentKind::Redlock,
+        ("redis" | "valkey", "unix") => DeploymentKind::Socket,
         ("redis" | "rediss" | "valkey" | "valkeys", form) => match form {
-            "" => Form::Server,
-            "sentinel" => need("sentinel", cfg!(feature = "sentinel")).map(|()| Form::Sentinel)?,
-            "cluster" => need("cluster", cfg!(feature = "cluster")).map(|()| Form::Cluster)?,
-            "redlock" => Form::Quorum,
+            "" => DeploymentKind::Server,
+            "sentinel" => {
+                need("sentinel", cfg!(feature = "sentinel")).map(|()| DeploymentKind::Sentinel)?
+            }
+            "cluster" => {
+                need("cluster", cfg!(feature = "cluster")).map(|()| DeploymentKind::Cluster)?
+            }
+            "redlock" => DeploymentKind::Redlock,
             _ => return Err(unknown(scheme)),
         },
         _ => return Err(unknown(scheme)),

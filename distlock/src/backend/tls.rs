@@ -6,7 +6,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
-use super::url::Address;
+use super::url::StoreUrl;
 use crate::types::error::{Error, Result};
 
 pub(super) struct Settings {
@@ -17,27 +17,27 @@ pub(super) struct Settings {
 }
 
 /// Takes the three options that name the PEM files of the CA, the certificate and its key.
-pub(super) fn settings(address: &mut Address, [ca, cert, key]: [&str; 3]) -> Result<Settings> {
+pub(super) fn settings(store_url: &mut StoreUrl, [ca, cert, key]: [&str; 3]) -> Result<Settings> {
     // As libpq spells the default.
-    let ca_path = address.take(ca).filter(|path| path != "system");
+    let ca_path = store_url.take(ca).filter(|path| path != "system");
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match &ca_path {
         Some(path) => certificates(ca, path)?,
         None => rustls_native_certs::load_native_certs().certs,
     });
     let roots = Arc::new(roots);
-    let unusable = |cause| Error::config("TLS cannot be set up").because(cause);
+    let unusable = |cause| Error::config("TLS cannot be set up").with_source(cause);
     // Named here, because rustls panics if the program has chosen no default provider.
     let config =
         ClientConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions()
             .map_err(unusable)?
             .with_root_certificates(roots.clone());
-    let config = match (address.take(cert), address.take(key)) {
+    let config = match (store_url.take(cert), store_url.take(key)) {
         (None, None) => config.with_no_client_auth(),
         (Some(cert_path), Some(key_path)) => {
             let secret = PrivateKeyDer::from_pem_file(&key_path)
-                .map_err(|cause| unreadable(key, &key_path).because(cause))?;
+                .map_err(|cause| unreadable(key, &key_path).with_source(cause))?;
             config
                 .with_client_auth_cert(certificates(cert, &cert_path)?, secret)
                 .map_err(unusable)?
@@ -56,7 +56,7 @@ fn certificates(option: &str, path: &str) -> Result<Vec<CertificateDer<'static>>
         Ok(found) if found.is_empty() => Err(Error::config(format!(
             "the file {path:?} of URL option {option} holds no PEM certificate"
         ))),
-        found => found.map_err(|cause| unreadable(option, path).because(cause)),
+        found => found.map_err(|cause| unreadable(option, path).with_source(cause)),
     }
 }
 

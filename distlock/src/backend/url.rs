@@ -5,7 +5,7 @@ use url::{Host, Url};
 
 use crate::types::error::{Error, Result};
 
-pub(crate) struct Address {
+pub(crate) struct StoreUrl {
     /// The URL with its first host only.
     pub(crate) url: Url,
     /// One URL for each host of `scheme://h1,h2/path`.
@@ -14,7 +14,7 @@ pub(crate) struct Address {
     options: Vec<(String, String)>,
 }
 
-impl Address {
+impl StoreUrl {
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let Some((scheme, rest)) = text.trim().split_once("://") else {
             return Err(Error::config(
@@ -34,7 +34,7 @@ impl Address {
             .split(',')
             .map(|host| Url::parse(&format!("{scheme}://{login}{}{tail}", host.trim())))
             .collect::<Result<Vec<_>, _>>()
-            .map_err(|cause| Error::config("the URL is not valid").because(cause))?;
+            .map_err(|cause| Error::config("the URL is not valid").with_source(cause))?;
         let url = hosts[0].clone();
         let options = parse_options(url.query().unwrap_or_default())?;
         Ok(Self {
@@ -121,12 +121,12 @@ pub(crate) fn decode(part: &str) -> Result<String> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Form {
+pub(super) enum DeploymentKind {
     Server,
     Socket,
     Sentinel,
     Cluster,
-    Quorum,
+    Redlock,
 }
 
 pub(super) fn wants_tls(scheme: &str) -> bool {

@@ -15,12 +15,12 @@ use super::unpolled::WhilePolled;
 use crate::process::grant::on_each;
 use crate::process::store::Store;
 use crate::process::waiter::{LocalLines, acquire};
-use crate::runtime::clock::Moment;
+use crate::runtime::clock::CompactInstant;
 use crate::runtime::timeout::Patience;
 use crate::runtime::wakers::isolated;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::key::Keys;
-use crate::types::options::Terms;
+use crate::types::options::LockOptions;
 
 /// How soon after a wake-up a caller whose wait is over must be polled, to count as still waiting.
 const POLL_GRACE: Duration = Duration::from_millis(100);
@@ -38,7 +38,7 @@ pub(crate) struct Context {
 pub(crate) struct Order {
     pub(crate) context: Arc<Context>,
     pub(crate) keys: Result<Keys>,
-    pub(crate) terms: Result<Terms>,
+    pub(crate) options: Result<LockOptions>,
     pub(crate) wait: Option<Duration>,
     pub(crate) template: &'static str,
 }
@@ -73,7 +73,7 @@ impl Order {
     /// A caller that is not polled at the end of its wait loses its place and whatever it has been
     /// granted. If it is polled again after all, it gets one more try.
     async fn take_while_polled(self: &Arc<Self>) -> Result<Guard> {
-        let Some(mut wait) = self.wait.filter(|_| self.terms.is_ok()) else {
+        let Some(mut wait) = self.wait.filter(|_| self.options.is_ok()) else {
             return Box::pin(self.clone().take(self.wait)).await;
         };
         let mut grace = POLL_GRACE;
@@ -89,8 +89,8 @@ impl Order {
 
     async fn take(self: Arc<Self>, wait: Option<Duration>) -> Result<Guard> {
         let keys = self.keys.as_ref().map_err(Error::clone)?;
-        let terms = self.terms.as_ref();
-        let terms = terms.map_err(|error| error.clone().for_key(&keys[0]))?;
+        let options = self.options.as_ref();
+        let options = options.map_err(|error| error.clone().for_key(&keys[0]))?;
         let Context { store, lines, .. } = &*self.context;
         let mut patience = {
             let now = Instant::now();
@@ -101,10 +101,10 @@ impl Order {
         // The `min_hold` of several keys starts once all are ours, so a process that dies while it
         // waits for the last leaves the others for their `ttl` only.
         let asked = match keys.len() {
-            1 => *terms,
-            _ => Terms {
+            1 => *options,
+            _ => LockOptions {
                 min_hold: Duration::ZERO,
-                ..*terms
+                ..*options
             },
         };
 
@@ -117,19 +117,19 @@ impl Order {
             let seat = match reentry::find(store, key) {
                 Some((outer, outer_end)) => {
                     end = end.into_iter().chain(outer_end).min();
-                    Box::pin(outer.enter(terms.mode, &patience)).await
+                    Box::pin(outer.enter(options.mode, &patience)).await
                 }
                 None if is_shut_down => Err(Error::unavailable("the Locker is shut down")),
                 None => {
                     let hold = acquire(store, lines, key, &asked, &patience).await;
-                    hold.map(|hold| Seat::own(hold, terms.mode))
+                    hold.map(|hold| Seat::own(hold, options.mode))
                 }
             };
             match seat {
                 Ok(seat) => seats.push(seat),
                 Err(error) => {
                     // All or none, by the time we return; an outage is not waited out twice.
-                    if !seats.is_empty() && !error.is_outage() {
+                    if !seats.is_empty() && !error.is_transient() {
                         let _ = Box::pin(Guard::new(seats, None).release()).await;
                     }
                     return Err(error.for_key(key));
@@ -137,13 +137,13 @@ impl Order {
             }
         }
 
-        let guard = start_max_hold(seats, end, terms);
-        let started = match terms.min_hold.is_zero() {
+        let guard = start_max_hold(seats, end, options);
+        let started = match options.min_hold.is_zero() {
             true => guard.check(),
-            false => Box::pin(start_min_hold(&guard, terms.min_hold)).await,
+            false => Box::pin(start_min_hold(&guard, options.min_hold)).await,
         };
         if let Err(error) = started {
-            if !error.is_outage() {
+            if !error.is_transient() {
                 let _ = Box::pin(guard.release()).await;
             }
             return Err(error);
@@ -153,8 +153,8 @@ impl Order {
 }
 
 /// Like `min_hold`, it counts from the last grant, and only once every key is ours.
-fn start_max_hold(seats: Seats, mut end: Option<Moment>, terms: &Terms) -> Guard {
-    if let (Some(max_hold), Some(last)) = (terms.max_hold, seats.last()) {
+fn start_max_hold(seats: Seats, mut end: Option<CompactInstant>, options: &LockOptions) -> Guard {
+    if let (Some(max_hold), Some(last)) = (options.max_hold, seats.last()) {
         let own_end = last.began() + max_hold;
         for seat in &seats {
             match seat.is_nested() {

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::key_hold::Seat;
 use super::lease::Lease;
 use crate::process::grant::{Grant, Hold};
-use crate::runtime::clock::Moment;
+use crate::runtime::clock::CompactInstant;
 use crate::runtime::wakers::isolated;
 use crate::types::error::Error;
 
@@ -38,7 +38,7 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub(crate) fn new(seats: Seats, end: Option<Moment>) -> Self {
+    pub(crate) fn new(seats: Seats, end: Option<CompactInstant>) -> Self {
         let lease = Lease::new(&seats, end);
         Self {
             lease,

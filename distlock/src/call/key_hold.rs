@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::process::grant::{Grant, Hold, Loss};
-use crate::runtime::clock::Moment;
+use crate::runtime::clock::CompactInstant;
 use crate::runtime::timeout::{Patience, before};
 use crate::types::error::{Error, Result};
 use crate::types::options::Mode;
@@ -58,10 +58,10 @@ impl Seat {
     }
 
     /// What the `max_hold` of a seat that was just taken counts from.
-    pub(crate) fn began(&self) -> Moment {
+    pub(crate) fn began(&self) -> CompactInstant {
         match self.source {
             Source::Own(_) => self.grant().since,
-            Source::Inside(..) => self.grant().store.profile.clock.now(),
+            Source::Inside(..) => self.grant().store.capabilities.clock.now(),
         }
     }
 

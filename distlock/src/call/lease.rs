@@ -10,7 +10,7 @@ use futures_util::stream::FuturesUnordered;
 use super::key_hold::Seat;
 use crate::process::grant::{Grant, Loss, on_each};
 use crate::process::store::Store;
-use crate::runtime::clock::Moment;
+use crate::runtime::clock::CompactInstant;
 use crate::runtime::timeout::before;
 use crate::runtime::wakers::isolated;
 use crate::types::error::{Error, Result};
@@ -33,7 +33,7 @@ struct Inner {
     /// In the order of their keys; never empty.
     parts: smallvec::SmallVec<[Part; 1]>,
     /// A re-entered call's own `max_hold`, which must not end its caller's grant.
-    end: Option<Moment>,
+    end: Option<CompactInstant>,
     /// Set before the grants are released or passed on, since they may live on for someone else.
     released: AtomicBool,
     /// Whether anyone has waited for that. Telling them wakes all who share the grant.
@@ -148,7 +148,7 @@ impl Lease {
         Ok(number)
     }
 
-    pub(crate) fn new(seats: &[Arc<Seat>], end: Option<Moment>) -> Self {
+    pub(crate) fn new(seats: &[Arc<Seat>], end: Option<CompactInstant>) -> Self {
         let parts = seats.iter().map(|seat| Part {
             grant: seat.grant().clone(),
             seat: Arc::downgrade(seat),
@@ -195,7 +195,7 @@ impl Lease {
         parts.filter_map(|part| part.grant.time_left()).min()
     }
 
-    pub(crate) fn end(&self) -> Option<Moment> {
+    pub(crate) fn end(&self) -> Option<CompactInstant> {
         self.0.end
     }
 
@@ -210,7 +210,7 @@ impl Lease {
         if self
             .0
             .end
-            .is_some_and(|end| first.store.profile.clock.now() >= end)
+            .is_some_and(|end| first.store.capabilities.clock.now() >= end)
         {
             return Err(Loss::MaxHold.error(first.key()));
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::key_hold::Seat;
 use super::lease::Lease;
 use crate::process::store::Store;
-use crate::runtime::clock::Moment;
+use crate::runtime::clock::CompactInstant;
 
 struct Frame {
     lease: Lease,
@@ -47,7 +47,7 @@ impl Drop for Entered {
 }
 
 /// The innermost caller's seat on `key`, and when that caller's own `max_hold` ends.
-pub(crate) fn find(store: &Arc<Store>, key: &str) -> Option<(Arc<Seat>, Option<Moment>)> {
+pub(crate) fn find(store: &Arc<Store>, key: &str) -> Option<(Arc<Seat>, Option<CompactInstant>)> {
     let search = |chain: &RefCell<Vec<Frame>>| {
         let chain = chain.borrow();
         let callers = chain.iter().rev();

@@ -18,13 +18,13 @@ use parking_lot::Mutex;
 
 use crate::process::lease_timer::Timer;
 use crate::process::store::Store;
-use crate::runtime::clock::Moment;
+use crate::runtime::clock::CompactInstant;
 use crate::runtime::timer::Sleeper;
 
 /// Resolves to `None` if the work was dropped.
 pub(crate) struct WhilePolled<T> {
     shared: Arc<Shared<T>>,
-    first_check: Moment,
+    first_check: CompactInstant,
     /// Set at the first poll that leaves the work unfinished.
     timer: Option<Timer>,
 }
@@ -57,7 +57,7 @@ impl<T> WhilePolled<T> {
         });
         Self {
             // Never at once, or each call with a short wait would wake the library's thread.
-            first_check: store.profile.clock.now() + wait.saturating_sub(grace).max(grace),
+            first_check: store.capabilities.clock.now() + wait.saturating_sub(grace).max(grace),
             shared: Arc::new(Shared {
                 store: store.clone(),
                 grace,
@@ -116,7 +116,7 @@ impl<T: 'static> Sleeper for Shared<T> {
             caller = state.waker.take();
         }
         caller.into_iter().for_each(Waker::wake);
-        let next_check = self.store.profile.clock.now() + self.grace;
+        let next_check = self.store.capabilities.clock.now() + self.grace;
         Timer::set(&self.store, next_check, self.clone());
     }
 }

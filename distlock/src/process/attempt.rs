@@ -12,18 +12,18 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::store::Store;
-use crate::backend::{Answer, Reply, Ticket, Validity};
+use crate::backend::{AcquireResult, BackendFuture, LockHandle, Validity};
 use crate::runtime::backoff::{Backoff, backoff};
 use crate::runtime::timeout::{Patience, before};
 use crate::types::error::{Error, Result};
-use crate::types::options::Terms;
+use crate::types::options::LockOptions;
 
 /// With its jitter, a spinning waiter sleeps at most 100 ms.
 const LONGEST_SPIN: Duration = Duration::from_millis(50);
 
 pub(crate) struct Contest {
-    pub(crate) ticket: Arc<dyn Ticket>,
-    pub(crate) asking: Option<Reply<'static, Answer>>,
+    pub(crate) handle: Arc<dyn LockHandle>,
+    pub(crate) asking: Option<BackendFuture<'static, AcquireResult>>,
     /// Why the last ask failed, and when to ask again.
     refusal: Option<(Error, Instant)>,
     backoff: Option<Box<Backoff>>,
@@ -32,9 +32,9 @@ pub(crate) struct Contest {
 }
 
 impl Contest {
-    pub(crate) fn new(ticket: Arc<dyn Ticket>) -> Self {
+    pub(crate) fn new(handle: Arc<dyn LockHandle>) -> Self {
         Self {
-            ticket,
+            handle,
             asking: None,
             refusal: None,
             backoff: None,
@@ -51,7 +51,7 @@ impl Contest {
     pub(crate) async fn pursue(
         &mut self,
         store: &Store,
-        terms: &Terms,
+        options: &LockOptions,
         patience: &Patience,
         mut report: impl FnMut(Error),
     ) -> Result<Validity> {
@@ -65,9 +65,9 @@ impl Contest {
             }
             let asking = self
                 .asking
-                .get_or_insert_with(|| self.ticket.clone().ask(in_time));
+                .get_or_insert_with(|| self.handle.clone().try_acquire(in_time));
             // An ask that is made in time has the whole request timeout before it.
-            let wakes_in_time = is_new && in_time && store.profile.nudges;
+            let wakes_in_time = is_new && in_time && store.capabilities.nudges;
             let answer = before(patience.overtime, asking)
                 .trusting(wakes_in_time)
                 .await;
@@ -76,10 +76,12 @@ impl Contest {
             asked = true;
 
             let (error, retry) = match answer {
-                Ok(Answer::Granted(validity)) if validity.is_usable() => return Ok(validity),
-                Ok(Answer::Granted(_)) => (too_slow(terms), None),
-                Ok(Answer::Busy { holder, retry }) => (Error::busy(holder.as_ref()), retry),
-                Err(error) if error.is_outage() => (error, None),
+                Ok(AcquireResult::Granted(validity)) if validity.is_usable() => {
+                    return Ok(validity);
+                }
+                Ok(AcquireResult::Granted(_)) => (too_slow(options), None),
+                Ok(AcquireResult::Busy { holder, retry }) => (Error::busy(holder.as_ref()), retry),
+                Err(error) if error.is_transient() => (error, None),
                 Err(error) => {
                     self.joined = false;
                     return Err(error);
@@ -103,10 +105,10 @@ impl Contest {
         };
         let wake = patience.until.map_or(*retry_at, |t| t.min(*retry_at));
         // In an outage a call is only the connection closing, and no reason to hurry.
-        let (ticket, listens) = (&*self.ticket, !error.is_outage());
+        let (handle, listens) = (&*self.handle, !error.is_transient());
         let call = poll_fn(|cx| {
             if listens {
-                ticket.poll_call(cx)
+                handle.poll_notification(cx)
             } else {
                 Poll::Pending
             }
@@ -124,9 +126,9 @@ impl Contest {
         }
     }
 }
-fn too_slow(terms: &Terms) -> Error {
+fn too_slow(options: &LockOptions) -> Error {
     Error::unavailable(format!(
         "the grant arrived with too little of its ttl ({:?}) left",
-        terms.ttl
+        options.ttl
     ))
 }

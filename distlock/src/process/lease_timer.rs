@@ -6,7 +6,7 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 use super::store::Store;
-use crate::runtime::clock::{Clock, Moment};
+use crate::runtime::clock::{Clock, CompactInstant};
 use crate::runtime::timer;
 use crate::runtime::timer::Sleeper;
 use crate::runtime::timer_heap::Alarm;
@@ -19,8 +19,8 @@ pub(crate) enum Timer {
 }
 
 impl Timer {
-    pub(crate) fn set(store: &Store, at: Moment, sleeper: Arc<dyn Sleeper>) -> Self {
-        let runtime = match store.profile.clock {
+    pub(crate) fn set(store: &Store, at: CompactInstant, sleeper: Arc<dyn Sleeper>) -> Self {
+        let runtime = match store.capabilities.clock {
             Clock::Tokio => Handle::try_current().ok(),
             Clock::Monotonic => None,
         };

@@ -17,12 +17,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use crate::runtime::clock::Moment;
+use crate::runtime::clock::CompactInstant;
 use crate::runtime::sync::Mutex;
 use slab::Slab;
 
 use crate::types::error::Error;
-use crate::types::options::{Mode, Terms};
+use crate::types::options::{LockOptions, Mode};
 use crate::types::status::Holder;
 
 /// Every line in use. A line exists only while something refers to it.
@@ -47,15 +47,15 @@ pub(crate) enum Place {
 
 #[derive(Clone, Copy, PartialEq)]
 struct Wish {
-    terms: Terms,
+    options: LockOptions,
     /// A contest's connection works only while its runtime does.
     runtime: Option<tokio::runtime::Id>,
 }
 
 impl Wish {
-    fn here(terms: &Terms) -> Self {
+    fn here(options: &LockOptions) -> Self {
         Self {
-            terms: *terms,
+            options: *options,
             runtime: tokio::runtime::Handle::try_current().ok().map(|r| r.id()),
         }
     }
@@ -65,7 +65,7 @@ pub(crate) enum Turn<H, C> {
     /// The last holder passed its hold on.
     Passed(H),
     /// Contend at the store, going on with this contest if there is one, but not before the pause.
-    Lead(Option<C>, Option<Moment>),
+    Lead(Option<C>, Option<CompactInstant>),
     Refused(Error),
 }
 
@@ -99,7 +99,7 @@ struct Crowd<H, C> {
     /// Tasks that await a reason to be refused. An index may be stale.
     overdue: Vec<usize>,
     /// Gives other processes their chance, where the store has no queue.
-    pause: Option<Moment>,
+    pause: Option<CompactInstant>,
 }
 
 struct Waiter<H> {
@@ -179,14 +179,14 @@ impl<H, C> Line<H, C> {
     }
 
     /// A `hurried` task may get one try only, so it lets this process's releases go first.
-    pub(crate) fn join(&self, terms: &Terms, hurried: bool) -> Place {
+    pub(crate) fn join(&self, options: &LockOptions, hurried: bool) -> Place {
         let mut state = self.state.lock();
         let is_empty = !state.held && !state.has_scout && state.crowd.is_none();
         if is_empty && !(hurried && state.releases_tried < state.releases_begun) {
             state.has_scout = true;
             return Place::Scout;
         }
-        Place::Listed(state.crowd().push(Wish::here(terms), hurried))
+        Place::Listed(state.crowd().push(Wish::here(options), hurried))
     }
 
     pub(crate) fn poll_turn(&self, index: usize, overdue: bool, waker: &Waker) -> Poll<Turn<H, C>> {
@@ -194,9 +194,9 @@ impl<H, C> Line<H, C> {
     }
 
     /// The leader tells why its try failed.
-    pub(crate) fn report(&self, place: &mut Place, terms: &Terms, finding: Error) {
+    pub(crate) fn report(&self, place: &mut Place, options: &LockOptions, finding: Error) {
         self.with(|state, wakers| {
-            *place = Place::Listed(state.index_of(place, || Wish::here(terms)));
+            *place = Place::Listed(state.index_of(place, || Wish::here(options)));
             state.crowd().refuse_overdue(|| finding.clone(), wakers);
             state.crowd().finding = Some(finding);
         });
@@ -224,14 +224,14 @@ impl<H, C> Line<H, C> {
     pub(crate) fn leave(
         &self,
         place: Place,
-        terms: &Terms,
+        options: &LockOptions,
         mut contest: Option<C>,
         worth_keeping: impl FnOnce(&C) -> bool,
     ) -> Leftovers<H, C> {
         self.with(|state, wakers| {
             // A scout may be dropped outside its runtime, so nobody inherits from it.
             let unknown = || Wish {
-                terms: *terms,
+                options: *options,
                 runtime: None,
             };
             let index = state.index_of(&place, unknown);
@@ -261,21 +261,21 @@ impl<H, C> Line<H, C> {
     /// wakes it, once outside its own mutex.
     pub(crate) fn pass(
         &self,
-        suits: impl FnOnce(&Terms) -> bool,
+        suits: impl FnOnce(&LockOptions) -> bool,
         hold: impl FnOnce() -> H,
     ) -> Option<Wakers> {
         let mut state = self.state.lock();
         let crowd = state.crowd.as_mut()?;
         let heir = crowd
             .head
-            .filter(|&head| suits(&crowd.waiters[head].wish.terms))?;
+            .filter(|&head| suits(&crowd.waiters[head].wish.options))?;
         let mut wakers = Wakers::new();
         crowd.settle(heir, Ok(hold()), &mut wakers);
         Some(wakers)
     }
 
     /// A holder's release begins; [`Line::released`] must follow.
-    pub(crate) fn vacate(&self, mode: Mode, pause: Option<Moment>) {
+    pub(crate) fn vacate(&self, mode: Mode, pause: Option<CompactInstant>) {
         self.with(|state, wakers| {
             state.held &= mode != Mode::Exclusive;
             state.releases_begun += 1;

@@ -10,9 +10,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::store::Store;
-use crate::backend::{Answer, Reply, Ticket};
+use crate::backend::{AcquireResult, BackendFuture, LockHandle};
 use crate::runtime::backoff::backoff;
-use crate::runtime::clock::{Clock, Moment};
+use crate::runtime::clock::{Clock, CompactInstant};
 use crate::runtime::{exit, logging};
 use crate::types::error::Result;
 
@@ -24,7 +24,7 @@ const LONGEST_RETRYING: Duration = Duration::from_secs(600);
 pub(crate) trait Owner: Send + Sync {
     fn store(&self) -> &Store;
     fn key(&self) -> &Arc<str>;
-    fn ticket(&self) -> &dyn Ticket;
+    fn handle(&self) -> &dyn LockHandle;
     /// Called once, when the first try has ended.
     fn tried(&self);
 }
@@ -32,11 +32,11 @@ pub(crate) trait Owner: Send + Sync {
 pub(crate) struct Job {
     pub(crate) owner: Arc<dyn Owner>,
     /// The key stays taken until then.
-    pub(crate) keep_until: Option<Moment>,
+    pub(crate) keep_until: Option<CompactInstant>,
     /// The longest that the store could still remember the ticket.
     pub(crate) expiry: Duration,
     /// An acquire in flight, which the release must not overtake.
-    pub(crate) asking: Option<Reply<'static, Answer>>,
+    pub(crate) asking: Option<BackendFuture<'static, AcquireResult>>,
     /// Whether the holder believes in its lease, so that finding it gone is news.
     pub(crate) expects_to_hold: bool,
     pub(crate) is_tried: bool,
@@ -70,17 +70,17 @@ impl Drop for Release {
         let Some(mut job) = self.0.take() else {
             return;
         };
-        if job.asking.is_none() && job.owner.ticket().left_nothing() {
+        if job.asking.is_none() && !job.owner.handle().needs_release() {
             return job.finish();
         }
         let expected = job.expects_to_hold;
-        if job.owner.store().profile.in_process
+        if job.owner.store().capabilities.is_serverless
             && let Some(Ok(was_ours)) = job.send().now_or_never()
         {
             return job.finish_unattended(was_ours || !expected);
         }
         let store = job.owner.store();
-        let pending = exit::Pending::begin(store.release_patience());
+        let pending = exit::ExitDelay::begin(store.release_patience());
         store.background.spawn(job.persist(pending));
     }
 }
@@ -90,11 +90,11 @@ impl Job {
         // Whatever happens to this try, a later one can no longer tell a loss from its success.
         self.expects_to_hold = false;
         let store = self.owner.store();
-        let keep = self.keep_until.map(|t| t - store.profile.clock.now());
-        store.in_time(self.owner.ticket().release(keep.unwrap_or_default()))
+        let keep = self.keep_until.map(|t| t - store.capabilities.clock.now());
+        store.in_time(self.owner.handle().release(keep.unwrap_or_default()))
     }
 
-    async fn persist(mut self, pending: Option<exit::Pending>) {
+    async fn persist(mut self, pending: Option<exit::ExitDelay>) {
         if let Some(asking) = self.asking.take() {
             let _ = tokio::time::timeout(STRAGGLER, asking).await;
         }
@@ -111,10 +111,10 @@ impl Job {
             drop(permit);
             match answer {
                 Ok(was_ours) => {
-                    pending.iter().for_each(exit::Pending::note_progress);
+                    pending.iter().for_each(exit::ExitDelay::note_progress);
                     return self.finish_unattended(was_ours || !expected);
                 }
-                Err(error) if Clock::Monotonic.now() >= give_up || !error.is_outage() => {
+                Err(error) if Clock::Monotonic.now() >= give_up || !error.is_transient() => {
                     let key = self.owner.key().clone();
                     logging::emit(move || {
                         let key = &*key;

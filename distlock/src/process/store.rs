@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore};
 
-use crate::backend::{Backend, Profile};
+use crate::backend::{Backend, Capabilities};
 use crate::runtime::timeout::before;
 use crate::types::error::{Error, Result};
 
@@ -17,7 +17,7 @@ pub(crate) const BACKGROUND_RELEASES: usize = 512;
 
 pub(crate) struct Store {
     pub(crate) backend: Box<dyn Backend>,
-    pub(crate) profile: Profile,
+    pub(crate) capabilities: Capabilities,
     pub(crate) request_timeout: Duration,
     /// For how long from its grant a lease may pass from task to task.
     pub(crate) local_handoff: Duration,
@@ -39,7 +39,7 @@ impl Store {
     ) -> impl Future<Output = Result<T>> + Unpin {
         let limit = tokio::time::Instant::now() + self.request_timeout;
         before(Some(limit), request)
-            .trusting(self.profile.nudges)
+            .trusting(self.capabilities.nudges)
             .map(|answer| answer.unwrap_or_else(|| Err(self.timed_out())))
     }
 
@@ -49,7 +49,7 @@ impl Store {
     }
 
     pub(crate) fn timed_out(&self) -> Error {
-        Error::silent("the server", self.request_timeout)
+        Error::timed_out("the server", self.request_timeout)
     }
 }
 

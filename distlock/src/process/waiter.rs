@@ -8,10 +8,10 @@ use super::grant::Hold;
 use super::queue::{Line, Lines, Place, Turn};
 use super::release::{Job, Owner, Release};
 use super::store::Store;
-use crate::backend::Ticket;
+use crate::backend::LockHandle;
 use crate::runtime::timeout::{Patience, before};
 use crate::types::error::Result;
-use crate::types::options::Terms;
+use crate::types::options::LockOptions;
 
 pub(crate) type LocalLines = Arc<Lines<Hold, Contest>>;
 
@@ -19,11 +19,11 @@ pub(crate) async fn acquire(
     store: &Arc<Store>,
     lines: &LocalLines,
     key: &Arc<str>,
-    terms: &Terms,
+    options: &LockOptions,
     patience: &Patience,
 ) -> Result<Hold> {
     loop {
-        let mut waiter = Waiter::join(store, lines.line(key), terms, patience);
+        let mut waiter = Waiter::join(store, lines.line(key), options, patience);
         // A passed hold can be lost before its heir runs; that is no reason to stop waiting.
         if let Some(hold) = waiter.wait(patience).await? {
             return Ok(hold);
@@ -34,7 +34,7 @@ pub(crate) async fn acquire(
 /// Dropped at any await, it leaves the line and undoes what it began at the store.
 struct Waiter<'a> {
     store: &'a Arc<Store>,
-    terms: &'a Terms,
+    options: &'a LockOptions,
     spot: Option<(Line<Hold, Contest>, Place)>,
     contest: Option<Contest>,
 }
@@ -43,20 +43,20 @@ impl<'a> Waiter<'a> {
     fn join(
         store: &'a Arc<Store>,
         line: Line<Hold, Contest>,
-        terms: &'a Terms,
+        options: &'a LockOptions,
         patience: &Patience,
     ) -> Self {
-        let place = line.join(terms, patience.is_short);
+        let place = line.join(options, patience.is_short);
         Self {
             store,
-            terms,
+            options,
             spot: Some((line, place)),
             contest: None,
         }
     }
 
     async fn wait(&mut self, patience: &Patience) -> Result<Option<Hold>> {
-        let (store, terms) = (self.store, self.terms);
+        let (store, options) = (self.store, self.options);
         let Some((line, place)) = &mut self.spot else {
             return Ok(None);
         };
@@ -70,7 +70,7 @@ impl<'a> Waiter<'a> {
             }
         }
 
-        let fresh = || Contest::new(store.backend.ticket(&line.key, terms));
+        let fresh = || Contest::new(store.backend.handle(&line.key, options));
         let contest = self.contest.get_or_insert_with(fresh);
         if let Some(pause) = pause.filter(|_| !patience.is_over()) {
             let until = patience
@@ -78,13 +78,13 @@ impl<'a> Waiter<'a> {
                 .map_or(pause.into(), |until| until.min(pause.into()));
             before(Some(until), pending::<()>()).await;
         }
-        let report = |finding| line.report(place, terms, finding);
-        let validity = contest.pursue(store, terms, patience, report).await?;
+        let report = |finding| line.report(place, options, finding);
+        let validity = contest.pursue(store, options, patience, report).await?;
 
         let won = self.spot.take().zip(self.contest.take());
         Ok(won.map(|((line, place), contest)| {
-            line.win(place, terms.mode);
-            Hold::new(store.clone(), line, contest.ticket, terms, validity)
+            line.win(place, options.mode);
+            Hold::new(store.clone(), line, contest.handle, options, validity)
         }))
     }
 }
@@ -111,7 +111,7 @@ impl Drop for Waiter<'_> {
         };
         let left = line.leave(
             place,
-            self.terms,
+            self.options,
             self.contest.take(),
             Contest::is_worth_keeping,
         );
@@ -121,10 +121,10 @@ impl Drop for Waiter<'_> {
                 owner: Arc::new(Quitter {
                     store: self.store.clone(),
                     line,
-                    ticket: contest.ticket,
+                    handle: contest.handle,
                 }),
                 keep_until: None,
-                expiry: self.terms.first_expiry(),
+                expiry: self.options.initial_expiry(),
                 asking: contest.asking,
                 expects_to_hold: false,
                 is_tried: false,
@@ -137,7 +137,7 @@ impl Drop for Waiter<'_> {
 struct Quitter {
     store: Arc<Store>,
     line: Line<Hold, Contest>,
-    ticket: Arc<dyn Ticket>,
+    handle: Arc<dyn LockHandle>,
 }
 
 impl Owner for Quitter {
@@ -149,8 +149,8 @@ impl Owner for Quitter {
         &self.line.key
     }
 
-    fn ticket(&self) -> &dyn Ticket {
-        &*self.ticket
+    fn handle(&self) -> &dyn LockHandle {
+        &*self.handle
     }
 
     fn tried(&self) {

@@ -13,7 +13,7 @@ pub(crate) enum Clock {
 }
 
 impl Clock {
-    pub(crate) fn now(self) -> Moment {
+    pub(crate) fn now(self) -> CompactInstant {
         match self {
             Self::Monotonic => Instant::now().into(),
             Self::Tokio => tokio::time::Instant::now().into_std().into(),
@@ -28,24 +28,24 @@ pub(crate) fn wall_clock() -> Duration {
 
 /// An [`Instant`] in half the space, for what is kept about each held lock.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Moment(NonZeroU64);
+pub(crate) struct CompactInstant(NonZeroU64);
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// Stands for `EPOCH`, with room before it for a paused clock that is behind.
-const ORIGIN: Moment = Moment(NonZeroU64::new(1 << 62).unwrap());
+const ORIGIN: CompactInstant = CompactInstant(NonZeroU64::new(1 << 62).unwrap());
 
 fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-impl Moment {
+impl CompactInstant {
     /// The last multiple of `beat`, which is the same for all who ask.
     pub(crate) fn floor(self, beat: Duration) -> Self {
         self - Duration::from_nanos(self.0.get().checked_rem(nanos(beat)).unwrap_or(0))
     }
 }
 
-impl From<Instant> for Moment {
+impl From<Instant> for CompactInstant {
     fn from(instant: Instant) -> Self {
         match instant.checked_duration_since(*EPOCH) {
             Some(after) => ORIGIN + after,
@@ -54,19 +54,19 @@ impl From<Instant> for Moment {
     }
 }
 
-impl From<Moment> for Instant {
-    fn from(moment: Moment) -> Self {
+impl From<CompactInstant> for Instant {
+    fn from(moment: CompactInstant) -> Self {
         *EPOCH + (moment - ORIGIN) - (ORIGIN - moment)
     }
 }
 
-impl From<Moment> for tokio::time::Instant {
-    fn from(moment: Moment) -> Self {
+impl From<CompactInstant> for tokio::time::Instant {
+    fn from(moment: CompactInstant) -> Self {
         Instant::from(moment).into()
     }
 }
 
-impl Add<Duration> for Moment {
+impl Add<Duration> for CompactInstant {
     type Output = Self;
 
     fn add(self, duration: Duration) -> Self {
@@ -74,7 +74,7 @@ impl Add<Duration> for Moment {
     }
 }
 
-impl Sub<Duration> for Moment {
+impl Sub<Duration> for CompactInstant {
     type Output = Self;
 
     fn sub(self, duration: Duration) -> Self {
@@ -86,7 +86,7 @@ impl Sub<Duration> for Moment {
 }
 
 /// Zero if `earlier` is not.
-impl Sub for Moment {
+impl Sub for CompactInstant {
     type Output = Duration;
 
     fn sub(self, earlier: Self) -> Duration {

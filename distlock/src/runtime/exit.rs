@@ -22,11 +22,11 @@ static IS_EXITING: AtomicBool = AtomicBool::new(false);
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
 /// A request that the exit waits for, until this is dropped.
-pub(crate) struct Pending {
+pub(crate) struct ExitDelay {
     patience: Duration,
 }
 
-impl Pending {
+impl ExitDelay {
     /// The exit waits for up to `patience` from now. `None` for a thread that goes on taking and
     /// releasing locks during the exit, which would otherwise never end.
     pub(crate) fn begin(patience: Duration) -> Option<Self> {
@@ -54,7 +54,7 @@ impl Pending {
     }
 }
 
-impl Drop for Pending {
+impl Drop for ExitDelay {
     fn drop(&mut self) {
         PENDING.fetch_sub(1, SeqCst);
     }

@@ -39,7 +39,7 @@ pub(crate) fn runtime() -> Result<&'static Handle> {
     static HANDLE: OnceCell<Handle> = OnceCell::new();
     HANDLE
         .get_or_try_init(start)
-        .map_err(|cause| Error::unavailable("cannot start the lease thread").because(cause))
+        .map_err(|cause| Error::unavailable("cannot start the lease thread").with_source(cause))
 }
 
 fn start() -> std::io::Result<Handle> {
@@ -84,5 +84,5 @@ pub(crate) async fn run<T: Send + 'static>(
 
 pub(crate) async fn joined<T>(task: JoinHandle<Result<T>>) -> Result<T> {
     let outcome = task.await;
-    outcome.map_err(|cause| Error::unavailable("the lease thread failed").because(cause))?
+    outcome.map_err(|cause| Error::unavailable("the lease thread failed").with_source(cause))?
 }

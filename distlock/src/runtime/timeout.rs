@@ -88,7 +88,7 @@ pub(crate) async fn sleep(pause: std::time::Duration) {
 
 /// Gives up on `request` after `patience`, by a timer like that of [`sleep`].
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "zookeeper"))]
-pub(crate) async fn within<T>(
+pub(crate) async fn with_timeout<T>(
     patience: std::time::Duration,
     server: &str,
     request: impl Future<Output = crate::types::error::Result<T>>,
@@ -96,6 +96,6 @@ pub(crate) async fn within<T>(
     tokio::select! {
         biased;
         answer = request => answer,
-        () = sleep(patience) => Err(crate::types::error::Error::silent(server, patience)),
+        () = sleep(patience) => Err(crate::types::error::Error::timed_out(server, patience)),
     }
 }

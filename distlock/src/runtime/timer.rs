@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
-use super::clock::{Clock, Moment};
+use super::clock::{Clock, CompactInstant};
 use super::timer_heap::{Alarm, Schedule};
 
 pub(crate) trait Sleeper: Send + Sync {
@@ -20,7 +20,7 @@ pub(crate) trait Sleeper: Send + Sync {
 struct Agenda {
     alarms: Schedule<Arc<dyn Sleeper>>,
     /// When the thread will look next; `None` if only when told.
-    next_look: Option<Moment>,
+    next_look: Option<CompactInstant>,
 }
 
 static AGENDA: Mutex<Agenda> = Mutex::new(Agenda {
@@ -33,7 +33,7 @@ static EARLIER: Notify = Notify::const_new();
 /// connection answers in one turn, renewals would pile up.
 const ROUND: usize = 32;
 
-pub(crate) fn set(background: &Handle, at: Moment, sleeper: Arc<dyn Sleeper>) -> Alarm {
+pub(crate) fn set(background: &Handle, at: CompactInstant, sleeper: Arc<dyn Sleeper>) -> Alarm {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| drop(background.spawn(keep())));
 

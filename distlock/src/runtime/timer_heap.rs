@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 
 use slab::Slab;
 
-use super::clock::Moment;
+use super::clock::CompactInstant;
 
 /// Fewer marks than this are not worth a sweep.
 const SLACK: usize = 64;
@@ -16,7 +16,7 @@ const SLACK: usize = 64;
 /// Names a value, to cancel it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Alarm {
-    at: Moment,
+    at: CompactInstant,
     /// Tells apart the values that have had one slot.
     serial: u32,
     slot: u32,
@@ -37,7 +37,7 @@ impl<T> Schedule<T> {
         }
     }
 
-    pub(crate) fn set(&mut self, at: Moment, value: T) -> Alarm {
+    pub(crate) fn set(&mut self, at: CompactInstant, value: T) -> Alarm {
         self.serial = self.serial.wrapping_add(1);
         let serial = self.serial;
         let slot = self.values.insert((serial, value)) as u32;
@@ -72,14 +72,14 @@ impl<T> Schedule<T> {
     }
 
     /// When the first value is due.
-    pub(crate) fn next(&mut self) -> Option<Moment> {
+    pub(crate) fn next(&mut self) -> Option<CompactInstant> {
         while !self.marks.peek()?.0.is_in(&self.values) {
             self.marks.pop();
         }
         self.marks.peek().map(|mark| mark.0.at)
     }
 
-    pub(crate) fn take_due(&mut self, now: Moment) -> Option<T> {
+    pub(crate) fn take_due(&mut self, now: CompactInstant) -> Option<T> {
         self.next().filter(|&at| at <= now)?;
         let Reverse(alarm) = self.marks.pop()?;
         self.cancel(alarm)

@@ -2,7 +2,7 @@
 
 /// One fact about a store's setup.
 #[derive(Debug)]
-pub struct Finding {
+pub struct Diagnostic {
     /// What was looked at.
     pub topic: &'static str,
     /// What was seen.

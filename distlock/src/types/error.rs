@@ -126,8 +126,8 @@ impl Error {
         Self::new(ErrorKind::Unavailable, message)
     }
 
-    pub(crate) fn silent(server: &str, patience: std::time::Duration) -> Self {
-        Self::unavailable(format!("{server} did not answer within {patience:?}"))
+    pub(crate) fn timed_out(server: &str, timeout: std::time::Duration) -> Self {
+        Self::unavailable(format!("{server} did not answer within {timeout:?}"))
     }
 
     pub(crate) fn config(message: impl Into<String>) -> Self {
@@ -144,7 +144,10 @@ impl Error {
     }
 
     /// The cause goes into the message too, since most logs print nothing else.
-    pub(crate) fn because(mut self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+    pub(crate) fn with_source(
+        mut self,
+        cause: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
         self.0.message = format!("{}: {cause}", self.0.message);
         self.0.source = Some(Arc::new(cause));
         self
@@ -156,7 +159,7 @@ impl Error {
     }
 
     /// Whether the same request may succeed a moment later.
-    pub(crate) fn is_outage(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         self.kind() == ErrorKind::Unavailable
     }
 }

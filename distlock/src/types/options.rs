@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::error::{Error, Result};
 
 /// A shorter lease would be spent by the margin for drift and one round trip.
-pub(crate) const SHORTEST_LEASE: Duration = Duration::from_millis(10);
-pub(crate) const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+pub(crate) const MIN_TTL: Duration = Duration::from_millis(10);
+pub(crate) const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -36,7 +36,7 @@ impl Mode {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Terms {
+pub(crate) struct LockOptions {
     pub(crate) mode: Mode,
     pub(crate) ttl: Duration,
     pub(crate) max_hold: Option<Duration>,
@@ -44,18 +44,18 @@ pub(crate) struct Terms {
     pub(crate) min_hold: Duration,
 }
 
-impl Terms {
+impl LockOptions {
     /// Exclusive, with no limit on the hold.
-    pub(crate) fn is_plain(&self) -> bool {
-        self.mode == Mode::Exclusive && !self.is_timed()
+    pub(crate) fn allows_local_handoff(&self) -> bool {
+        self.mode == Mode::Exclusive && !self.has_hold_limit()
     }
 
     /// Checks the limits, and shortens `ttl` so that the key does not outlive `max_hold`.
     pub(crate) fn checked(mut self) -> Result<Self> {
-        check_duration("ttl", self.ttl, SHORTEST_LEASE)?;
+        check_duration("ttl", self.ttl, MIN_TTL)?;
         check_duration("min_hold", self.min_hold, Duration::ZERO)?;
         if let Some(max_hold) = self.max_hold {
-            check_duration("max_hold", max_hold, SHORTEST_LEASE)?;
+            check_duration("max_hold", max_hold, MIN_TTL)?;
             if self.min_hold > max_hold {
                 return Err(Error::invalid(format!(
                     "min_hold ({:?}) is longer than max_hold ({max_hold:?})",
@@ -71,12 +71,12 @@ impl Terms {
     }
 
     /// Whether the hold is measured from its own grant, so that no borrowed or partial one serves.
-    pub(crate) fn is_timed(&self) -> bool {
+    pub(crate) fn has_hold_limit(&self) -> bool {
         self.max_hold.is_some() || !self.min_hold.is_zero()
     }
 
     /// The key's first expiry, which lets `min_hold` outlast the process.
-    pub(crate) fn first_expiry(&self) -> Duration {
+    pub(crate) fn initial_expiry(&self) -> Duration {
         self.ttl.max(self.min_hold)
     }
 }
@@ -87,7 +87,7 @@ pub(crate) fn check_duration(name: &str, value: Duration, least: Duration) -> Re
             "{name} is {value:?}; it must be at least {least:?}"
         )));
     }
-    if value > LONGEST {
+    if value > MAX_DURATION {
         return Err(Error::invalid(format!(
             "{name} is {value:?}; the limit is 365 days"
         )));

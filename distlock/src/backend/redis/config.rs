@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use url::Url;
 
-use crate::backend::url::Form;
-use crate::backend::url::{Address, host};
+use crate::backend::url::DeploymentKind;
+use crate::backend::url::{StoreUrl, host};
 use crate::types::error::{Error, Result};
-use crate::types::options::LONGEST;
+use crate::types::options::MAX_DURATION;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Endpoint {
@@ -54,19 +54,25 @@ pub(super) struct Login {
 }
 
 impl Login {
-    pub(super) fn of(address: &mut Address, form: Form, timeout: Duration) -> Result<Self> {
-        let (user, password, database) = if form == Form::Socket {
+    pub(super) fn of(
+        store_url: &mut StoreUrl,
+        form: DeploymentKind,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let (user, password, database) = if form == DeploymentKind::Socket {
             // A socket's URL has no place for these but its options.
             (
-                address.take("user"),
-                address.take("pass"),
-                address.take("db").unwrap_or_default(),
+                store_url.take("user"),
+                store_url.take("pass"),
+                store_url.take("db").unwrap_or_default(),
             )
         } else {
-            let (user, password) = address.login()?;
-            let path = address.url.path().trim_start_matches('/');
+            let (user, password) = store_url.login()?;
+            let path = store_url.url.path().trim_start_matches('/');
             let database = match form {
-                Form::Sentinel => path.split_once('/').map_or("", |(_, database)| database),
+                DeploymentKind::Sentinel => {
+                    path.split_once('/').map_or("", |(_, database)| database)
+                }
                 _ => path,
             };
             (user, password, database.to_owned())
@@ -77,17 +83,17 @@ impl Login {
             database: parse_database(&database)?,
             timeout,
             #[cfg(feature = "tls")]
-            tls: crate::backend::url::wants_tls(address.url.scheme())
-                .then(|| super::tls::Tls::of(address))
+            tls: crate::backend::url::wants_tls(store_url.url.scheme())
+                .then(|| super::tls::Tls::of(store_url))
                 .transpose()?,
         })
     }
 
     #[cfg(feature = "sentinel")]
-    pub(super) fn for_sentinels(&self, address: &mut Address) -> Self {
+    pub(super) fn for_sentinels(&self, store_url: &mut StoreUrl) -> Self {
         Self {
-            user: address.take("sentinel_user"),
-            password: address.take("sentinel_password"),
+            user: store_url.take("sentinel_user"),
+            password: store_url.take("sentinel_password"),
             database: 0,
             ..self.clone()
         }
@@ -95,8 +101,8 @@ impl Login {
 }
 
 #[cfg(feature = "sentinel")]
-pub(super) fn primary_name(address: &Address) -> Result<String> {
-    match address.url.path().split('/').nth(1) {
+pub(super) fn primary_name(store_url: &StoreUrl) -> Result<String> {
+    match store_url.url.path().split('/').nth(1) {
         None | Some("") => Err(Error::config(
             "the URL does not name the primary, as in redis+sentinel://host:26379/mymaster",
         )),
@@ -105,15 +111,15 @@ pub(super) fn primary_name(address: &Address) -> Result<String> {
 }
 
 /// `None` if the option is missing or zero.
-pub(super) fn restart_grace(address: &mut Address) -> Result<Option<Duration>> {
-    let Some(text) = address.take("restart_grace") else {
+pub(super) fn restart_grace(store_url: &mut StoreUrl) -> Result<Option<Duration>> {
+    let Some(text) = store_url.take("restart_grace") else {
         return Ok(None);
     };
     let grace = humantime::parse_duration(text.trim()).map_err(|cause| {
         Error::config("URL option restart_grace must be a duration with a unit, such as 30s")
-            .because(cause)
+            .with_source(cause)
     })?;
-    if grace > LONGEST {
+    if grace > MAX_DURATION {
         return Err(Error::config(
             "URL option restart_grace is over the limit of 365 days",
         ));

@@ -25,29 +25,29 @@ use self::locks::no_scripts::Unscripted;
 use self::locks::redisson::Redisson;
 use self::locks::redlock::Quorum;
 use self::protocol::keys::Names;
-use super::url::Address;
-use super::url::Form;
+use super::url::DeploymentKind;
+use super::url::StoreUrl;
 use super::{Backend, DEFAULT_PREFIX};
 use crate::types::error::{Error, Result};
 
 pub(super) fn open(
-    mut address: Address,
-    form: Form,
+    mut store_url: StoreUrl,
+    form: DeploymentKind,
     prefix: Option<String>,
     timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
-    let replicas = match address.take("replicas") {
+    let replicas = match store_url.take("replicas") {
         Some(count) => count
             .parse()
             .map_err(|_| Error::config("URL option replicas must be a number"))?,
         None => 0,
     };
-    let scripts = match address.take("scripts").as_deref() {
+    let scripts = match store_url.take("scripts").as_deref() {
         None | Some("on") => true,
         Some("off") => false,
         Some(_) => return Err(Error::config("URL option scripts must be on or off")),
     };
-    let is_redisson = match address.take("layout").as_deref() {
+    let is_redisson = match store_url.take("layout").as_deref() {
         None | Some("distlock") => false,
         Some("redisson") => true,
         Some(_) => {
@@ -56,10 +56,10 @@ pub(super) fn open(
             ));
         }
     };
-    let restart_grace = config::restart_grace(&mut address)?;
+    let restart_grace = config::restart_grace(&mut store_url)?;
     let needs_lock_script = [
         (replicas > 0, "replicas"),
-        (form == Form::Quorum, "redlock://"),
+        (form == DeploymentKind::Redlock, "redlock://"),
     ];
     let other = needs_lock_script.into_iter().find(|(is_on, _)| *is_on);
     match (other.map(|(_, name)| name), scripts, is_redisson) {
@@ -72,23 +72,23 @@ pub(super) fn open(
     let default_prefix = if is_redisson { "" } else { DEFAULT_PREFIX };
     let names = Names::new(prefix.unwrap_or_else(|| default_prefix.to_owned()));
     let dialer = Dialer {
-        login: Login::of(&mut address, form, timeout)?,
+        login: Login::of(&mut store_url, form, timeout)?,
         checks: Checks {
             // A replica in a cluster redirects every write, and a script there serves one lock.
-            role: form != Form::Cluster,
-            batching: scripts && !is_redisson && form != Form::Cluster,
+            role: form != DeploymentKind::Cluster,
+            batching: scripts && !is_redisson && form != DeploymentKind::Cluster,
             restart_grace,
         },
         mailboxes: Arc::default(),
-        channel: (scripts && form != Form::Quorum).then(|| names.channel()),
+        channel: (scripts && form != DeploymentKind::Redlock).then(|| names.channel()),
         // Half, so that a missing replica is reported as that, and not as a silent server.
         replication: (replicas > 0).then(|| Replication {
             replicas,
             timeout: (timeout / 2).min(Duration::from_secs(1)),
         }),
     };
-    let topologies = topologies(&mut address, form, &dialer)?;
-    address.finish()?;
+    let topologies = topologies(&mut store_url, form, &dialer)?;
+    store_url.finish()?;
 
     let has_warned = Arc::default();
     let servers = topologies.into_iter().map(|topology| {
@@ -97,14 +97,14 @@ pub(super) fn open(
             mailboxes: dialer.mailboxes.clone(),
             demand: deployment::contention_hint::Demand::new(),
             is_replicated: replicas > 0,
-            is_in_quorum: form == Form::Quorum,
+            is_in_quorum: form == DeploymentKind::Redlock,
             restart_grace,
             has_warned: Arc::clone(&has_warned),
         })
     });
     let servers: Vec<_> = servers.collect();
     Ok(match &servers[..] {
-        _ if form == Form::Quorum => Box::new(Quorum::new(servers, names)),
+        _ if form == DeploymentKind::Redlock => Box::new(Quorum::new(servers, names)),
         [server] if is_redisson => Box::new(Redisson {
             server: server.clone(),
             names,
@@ -126,23 +126,23 @@ pub(super) fn open(
 }
 
 fn topologies(
-    address: &mut Address,
-    form: Form,
+    store_url: &mut StoreUrl,
+    form: DeploymentKind,
     dialer: &Dialer,
 ) -> Result<Vec<Arc<dyn Topology>>> {
     let single = |endpoint| Arc::new(Single(dialer.node(endpoint))) as _;
     Ok(match form {
-        Form::Socket => vec![single(Endpoint::Unix(address.local_path()?))],
+        DeploymentKind::Socket => vec![single(Endpoint::Unix(store_url.local_path()?))],
         #[cfg(feature = "sentinel")]
-        Form::Sentinel => {
-            let name = config::primary_name(address)?;
+        DeploymentKind::Sentinel => {
+            let name = config::primary_name(store_url)?;
             let to_sentinels = Dialer {
-                login: dialer.login.for_sentinels(address),
+                login: dialer.login.for_sentinels(store_url),
                 checks: Checks::default(),
                 channel: None,
                 ..dialer.clone()
             };
-            let sentinels = endpoints(address, 26379)?
+            let sentinels = endpoints(store_url, 26379)?
                 .into_iter()
                 .map(|at| to_sentinels.node(at));
             vec![deployment::topology::sentinel::Sentinels::watch(
@@ -152,16 +152,19 @@ fn topologies(
             )?]
         }
         #[cfg(feature = "cluster")]
-        Form::Cluster => vec![deployment::topology::cluster::Cluster::watch(
-            endpoints(address, 6379)?,
+        DeploymentKind::Cluster => vec![deployment::topology::cluster::Cluster::watch(
+            endpoints(store_url, 6379)?,
             dialer.clone(),
         )?],
-        _ => endpoints(address, 6379)?.into_iter().map(single).collect(),
+        _ => endpoints(store_url, 6379)?
+            .into_iter()
+            .map(single)
+            .collect(),
     })
 }
 
-fn endpoints(address: &Address, default_port: u16) -> Result<Vec<Endpoint>> {
-    let endpoints = (address.hosts.iter()).map(|url| Endpoint::of(url, default_port));
+fn endpoints(store_url: &StoreUrl, default_port: u16) -> Result<Vec<Endpoint>> {
+    let endpoints = (store_url.hosts.iter()).map(|url| Endpoint::of(url, default_port));
     let endpoints = endpoints.collect::<Result<Vec<_>>>()?;
     // It would have two votes, in a quorum or among Sentinels.
     if endpoints.iter().collect::<HashSet<_>>().len() < endpoints.len() {

@@ -9,15 +9,15 @@ use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 
 use crate::backend::tls::settings;
-use crate::backend::url::Address;
+use crate::backend::url::StoreUrl;
 use crate::types::error::Result;
 
 #[derive(Clone)]
 pub(crate) struct Tls(TlsConnector);
 
 impl Tls {
-    pub(crate) fn of(address: &mut Address) -> Result<Self> {
-        let config = settings(address, ["ca", "cert", "key"])?.config;
+    pub(crate) fn of(store_url: &mut StoreUrl) -> Result<Self> {
+        let config = settings(store_url, ["ca", "cert", "key"])?.config;
         Ok(Self(Arc::new(config).into()))
     }
 

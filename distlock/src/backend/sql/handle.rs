@@ -18,7 +18,7 @@ use super::pool::Pool;
 use super::session::Session;
 use super::session::claim::{Claim, LONGEST_LEASE, Standing};
 use super::session::request::Booking;
-use crate::backend::{Answer, Reply, Revocable, Ticket, Validity};
+use crate::backend::{AcquireResult, BackendFuture, LockHandle, LossListener, Validity};
 use crate::runtime::thread;
 use crate::types::error::{Error, Result};
 
@@ -108,7 +108,7 @@ impl<D: Dialect> SessionTicket<D> {
     /// Makes a request of the session that has the lock. `None` if the lock is not ours after it.
     async fn as_holder<T>(
         &self,
-        request: impl FnOnce(&Session) -> Reply<'static, T>,
+        request: impl FnOnce(&Session) -> BackendFuture<'static, T>,
     ) -> Result<Option<T>> {
         let Some((session, claim)) = self.winner() else {
             return Ok(None);
@@ -166,10 +166,10 @@ impl<D: Dialect> SessionTicket<D> {
         state.blocked.is_some()
     }
 
-    async fn acquire(&self, join: bool) -> Result<Answer> {
+    async fn acquire(&self, join: bool) -> Result<AcquireResult> {
         let granted = |sent| {
             let lease = self.ttl;
-            Ok(Answer::Granted(Validity::Until { sent, lease }))
+            Ok(AcquireResult::Granted(Validity::Until { sent, lease }))
         };
         // Nobody knows when a wait was granted, so its lease starts with a ping.
         let sent = Instant::now();
@@ -193,45 +193,45 @@ impl<D: Dialect> SessionTicket<D> {
         }
         self.dismiss(self.state.lock().seat.take());
         tried?;
-        Ok(Answer::Busy {
+        Ok(AcquireResult::Busy {
             holder: None,
             retry: (join && self.block()).then_some(RECHECK),
         })
     }
 }
 
-impl<D: Dialect> Ticket for SessionTicket<D> {
-    fn ask(self: Arc<Self>, join: bool) -> Reply<'static, Answer> {
+impl<D: Dialect> LockHandle for SessionTicket<D> {
+    fn try_acquire(self: Arc<Self>, join: bool) -> BackendFuture<'static, AcquireResult> {
         Box::pin(async move { self.acquire(join).await })
     }
 
-    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_notification(&self, cx: &mut Context<'_>) -> Poll<()> {
         match &self.state.lock().blocked {
             Some(seat) => seat.claim.poll_granted(cx),
             None => Poll::Pending,
         }
     }
 
-    fn longest_lease(&self) -> Duration {
+    fn max_ttl(&self) -> Duration {
         LONGEST_LEASE
     }
 
-    fn watch(&self, lease: Weak<dyn Revocable>) {
+    fn on_loss(&self, lease: Weak<dyn LossListener>) {
         let claim = (self.state.lock().seat.as_ref()).map(|seat| seat.claim.clone());
         claim
             .into_iter()
-            .for_each(|claim| claim.watch(lease.clone()));
+            .for_each(|claim| claim.on_loss(lease.clone()));
     }
 
-    fn renew(&self, _expiry: Duration) -> Reply<'_, bool> {
+    fn renew(&self, _expiry: Duration) -> BackendFuture<'_, bool> {
         Box::pin(async move { Ok(self.as_holder(Session::ping).await?.is_some()) })
     }
 
-    fn fence(&self) -> Reply<'_, Option<u64>> {
+    fn fence(&self) -> BackendFuture<'_, Option<u64>> {
         Box::pin(self.as_holder(|session| session.clock(self.lock.name)))
     }
 
-    fn release(&self, _keep: Duration) -> Reply<'_, bool> {
+    fn release(&self, _keep: Duration) -> BackendFuture<'_, bool> {
         let mut state = self.state.lock();
         let seats = [state.seat.take(), state.blocked.take()];
         let released = state.released.get_or_insert_with(|| {
@@ -241,8 +241,8 @@ impl<D: Dialect> Ticket for SessionTicket<D> {
         Box::pin(released.clone().map(Ok))
     }
 
-    fn left_nothing(&self) -> bool {
+    fn needs_release(&self) -> bool {
         let state = self.state.lock();
-        state.seat.is_none() && state.blocked.is_none() && state.released.is_none()
+        state.seat.is_some() || state.blocked.is_some() || state.released.is_some()
     }
 }

@@ -19,20 +19,20 @@ use std::time::Duration;
 use self::dialect::{Dialect, Lock};
 use self::handle::SessionTicket;
 use self::pool::Pool;
-use super::url::Address;
-use super::{Backend, Profile, Reply, Ticket, digest};
+use super::url::StoreUrl;
+use super::{Backend, BackendFuture, Capabilities, LockHandle, digest};
 use crate::types::error::{Error, Result};
-use crate::types::options::{Mode, Terms};
+use crate::types::options::{LockOptions, Mode};
 use crate::types::status::Status;
 
 const DEFAULT_CONNECTIONS: usize = 10;
 
 pub(super) fn open<D: Dialect>(
-    mut address: Address,
+    mut store_url: StoreUrl,
     prefix: String,
     timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
-    let connections = match address.take("connections").map(|count| count.parse()) {
+    let connections = match store_url.take("connections").map(|count| count.parse()) {
         None => DEFAULT_CONNECTIONS,
         Some(Ok(count @ pool::COMMON..)) => count,
         Some(_) => {
@@ -42,8 +42,8 @@ pub(super) fn open<D: Dialect>(
             )));
         }
     };
-    let dialect = D::of(&mut address)?;
-    address.finish()?;
+    let dialect = D::of(&mut store_url)?;
+    store_url.finish()?;
     let pool = Arc::new(Pool::new(dialect, connections, timeout)?);
     Ok(Box::new(Sql { pool, prefix }))
 }
@@ -63,31 +63,31 @@ impl<D: Dialect> Sql<D> {
 }
 
 impl<D: Dialect> Backend for Sql<D> {
-    fn profile(&self) -> Profile {
-        Profile::server(true)
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::server(true)
     }
 
-    fn probe(&self) -> Reply<'_, ()> {
+    fn ping(&self) -> BackendFuture<'_, ()> {
         Box::pin(self.pool.on_common(|session| session.ping()))
     }
 
-    fn supports(&self, terms: &Terms) -> Result<()> {
-        let option = match terms.mode {
+    fn supports(&self, options: &LockOptions) -> Result<()> {
+        let option = match options.mode {
             Mode::Permits(_) => "permits",
             Mode::Shared if !D::HAS_SHARED => "shared",
             // It must outlast the process, which nothing in a session does.
-            _ if !terms.min_hold.is_zero() => "min_hold",
+            _ if !options.min_hold.is_zero() => "min_hold",
             _ => return Ok(()),
         };
         Err(Error::unsupported(option, D::STORE))
     }
 
-    fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
-        let lock = self.lock(key, terms.mode);
-        Arc::new(SessionTicket::new(self.pool.clone(), lock, terms.ttl))
+    fn handle(&self, key: &Arc<str>, options: &LockOptions) -> Arc<dyn LockHandle> {
+        let lock = self.lock(key, options.mode);
+        Arc::new(SessionTicket::new(self.pool.clone(), lock, options.ttl))
     }
 
-    fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+    fn status<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async move {
             let name = self.lock(key, Mode::Exclusive).name;
             let seen = self.pool.on_common(|session| session.inspect(name)).await?;
@@ -102,12 +102,12 @@ impl<D: Dialect> Backend for Sql<D> {
     }
 
     // The server knows only the digests of the keys.
-    fn list<'a>(&'a self, _start: &'a str) -> Reply<'a, Vec<Status>> {
+    fn list<'a>(&'a self, _start: &'a str) -> BackendFuture<'a, Vec<Status>> {
         Box::pin(async { Err(Error::unsupported("list", D::STORE)) })
     }
 
     // Ending the holder's session would take its other locks too, without telling it first.
-    fn evict<'a>(&'a self, _key: &'a str) -> Reply<'a, Option<Status>> {
+    fn force_release<'a>(&'a self, _key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async { Err(Error::unsupported("force_release", D::STORE)) })
     }
 }

@@ -81,7 +81,7 @@ impl<D: Dialect> Pool<D> {
     }
 
     pub(super) async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        timeout::within(self.patience, D::STORE, request).await
+        timeout::with_timeout(self.patience, D::STORE, request).await
     }
 
     /// A session with nothing else on it, if the bound allows one.

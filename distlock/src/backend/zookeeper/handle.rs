@@ -17,11 +17,11 @@ use zookeeper_client::{Client, CreateMode, MultiWriteResult, OneshotWatcher};
 
 use super::queue::{Obstacle, Queue, stem};
 use super::sessions::{Reservation, Sessions, failed};
-use crate::backend::{Answer, Reply, Revocable, Ticket, Validity};
+use crate::backend::{AcquireResult, BackendFuture, LockHandle, LossListener, Validity};
 use crate::runtime::backoff::backoff;
 use crate::runtime::thread;
 use crate::types::error::{Error, Result};
-use crate::types::options::Terms;
+use crate::types::options::LockOptions;
 
 type ZkResult<T> = std::result::Result<T, zookeeper_client::Error>;
 
@@ -35,7 +35,7 @@ struct Attempt {
     /// The lock's node, and its data.
     path: String,
     name: String,
-    terms: Terms,
+    options: LockOptions,
     /// Held through an ask or a release, so that neither overtakes the other.
     turn: tokio::sync::Mutex<()>,
     child: Mutex<Option<Child>>,
@@ -58,12 +58,17 @@ struct Child {
 }
 
 impl NodeTicket {
-    pub(super) fn new(sessions: Arc<Sessions>, path: String, name: String, terms: &Terms) -> Self {
+    pub(super) fn new(
+        sessions: Arc<Sessions>,
+        path: String,
+        name: String,
+        options: &LockOptions,
+    ) -> Self {
         Self(Arc::new(Attempt {
             sessions,
             path,
             name,
-            terms: *terms,
+            options: *options,
             turn: Default::default(),
             child: Mutex::default(),
             was_asked: AtomicBool::new(false),
@@ -76,7 +81,7 @@ impl NodeTicket {
 
 /// The leader hears of a session through its server's heartbeats, which may be a third of the
 /// timeout behind.
-fn longest_lease(client: &Client) -> Duration {
+fn max_ttl(client: &Client) -> Duration {
     client.session_timeout() * 2 / 3
 }
 
@@ -112,9 +117,9 @@ impl Attempt {
     /// Sends the creation of the lock's node and of our child, and reads the queue, in one trip.
     async fn enqueue(&self) -> Result<(Child, Queue)> {
         let sessions = &self.sessions;
-        let stem = stem(self.terms.mode, &sessions.next_ticket());
+        let stem = stem(self.options.mode, &sessions.next_ticket());
         let path = format!("{}/{stem}", self.path);
-        let reservation = sessions.reserve(self.terms.ttl, &path).await?;
+        let reservation = sessions.reserve(self.options.ttl, &path).await?;
         let child = Child {
             client: reservation.client().clone(),
             reservation: Arc::new(reservation),
@@ -151,7 +156,7 @@ impl Attempt {
         Ok(queue.place_of(&child.stem).map(|_| (child, queue)))
     }
 
-    async fn acquire(&self, join: bool) -> Result<Answer> {
+    async fn acquire(&self, join: bool) -> Result<AcquireResult> {
         let sent = Instant::now();
         let known = self.revisit().await?;
         let has_waited = known.is_some();
@@ -176,14 +181,14 @@ impl Attempt {
                 // Stamps the time of the grant, for `status`.
                 drop(client.set_data(&self.path, self.name.as_bytes(), None));
             }
-            let lease = self.terms.ttl.min(longest_lease(client));
-            return Ok(Answer::Granted(Validity::Until { sent, lease }));
+            let lease = self.options.ttl.min(max_ttl(client));
+            return Ok(AcquireResult::Granted(Validity::Until { sent, lease }));
         };
         match join {
             true => *self.watch.lock() = Some(self.watch(client, &queue, obstacle).await?),
             false => drop(self.remove().await?),
         }
-        Ok(Answer::Busy {
+        Ok(AcquireResult::Busy {
             holder: queue.0.first().and_then(|first| first.holder()),
             retry: Some(if join { RECHECK } else { Duration::ZERO }),
         })
@@ -257,7 +262,7 @@ impl Attempt {
         for pause in backoff(Duration::from_millis(250)) {
             match self.remove().await {
                 Ok(was_there) => return was_there || may_have_run,
-                Err(error) if !error.is_outage() => break,
+                Err(error) if !error.is_transient() => break,
                 Err(_) => may_have_run = true,
             }
             tokio::time::sleep(pause).await;
@@ -272,10 +277,7 @@ impl Attempt {
     /// A waiter whose future is no longer polled would otherwise come to hold the lock for ever.
     fn expire_later(self: &Arc<Self>) {
         let expiry = self.child().map(|child| {
-            let (attempt, lease) = (
-                self.clone(),
-                self.terms.ttl.min(longest_lease(&child.client)),
-            );
+            let (attempt, lease) = (self.clone(), self.options.ttl.min(max_ttl(&child.client)));
             tokio::spawn(async move {
                 tokio::time::sleep(RECHECK + lease).await;
                 attempt.remove_for_good().await;
@@ -327,8 +329,8 @@ async fn touch(client: &Client, path: &str) -> Result<()> {
     }
 }
 
-impl Ticket for NodeTicket {
-    fn ask(self: Arc<Self>, join: bool) -> Reply<'static, Answer> {
+impl LockHandle for NodeTicket {
+    fn try_acquire(self: Arc<Self>, join: bool) -> BackendFuture<'static, AcquireResult> {
         let attempt = self.0.clone();
         attempt.was_asked.store(true, SeqCst);
         Box::pin(thread::run(async move {
@@ -347,30 +349,30 @@ impl Ticket for NodeTicket {
         }))
     }
 
-    fn watch(&self, _lease: Weak<dyn Revocable>) {
+    fn on_loss(&self, _lease: Weak<dyn LossListener>) {
         self.0.set_expiry(None);
     }
 
-    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_notification(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut watch = self.0.watch.lock();
         ready!(watch.as_mut().map_or(Poll::Pending, |it| it.poll_unpin(cx)));
         *watch = None;
         Poll::Ready(())
     }
 
-    fn longest_lease(&self) -> Duration {
-        (self.0.child()).map_or(Duration::MAX, |child| longest_lease(&child.client))
+    fn max_ttl(&self) -> Duration {
+        (self.0.child()).map_or(Duration::MAX, |child| max_ttl(&child.client))
     }
 
-    fn renew(&self, _expiry: Duration) -> Reply<'_, bool> {
+    fn renew(&self, _expiry: Duration) -> BackendFuture<'_, bool> {
         Box::pin(async move { Ok(self.0.as_holder(false).await?.is_some()) })
     }
 
-    fn fence(&self) -> Reply<'_, Option<u64>> {
+    fn fence(&self) -> BackendFuture<'_, Option<u64>> {
         Box::pin(self.0.as_holder(true))
     }
 
-    fn release(&self, _keep: Duration) -> Reply<'_, bool> {
+    fn release(&self, _keep: Duration) -> BackendFuture<'_, bool> {
         Box::pin(async move {
             let runtime = thread::runtime()?;
             self.0.set_expiry(None);
@@ -386,7 +388,7 @@ impl Ticket for NodeTicket {
         })
     }
 
-    fn left_nothing(&self) -> bool {
-        !self.0.was_asked.load(SeqCst)
+    fn needs_release(&self) -> bool {
+        self.0.was_asked.load(SeqCst)
     }
 }

@@ -17,24 +17,24 @@ use zookeeper_client::Error::NoNode;
 use self::handle::NodeTicket;
 use self::queue::Queue;
 use self::sessions::{STORE, Sessions, failed};
-use super::url::Address;
-use super::{Backend, Profile, Reply, Ticket, digest};
+use super::url::StoreUrl;
+use super::{Backend, BackendFuture, Capabilities, LockHandle, digest};
 use crate::runtime::clock::wall_clock;
 use crate::runtime::thread;
 use crate::types::error::{Error, Result};
-use crate::types::options::Terms;
+use crate::types::options::LockOptions;
 use crate::types::status::Status;
 
 /// Locks that `list` looks at together.
 const PAGE: usize = 256;
 
 pub(super) fn open(
-    address: &Address,
+    store_url: &StoreUrl,
     prefix: String,
     timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
-    address.finish()?;
-    let sessions = Arc::new(Sessions::new(address, timeout)?);
+    store_url.finish()?;
+    let sessions = Arc::new(Sessions::new(store_url, timeout)?);
     Ok(Box::new(ZooKeeper { sessions, prefix }))
 }
 
@@ -93,11 +93,11 @@ impl ZooKeeper {
 }
 
 impl Backend for ZooKeeper {
-    fn profile(&self) -> Profile {
-        Profile::server(true)
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::server(true)
     }
 
-    fn probe(&self) -> Reply<'_, ()> {
+    fn ping(&self) -> BackendFuture<'_, ()> {
         Box::pin(async move {
             let client = self.reader().await?;
             let (sessions, root) = (&self.sessions, &self.sessions.root);
@@ -111,27 +111,27 @@ impl Backend for ZooKeeper {
         })
     }
 
-    fn supports(&self, terms: &Terms) -> Result<()> {
-        match terms.min_hold.is_zero() {
+    fn supports(&self, options: &LockOptions) -> Result<()> {
+        match options.min_hold.is_zero() {
             true => Ok(()),
             // It must outlast the process, and end by itself. No node does both.
             false => Err(Error::unsupported("min_hold", STORE)),
         }
     }
 
-    fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
+    fn handle(&self, key: &Arc<str>, options: &LockOptions) -> Arc<dyn LockHandle> {
         let (sessions, name) = (self.sessions.clone(), format!("{}{key}", self.prefix));
-        Arc::new(NodeTicket::new(sessions, self.path(key), name, terms))
+        Arc::new(NodeTicket::new(sessions, self.path(key), name, options))
     }
 
-    fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+    fn status<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async move {
             let seen = self.look(&self.reader().await?, self.path(key)).await?;
             Ok(seen.map(|(status, _)| status))
         })
     }
 
-    fn list<'a>(&'a self, start: &'a str) -> Reply<'a, Vec<Status>> {
+    fn list<'a>(&'a self, start: &'a str) -> BackendFuture<'a, Vec<Status>> {
         Box::pin(async move {
             let (client, sessions) = (self.reader().await?, &self.sessions);
             let names = async { client.list_children(&sessions.root).await.map_err(failed) };
@@ -150,7 +150,7 @@ impl Backend for ZooKeeper {
         })
     }
 
-    fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+    fn force_release<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async move {
             let (client, path) = (self.reader().await?, self.path(key));
             let Some((status, queue)) = self.look(&client, path.clone()).await? else {

@@ -1,6 +1,6 @@
 //! The children of a lock's node, read as a queue. It does no I/O.
 //!
-//! A child is named `<mode>_<ticket>_<pid>_<host>_<sequence>`, where the mode is `x`, `s` or `p<N>`.
+//! A child is named `<mode>_<handle>_<pid>_<host>_<sequence>`, where the mode is `x`, `s` or `p<N>`.
 
 use crate::types::options::Mode;
 use crate::types::status::Holder;
@@ -12,7 +12,7 @@ pub(super) struct Entry {
 }
 
 /// The name of a ticket's child, up to the sequence number that the server adds.
-pub(super) fn stem(mode: Mode, ticket: &str) -> String {
+pub(super) fn stem(mode: Mode, handle: &str) -> String {
     let mode = match mode {
         Mode::Exclusive => "x".to_owned(),
         Mode::Shared => "s".to_owned(),
@@ -20,7 +20,7 @@ pub(super) fn stem(mode: Mode, ticket: &str) -> String {
     };
     let Holder { host, pid } = Holder::this_process();
     let host = host.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
-    format!("{mode}_{ticket}_{pid}_{host}_")
+    format!("{mode}_{handle}_{pid}_{host}_")
 }
 
 impl Entry {

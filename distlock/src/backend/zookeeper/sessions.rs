@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use zookeeper_client::{Acls, Client, CreateMode, CreateOptions};
 
-use crate::backend::url::{Address, decode};
+use crate::backend::url::{StoreUrl, decode};
 use crate::runtime::timeout;
 use crate::types::error::{Error, ErrorKind, Result};
 
@@ -95,16 +95,20 @@ pub(super) struct Sessions {
 }
 
 impl Sessions {
-    pub(super) fn new(address: &Address, patience: Duration) -> Result<Self> {
+    pub(super) fn new(store_url: &StoreUrl, patience: Duration) -> Result<Self> {
         let host = |url: &url::Url| {
             let name = url
                 .host_str()
                 .ok_or_else(|| Error::config("the URL names no host"))?;
             Ok(format!("{name}:{}", url.port().unwrap_or(2181)))
         };
-        let hosts = address.hosts.iter().map(host).collect::<Result<Vec<_>>>()?;
-        let root = decode(address.url.path().trim_matches('/'))?;
-        let (user, password) = address.login()?;
+        let hosts = store_url
+            .hosts
+            .iter()
+            .map(host)
+            .collect::<Result<Vec<_>>>()?;
+        let root = decode(store_url.url.path().trim_matches('/'))?;
+        let (user, password) = store_url.login()?;
         Ok(Self {
             hosts: hosts.join(","),
             root: format!("/{}", if root.is_empty() { "distlock" } else { &root }),
@@ -134,7 +138,7 @@ impl Sessions {
         let session = self.open(index).await.map_err(|cause| {
             let message = "the open sessions are full of locks, and no other can be opened \
                            (the server's maxClientCnxns may be reached)";
-            Error::new(cause.kind(), message).because(cause)
+            Error::new(cause.kind(), message).with_source(cause)
         })?;
         group.extra.retain(|it| it.strong_count() > 0);
         group.extra.push(Arc::downgrade(&session));
@@ -195,7 +199,7 @@ impl Sessions {
     }
 
     pub(super) async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        timeout::within(self.patience, STORE, request).await
+        timeout::with_timeout(self.patience, STORE, request).await
     }
 }
 
@@ -211,5 +215,5 @@ pub(super) fn failed(cause: impl Into<zookeeper_client::Error>) -> Error {
         AuthFailed | BadArguments(_) | InvalidAcl | NoAuth => ErrorKind::Config,
         _ => ErrorKind::Unavailable,
     };
-    Error::new(kind, STORE).because(cause)
+    Error::new(kind, STORE).with_source(cause)
 }

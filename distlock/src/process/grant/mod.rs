@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use crate::runtime::clock::Moment;
+use crate::runtime::clock::CompactInstant;
 use crate::runtime::sync::Mutex;
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -23,36 +23,36 @@ use super::queue::Line;
 use super::release;
 use super::release::{Job, Release};
 use super::store::Store;
-use crate::backend::{Reply, Revocable, Ticket, Validity};
+use crate::backend::{BackendFuture, LockHandle, LossListener, Validity};
 use crate::runtime::logging;
 use crate::runtime::timer::Sleeper;
 use crate::types::error::{Error, ErrorKind, Result};
-use crate::types::options::{Mode, Terms};
+use crate::types::options::{LockOptions, Mode};
 
 pub(crate) struct Grant {
     pub(crate) store: Arc<Store>,
     pub(crate) line: Line<Hold, Contest>,
-    ticket: Arc<dyn Ticket>,
+    handle: Arc<dyn LockHandle>,
     mode: Mode,
     /// What was asked for, or less where the store allows no more.
     ttl: Duration,
     /// When the grant was read.
-    received: Moment,
+    received: CompactInstant,
     /// When the request that won it was sent.
-    pub(crate) since: Moment,
+    pub(crate) since: CompactInstant,
     state: Mutex<State>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Expiry {
     /// Until when we count on the key.
-    safe: Moment,
+    safe: CompactInstant,
     /// The earliest that the store may let it go.
-    at: Moment,
+    at: CompactInstant,
 }
 
 impl Expiry {
-    fn new(sent: Moment, lease: Duration) -> Self {
+    fn new(sent: CompactInstant, lease: Duration) -> Self {
         Self {
             safe: sent + lease.saturating_sub(margin(lease)),
             at: sent + lease,
@@ -68,10 +68,10 @@ fn margin(lease: Duration) -> Duration {
 struct State {
     expiry: Option<Expiry>,
     /// The end of `max_hold`.
-    end: Option<Moment>,
+    end: Option<CompactInstant>,
     /// The end of `min_hold`.
-    keep_until: Option<Moment>,
-    renew_at: Option<Moment>,
+    keep_until: Option<CompactInstant>,
+    renew_at: Option<CompactInstant>,
     timer: Option<Timer>,
     loss: Option<Loss>,
     /// Whether the release has begun, which happens once.
@@ -108,19 +108,19 @@ impl Grant {
         &self.line.key
     }
 
-    fn now(&self) -> Moment {
-        self.store.profile.clock.now()
+    fn now(&self) -> CompactInstant {
+        self.store.capabilities.clock.now()
     }
 
     /// How long the holder has to stop, between its deadline and the key being let go.
     fn grace(&self) -> Duration {
-        match self.store.profile.in_process {
+        match self.store.capabilities.is_serverless {
             true => margin(Duration::ZERO),
             false => margin(self.ttl),
         }
     }
 
-    fn deadline(&self, state: &State) -> Option<Moment> {
+    fn deadline(&self, state: &State) -> Option<CompactInstant> {
         earliest(state.expiry.map(|expiry| expiry.safe), state.end)
     }
     fn loss_in(&self, state: &State) -> Option<Loss> {
@@ -179,7 +179,7 @@ impl Grant {
     }
 
     /// Starts `max_hold`.
-    pub(crate) fn end_at(self: &Arc<Self>, end: Moment) {
+    pub(crate) fn end_at(self: &Arc<Self>, end: CompactInstant) {
         let mut state = self.state.lock();
         state.end = Some(end);
         self.arm(&mut state);
@@ -194,23 +194,23 @@ impl Grant {
 
     /// Makes the key's expiry in the store cover a `min_hold` that is about to start.
     pub(crate) async fn store_min_hold(self: &Arc<Self>, min_hold: Duration) -> Result<()> {
-        self.require(self.ticket.keep_for(min_hold)).await
+        self.require(self.handle.set_min_hold(min_hold)).await
     }
 
     /// Asks the store whether the key is still ours, by renewing it.
     pub(crate) async fn verify(self: &Arc<Self>) -> Result<()> {
         let (_, expiry) = self.renewal_terms(&self.state.lock(), self.now());
-        self.require(self.ticket.renew(expiry)).await
+        self.require(self.handle.renew(expiry)).await
     }
 
     /// Fails, and ends the lease, if the store answers that the key is not ours.
-    async fn require(self: &Arc<Self>, is_ours: Reply<'_, bool>) -> Result<()> {
+    async fn require(self: &Arc<Self>, is_ours: BackendFuture<'_, bool>) -> Result<()> {
         let answer = self.store.in_time(is_ours).await;
         self.unless_taken(answer.map(|is_ours| is_ours.then_some(())))
     }
 
     pub(crate) async fn fence(self: &Arc<Self>) -> Result<u64> {
-        let answer = self.store.in_time(self.ticket.fence()).await;
+        let answer = self.store.in_time(self.handle.fence()).await;
         self.unless_taken(answer)
     }
 
@@ -275,7 +275,7 @@ impl Grant {
         listeners.inspect(|all| all.notify_waiters());
 
         // Where processes only spin, one that retakes the key at once would starve the others.
-        let pause = (!self.store.profile.queues).then(|| {
+        let pause = (!self.store.capabilities.is_fair).then(|| {
             let now = self.now();
             let holders = self.mode.capacity().try_into().unwrap_or(u32::MAX);
             now + ((now - self.received) / 8).min(Duration::from_millis(100)) / holders
@@ -295,9 +295,9 @@ impl Grant {
     fn pass(self: &Arc<Self>) -> bool {
         // Held across the passing, so that an eviction falls wholly before it or wholly after.
         let state = self.state.lock();
-        let suits = |heir: &Terms| {
-            heir.is_plain()
-                && heir.ttl.min(self.ticket.longest_lease()) == self.ttl
+        let suits = |heir: &LockOptions| {
+            heir.allows_local_handoff()
+                && heir.ttl.min(self.handle.max_ttl()) == self.ttl
                 && self.now() - self.received < self.store.local_handoff
                 && self.loss_in(&state).is_none()
         };
@@ -352,8 +352,8 @@ impl release::Owner for Grant {
         &self.line.key
     }
 
-    fn ticket(&self) -> &dyn Ticket {
-        &*self.ticket
+    fn handle(&self) -> &dyn LockHandle {
+        &*self.handle
     }
 
     fn tried(&self) {
@@ -361,8 +361,8 @@ impl release::Owner for Grant {
     }
 }
 
-impl Revocable for Grant {
-    fn revoke(self: Arc<Self>) {
+impl LossListener for Grant {
+    fn on_lost(self: Arc<Self>) {
         self.lose(Loss::Taken);
     }
 }
@@ -377,7 +377,7 @@ pub(crate) fn on_each<'a, F: Future<Output = Result<()>> + Send + 'a>(
     Box::pin(requests.buffer_unordered(256).try_collect())
 }
 
-fn earliest(a: Option<Moment>, b: Option<Moment>) -> Option<Moment> {
+fn earliest(a: Option<CompactInstant>, b: Option<CompactInstant>) -> Option<CompactInstant> {
     a.into_iter().chain(b).min()
 }
 
@@ -396,21 +396,21 @@ impl Hold {
     pub(crate) fn new(
         store: Arc<Store>,
         line: Line<Hold, Contest>,
-        ticket: Arc<dyn Ticket>,
-        terms: &Terms,
+        handle: Arc<dyn LockHandle>,
+        options: &LockOptions,
         validity: Validity,
     ) -> Self {
-        let received = store.profile.clock.now();
+        let received = store.capabilities.clock.now();
         let (since, expiry) = match validity {
             Validity::Until { sent, lease } => (sent.into(), Some(Expiry::new(sent.into(), lease))),
             Validity::Unlimited => (received, None),
         };
-        let ttl = terms.ttl.min(ticket.longest_lease());
+        let ttl = options.ttl.min(handle.max_ttl());
         let grant = Arc::new(Grant {
             store,
             line,
-            ticket,
-            mode: terms.mode,
+            handle,
+            mode: options.mode,
             ttl,
             received,
             since,
@@ -422,7 +422,7 @@ impl Hold {
                 timer: None,
                 loss: None,
                 finished: false,
-                is_passable: terms.is_plain(),
+                is_passable: options.allows_local_handoff(),
                 body: None,
                 listeners: None,
             }),
@@ -431,7 +431,7 @@ impl Hold {
         state.renew_at = grant.next_renewal(since);
         grant.arm(&mut state);
         drop(state);
-        grant.ticket.watch(Arc::downgrade(&grant) as _);
+        grant.handle.on_loss(Arc::downgrade(&grant) as _);
         Self::of(grant)
     }
 

@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::{Expiry, Grant, Loss, State, earliest};
-use crate::runtime::clock::{Clock, Moment};
+use crate::runtime::clock::{Clock, CompactInstant};
 use crate::runtime::logging;
 
 /// With this many renewals under way, one more gains nothing by going early.
 const FULL_BEAT: usize = 128;
 
 impl Grant {
-    pub(super) fn renew_if_due(self: &Arc<Self>, state: &mut State, now: Moment) {
+    pub(super) fn renew_if_due(self: &Arc<Self>, state: &mut State, now: CompactInstant) {
         if state.renew_at.is_none_or(|at| at > now) {
             return;
         }
@@ -35,7 +35,11 @@ impl Grant {
     }
 
     /// The lease that a renewal sent at `sent` gains, and the expiry that it asks of the store.
-    pub(super) fn renewal_terms(&self, state: &State, sent: Moment) -> (Duration, Duration) {
+    pub(super) fn renewal_terms(
+        &self,
+        state: &State,
+        sent: CompactInstant,
+    ) -> (Duration, Duration) {
         let to_end = state.end.map_or(Duration::MAX, |t| t - sent + self.grace());
         let lease = self.ttl.min(to_end);
         (
@@ -54,7 +58,7 @@ impl Grant {
             }
             self.renewal_terms(&state, sent)
         };
-        let answer = self.store.in_time(self.ticket.renew(expiry)).await;
+        let answer = self.store.in_time(self.handle.renew(expiry)).await;
 
         let mut state = self.state.lock();
         if self.loss_in(&state).is_some() || state.finished {
@@ -80,7 +84,7 @@ impl Grant {
     }
 
     /// After `pause`, or sooner if the deadline is near.
-    fn retry_at(&self, state: &State, pause: Duration) -> Moment {
+    fn retry_at(&self, state: &State, pause: Duration) -> CompactInstant {
         let now = self.now();
         let left = state
             .expiry
@@ -89,8 +93,8 @@ impl Grant {
     }
 
     /// A third of `ttl` after `sent`, moved back to a common beat so that renewals travel together.
-    pub(super) fn next_renewal(&self, sent: Moment) -> Option<Moment> {
-        if self.store.profile.clock == Clock::Tokio {
+    pub(super) fn next_renewal(&self, sent: CompactInstant) -> Option<CompactInstant> {
+        if self.store.capabilities.clock == Clock::Tokio {
             return None;
         }
         let beat = (self.ttl / 64).min(Duration::from_secs(1));
@@ -99,7 +103,7 @@ impl Grant {
 
     /// When the renewal is really due, if it was moved back to a beat that is full. Thousands at
     /// one beat would each take a task's memory while they waited for the store.
-    fn off_beat(&self, state: &State) -> Option<Moment> {
+    fn off_beat(&self, state: &State) -> Option<CompactInstant> {
         let sent = state.expiry?.at - self.ttl;
         let is_full = self.store.renewals.load(Ordering::Relaxed) >= FULL_BEAT;
         (is_full && state.renew_at == self.next_renewal(sent)).then(|| sent + self.ttl / 3)

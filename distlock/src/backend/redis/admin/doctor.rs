@@ -10,7 +10,7 @@ use crate::backend::redis::connection::reply::Failure;
 use crate::backend::redis::deployment::node::{Lane, Node};
 use crate::backend::redis::deployment::{Server, risky_policy};
 use crate::backend::redis::protocol::keys::{Names, slot};
-use crate::types::diagnostic::Finding;
+use crate::types::diagnostic::Diagnostic;
 use crate::types::error::{ErrorKind, Result};
 
 /// Commands that a form needs, with `K` for a key. The first makes that a string with a short
@@ -24,7 +24,11 @@ pub(crate) const SCRIPTED: &str = "eval return 0, evalsha 0 0, get K, mget K, \
 pub(crate) const REDISSON: &str =
     "eval return 0, get K, type K, hset K x x, hexists K x, hkeys K, hdel K x";
 
-pub(crate) async fn examine(server: &Server, names: &Names, needs: &str) -> Result<Vec<Finding>> {
+pub(crate) async fn diagnose(
+    server: &Server,
+    names: &Names,
+    needs: &str,
+) -> Result<Vec<Diagnostic>> {
     let key = names.lock(&format!("distlock-doctor:{}", uuid::Uuid::new_v4()));
     let home = server.router.node(slot(&key)).await?;
     let nodes = server.router.topology.nodes();
@@ -36,10 +40,10 @@ pub(crate) async fn examine(server: &Server, names: &Names, needs: &str) -> Resu
     Ok(findings)
 }
 
-async fn settings(node: &Node, waits_for_replicas: bool, uses_scripts: bool) -> Vec<Finding> {
+async fn settings(node: &Node, waits_for_replicas: bool, uses_scripts: bool) -> Vec<Diagnostic> {
     let mut findings = match node.info(None).await {
         Ok(info) => judge(&info, waits_for_replicas, uses_scripts),
-        Err(error) if error.is_outage() => {
+        Err(error) if error.is_transient() => {
             vec![finding("server", "no answer", Some("bring it back"))]
         }
         Err(_) => {
@@ -53,15 +57,15 @@ async fn settings(node: &Node, waits_for_replicas: bool, uses_scripts: bool) -> 
     findings
 }
 
-fn finding(topic: &'static str, seen: &str, remedy: Option<&str>) -> Finding {
-    Finding {
+fn finding(topic: &'static str, seen: &str, remedy: Option<&str>) -> Diagnostic {
+    Diagnostic {
         topic,
         seen: seen.to_owned(),
         remedy: remedy.map(str::to_owned),
     }
 }
 
-fn judge(info: &InfoDict, waits_for_replicas: bool, uses_scripts: bool) -> Vec<Finding> {
+fn judge(info: &InfoDict, waits_for_replicas: bool, uses_scripts: bool) -> Vec<Diagnostic> {
     let field = |name| info.get::<String>(name).unwrap_or_default();
     let (name, upgrade) = version(info);
     let replicas: u32 = info.get("connected_slaves").unwrap_or(0);
@@ -107,7 +111,7 @@ fn version(info: &InfoDict) -> (String, Option<&'static str>) {
     })
 }
 
-async fn permissions(node: &Node, key: &[u8], needs: &str) -> Result<Finding> {
+async fn permissions(node: &Node, key: &[u8], needs: &str) -> Result<Diagnostic> {
     let lines = [ALWAYS, needs, "del K"]
         .into_iter()
         .flat_map(|list| list.split(", "));
@@ -141,7 +145,7 @@ async fn permissions(node: &Node, key: &[u8], needs: &str) -> Result<Finding> {
     if node.listens() && link.hearing() == Some(Hearing::Nothing) {
         grants.push("+subscribe".to_owned());
     }
-    Ok(Finding {
+    Ok(Diagnostic {
         topic: "permissions",
         seen: match grants.len() {
             0 => "none missing".to_owned(),

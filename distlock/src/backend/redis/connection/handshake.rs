@@ -181,7 +181,7 @@ fn read_run(endpoint: &Endpoint, info: &Value, grace: Duration, is_proxy: bool) 
             "a connection to the server, in place of the proxy in front",
         )),
         Value::ServerError(refusal) => {
-            Err(needs("the command INFO").because(refused(endpoint, refusal)))
+            Err(needs("the command INFO").with_source(refused(endpoint, refusal)))
         }
         _ => (from_redis_value_ref::<InfoDict>(info).ok())
             .and_then(|info| Run::of(&info, grace))
@@ -198,7 +198,7 @@ fn unreachable(endpoint: &Endpoint, cause: io::Error) -> Error {
     } else {
         ErrorKind::Unavailable
     };
-    Error::new(kind, format!("cannot reach Redis at {endpoint}")).because(cause)
+    Error::new(kind, format!("cannot reach Redis at {endpoint}")).with_source(cause)
 }
 
 fn refusals(replies: &[Value]) -> impl Iterator<Item = &redis::ServerError> {

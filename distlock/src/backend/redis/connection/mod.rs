@@ -254,7 +254,7 @@ async fn run(running: Running, replication: Option<Replication>) {
             pipeline.matcher.fail(|| Failure::Silent(state.silent()));
         }
         End::Broken(cause) => {
-            let error = state.closed().because(cause);
+            let error = state.closed().with_source(cause);
             pipeline.matcher.fail(|| Failure::Cut(error.clone()));
         }
     }

@@ -26,7 +26,7 @@ use super::protocol::op::{Op, Subject, Verb};
 use crate::runtime::logging;
 use crate::runtime::thread;
 use crate::types::error::{Error, Result};
-use crate::types::options::{Mode, Terms};
+use crate::types::options::{LockOptions, Mode};
 use crate::types::status::Status;
 
 pub(crate) struct Server {
@@ -44,12 +44,12 @@ pub(crate) struct Server {
 
 impl Server {
     /// Refuses a lease that could outlast the `restart_grace` without having been put back.
-    pub(crate) fn supports(&self, terms: &Terms) -> Result<()> {
+    pub(crate) fn supports(&self, options: &LockOptions) -> Result<()> {
         match self.restart_grace {
-            Some(grace) if terms.ttl > grace => Err(Error::invalid(format!(
+            Some(grace) if options.ttl > grace => Err(Error::invalid(format!(
                 "ttl ({:?}) is longer than the URL's restart_grace ({grace:?}); \
                  shorten the one or lengthen the other",
-                terms.ttl
+                options.ttl
             ))),
             _ => Ok(()),
         }
@@ -71,7 +71,7 @@ impl Server {
     }
 
     /// Succeeds once one primary answers; the others are looked at in the background.
-    pub(crate) async fn probe(&self) -> Result<()> {
+    pub(crate) async fn ping(&self) -> Result<()> {
         let first = self.router.node(0).await?;
         let mut nodes = self.router.topology.nodes();
         nodes.retain(|node| !Arc::ptr_eq(node, &first));

@@ -107,7 +107,7 @@ impl Node {
     /// finish by itself, and another takes its place.
     pub(crate) fn link(&self, lane: Lane, patience: Option<Duration>) -> Result<Arc<Link>> {
         let runtime = Handle::try_current()
-            .map_err(|cause| Error::config("distlock needs a tokio runtime").because(cause))?;
+            .map_err(|cause| Error::config("distlock needs a tokio runtime").with_source(cause))?;
         let purpose = (runtime.id(), lane);
         let find = |links: &[(Purpose, Arc<Link>)]| {
             let (_, link) = links.iter().find(|(known, _)| *known == purpose)?;

@@ -185,17 +185,17 @@ impl Router {
         match refusal.code() {
             code @ ("MOVED" | "ASK") => {
                 let for_good = code == "MOVED";
-                let address = refusal
+                let store_url = refusal
                     .details()
                     .and_then(|text| text.split_once(' ')?.1.rsplit_once(':'));
-                let endpoint = address
+                let endpoint = store_url
                     .and_then(|(host, port)| link.endpoint().beside(host, port.parse().ok()?));
                 let next = self
                     .topology
                     .redirect(slot, endpoint.ok_or_else(error)?, for_good);
                 let next = next.ok_or_else(|| {
                     Error::config("this server is part of a cluster; use redis+cluster://")
-                        .because(error())
+                        .with_source(error())
                 })?;
                 Ok((!for_good).then_some(next))
             }

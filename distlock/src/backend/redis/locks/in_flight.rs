@@ -18,7 +18,7 @@ where
 {
     let began = Instant::now();
     // An ask that was on its way when the process began to exit has arrived by the first repeat.
-    let mut first_repeat = exit::Pending::begin(EXIT_DELAY);
+    let mut first_repeat = exit::ExitDelay::begin(EXIT_DELAY);
     let repeat = async move {
         for pause in backoff(Duration::from_secs(2)).skip(5) {
             tokio::time::sleep(pause).await;

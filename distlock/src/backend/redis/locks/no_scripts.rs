@@ -21,11 +21,11 @@ use crate::backend::redis::deployment::node::Lane;
 use crate::backend::redis::deployment::router::{Exchange, Route};
 use crate::backend::redis::protocol::keys::{Helper, Names, helper_key, parse_token, slot};
 use crate::backend::redis::protocol::op::millis;
-use crate::backend::{Answer, Backend, Profile, Reply, Ticket, Validity};
+use crate::backend::{AcquireResult, Backend, BackendFuture, Capabilities, LockHandle, Validity};
 use crate::runtime::clock::wall_clock;
-use crate::types::diagnostic::Finding;
+use crate::types::diagnostic::Diagnostic;
 use crate::types::error::Result;
-use crate::types::options::Terms;
+use crate::types::options::LockOptions;
 use crate::types::status::Status;
 
 /// As in the script.
@@ -37,30 +37,30 @@ pub(crate) struct Unscripted {
 }
 
 impl Backend for Unscripted {
-    fn profile(&self) -> Profile {
-        Profile::server(false)
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::server(false)
     }
 
-    fn probe(&self) -> Reply<'_, ()> {
-        Box::pin(self.server.probe())
+    fn ping(&self) -> BackendFuture<'_, ()> {
+        Box::pin(self.server.ping())
     }
 
-    fn supports(&self, terms: &Terms) -> Result<()> {
-        terms.mode.require_exclusive("Redis with scripts=off")?;
-        self.server.supports(terms)
+    fn supports(&self, options: &LockOptions) -> Result<()> {
+        options.mode.require_exclusive("Redis with scripts=off")?;
+        self.server.supports(options)
     }
 
-    fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
+    fn handle(&self, key: &Arc<str>, options: &LockOptions) -> Arc<dyn LockHandle> {
         Arc::new(WatchTicket {
             server: self.server.clone(),
             lock: self.names.lock(key),
             token: self.names.token(self.names.next_serial()),
-            terms: *terms,
+            options: *options,
             traces: Arc::default(),
         })
     }
 
-    fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+    fn status<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async move {
             let lock = self.names.lock(key);
             let (router, route) = (&self.server.router, Route::new(slot(&lock), Access::Read));
@@ -70,11 +70,11 @@ impl Backend for Unscripted {
         })
     }
 
-    fn list<'a>(&'a self, start: &'a str) -> Reply<'a, Vec<Status>> {
+    fn list<'a>(&'a self, start: &'a str) -> BackendFuture<'a, Vec<Status>> {
         Box::pin(list::list(self, &self.server, &self.names, start))
     }
 
-    fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+    fn force_release<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async move {
             if !list::is_evictable(self.status(key).await?)? {
                 return Ok(None);
@@ -91,8 +91,8 @@ impl Backend for Unscripted {
         })
     }
 
-    fn examine(&self) -> Reply<'_, Vec<Finding>> {
-        Box::pin(doctor::examine(
+    fn diagnose(&self) -> BackendFuture<'_, Vec<Diagnostic>> {
+        Box::pin(doctor::diagnose(
             &self.server,
             &self.names,
             doctor::UNSCRIPTED,
@@ -138,7 +138,7 @@ struct WatchTicket {
     server: Arc<Server>,
     lock: Vec<u8>,
     token: Vec<u8>,
-    terms: Terms,
+    options: LockOptions,
     traces: Arc<Traces>,
 }
 
@@ -174,10 +174,10 @@ impl WatchTicket {
         set
     }
 
-    async fn acquire(&self) -> Result<Answer> {
+    async fn acquire(&self) -> Result<AcquireResult> {
         let was_dirty = self.traces.dirty.swap(true, Ordering::SeqCst);
         let sent = Instant::now();
-        let expiry = self.terms.first_expiry();
+        let expiry = self.options.initial_expiry();
         let commands = |_: &_| vec![self.set(expiry), read(&self.lock)];
         let (router, route) = (
             &self.server.router,
@@ -192,12 +192,12 @@ impl WatchTicket {
         }
         // If an earlier copy set the key, its expiry is not the one that we are about to count on.
         if is_set || (self.owns(value) && self.renew(expiry).await?) {
-            let lease = self.terms.ttl;
-            return Ok(Answer::Granted(Validity::Until { sent, lease }));
+            let lease = self.options.ttl;
+            return Ok(AcquireResult::Granted(Validity::Until { sent, lease }));
         }
         self.traces.dirty.store(was_dirty, Ordering::SeqCst);
         let holder = parse_token(value);
-        Ok(Answer::Busy {
+        Ok(AcquireResult::Busy {
             holder,
             retry: None,
         })
@@ -241,7 +241,7 @@ impl WatchTicket {
             ..
         } = &*self.traces;
         let router = &self.server.router;
-        let set = |_: &_| vec![self.set(expiry.max(self.terms.ttl))];
+        let set = |_: &_| vec![self.set(expiry.max(self.options.ttl))];
         let restore = || send_restore(router, slot(&self.lock), set, unanswered, released);
         let request = || self.if_ours(patience, reads, plan);
         let exchange = last_seen.request(request, restore).await?;
@@ -316,12 +316,12 @@ impl WatchTicket {
     }
 }
 
-impl Ticket for WatchTicket {
-    fn ask(self: Arc<Self>, _join: bool) -> Reply<'static, Answer> {
+impl LockHandle for WatchTicket {
+    fn try_acquire(self: Arc<Self>, _join: bool) -> BackendFuture<'static, AcquireResult> {
         Box::pin(async move { self.acquire().await })
     }
 
-    fn renew(&self, expiry: Duration) -> Reply<'_, bool> {
+    fn renew(&self, expiry: Duration) -> BackendFuture<'_, bool> {
         Box::pin(async move {
             let time_left = [cmd("PTTL").arg(&self.lock).clone()];
             let plan = |_: &_, seen: &[Value]| {
@@ -333,13 +333,13 @@ impl Ticket for WatchTicket {
                 };
                 Some((command, 1))
             };
-            let patience = Some(renewal_patience(self.terms.ttl));
+            let patience = Some(renewal_patience(self.options.ttl));
             let answer = self.run_as_holder(expiry, patience, &time_left, &plan);
             Ok(answer.await? != Value::Int(0))
         })
     }
 
-    fn fence(&self) -> Reply<'_, Option<u64>> {
+    fn fence(&self) -> BackendFuture<'_, Option<u64>> {
         Box::pin(async move {
             let counter = helper_key(&self.lock, Helper::Fence);
             let reads = [
@@ -367,7 +367,7 @@ impl Ticket for WatchTicket {
             };
             Ok(
                 match self
-                    .run_as_holder(self.terms.ttl, None, &reads, &plan)
+                    .run_as_holder(self.options.ttl, None, &reads, &plan)
                     .await?
                 {
                     Value::Int(number @ 1..) => Some(number.unsigned_abs()),
@@ -377,9 +377,9 @@ impl Ticket for WatchTicket {
         })
     }
 
-    fn release(&self, keep: Duration) -> Reply<'_, bool> {
+    fn release(&self, keep: Duration) -> BackendFuture<'_, bool> {
         Box::pin(async move {
-            if self.left_nothing() {
+            if !self.needs_release() {
                 return Ok(false);
             }
             if self.server.restores_before_release(keep) {
@@ -387,17 +387,17 @@ impl Ticket for WatchTicket {
             }
             self.traces.released.store(true, Ordering::SeqCst);
             if self.unanswered() > 0 && !self.traces.haunted.swap(true, Ordering::SeqCst) {
-                let ticket = self.clone();
+                let handle = self.clone();
                 release_again(keep, move |keep| {
-                    let (ticket, is_last) = (ticket.clone(), ticket.unanswered() == 0);
-                    async move { ticket.free(keep).await.is_ok() && is_last }
+                    let (handle, is_last) = (handle.clone(), handle.unanswered() == 0);
+                    async move { handle.free(keep).await.is_ok() && is_last }
                 });
             }
             self.free(keep).await
         })
     }
 
-    fn left_nothing(&self) -> bool {
-        !self.traces.dirty.load(Ordering::SeqCst) && self.unanswered() == 0
+    fn needs_release(&self) -> bool {
+        self.traces.dirty.load(Ordering::SeqCst) || self.unanswered() > 0
     }
 }

@@ -20,10 +20,10 @@ use crate::backend::redis::deployment::commands::{only_once, send_counted, send_
 use crate::backend::redis::deployment::router::{Exchange, Route, unexpected};
 use crate::backend::redis::protocol::keys::{Helper, Names, helper_key, parse_token, slot};
 use crate::backend::redis::protocol::op::millis;
-use crate::backend::{Answer, Backend, Profile, Reply, Ticket, Validity};
-use crate::types::diagnostic::Finding;
+use crate::backend::{AcquireResult, Backend, BackendFuture, Capabilities, LockHandle, Validity};
+use crate::types::diagnostic::Diagnostic;
 use crate::types::error::Result;
-use crate::types::options::Terms;
+use crate::types::options::LockOptions;
 use crate::types::status::Status;
 
 const SCRIPT: &str = include_str!("../protocol/scripts/redisson.lua");
@@ -135,25 +135,27 @@ fn parse_status(key: &str, value: &Value) -> Result<Option<(Status, bool)>> {
 }
 
 impl Backend for Redisson {
-    fn profile(&self) -> Profile {
-        Profile::server(false)
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::server(false)
     }
 
-    fn probe(&self) -> Reply<'_, ()> {
-        Box::pin(self.server.probe())
+    fn ping(&self) -> BackendFuture<'_, ()> {
+        Box::pin(self.server.ping())
     }
 
-    fn supports(&self, terms: &Terms) -> Result<()> {
-        terms.mode.require_exclusive("Redis with layout=redisson")?;
-        self.server.supports(terms)
+    fn supports(&self, options: &LockOptions) -> Result<()> {
+        options
+            .mode
+            .require_exclusive("Redis with layout=redisson")?;
+        self.server.supports(options)
     }
 
-    fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
+    fn handle(&self, key: &Arc<str>, options: &LockOptions) -> Arc<dyn LockHandle> {
         let serial = self.names.next_serial();
         Arc::new(HashTicket(Arc::new(Attempt {
             owner: self.owner(key, serial),
             serial,
-            terms: *terms,
+            options: *options,
             dirty: AtomicBool::new(false),
             unanswered: AtomicU32::new(0),
             haunted: AtomicBool::new(false),
@@ -162,18 +164,18 @@ impl Backend for Redisson {
         })))
     }
 
-    fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+    fn status<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async move { Ok(self.look(key).await?.map(|(status, _)| status)) })
     }
 
-    fn list<'a>(&'a self, start: &'a str) -> Reply<'a, Vec<Status>> {
+    fn list<'a>(&'a self, start: &'a str) -> BackendFuture<'a, Vec<Status>> {
         Box::pin(async move {
             let keys = list::keys(&self.server, &self.names, start).await?;
             list::statuses(&keys, |key| Box::pin(self.lock_status(key))).await
         })
     }
 
-    fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+    fn force_release<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async move {
             match self.look(key).await? {
                 None => return Ok(None),
@@ -191,8 +193,12 @@ impl Backend for Redisson {
         })
     }
 
-    fn examine(&self) -> Reply<'_, Vec<Finding>> {
-        Box::pin(doctor::examine(&self.server, &self.names, doctor::REDISSON))
+    fn diagnose(&self) -> BackendFuture<'_, Vec<Diagnostic>> {
+        Box::pin(doctor::diagnose(
+            &self.server,
+            &self.names,
+            doctor::REDISSON,
+        ))
     }
 }
 
@@ -201,7 +207,7 @@ struct HashTicket(Arc<Attempt>);
 struct Attempt {
     owner: Owner,
     serial: u64,
-    terms: Terms,
+    options: LockOptions,
     /// Whether an ask of ours may have taken the key.
     dirty: AtomicBool,
     /// How many may do so yet.
@@ -215,7 +221,7 @@ struct Attempt {
 
 impl Attempt {
     /// With `listens`, the connection subscribes first, so that no release after a refusal is missed.
-    async fn try_once(&self, listens: bool) -> Result<Answer> {
+    async fn try_once(&self, listens: bool) -> Result<AcquireResult> {
         let Owner {
             server, channel, ..
         } = &self.owner;
@@ -225,7 +231,8 @@ impl Attempt {
                 server.mailboxes.bells.reset(channel, self.serial);
                 link.listen(channel);
             }
-            self.owner.call(link, "acquire", self.terms.first_expiry())
+            self.owner
+                .call(link, "acquire", self.options.initial_expiry())
         };
         let sent = Instant::now();
         let route = self.owner.route(Access::Grant, None);
@@ -234,14 +241,14 @@ impl Attempt {
         if value == Value::Int(1) {
             server.mailboxes.bells.close(channel, self.serial);
             self.last_seen.note(&exchange.link);
-            let lease = self.terms.ttl;
-            return Ok(Answer::Granted(Validity::Until { sent, lease }));
+            let lease = self.options.ttl;
+            return Ok(AcquireResult::Granted(Validity::Until { sent, lease }));
         }
         let (status, _) = parse_status("", &value)?.ok_or_else(|| unexpected(&value))?;
         self.dirty.store(was_dirty, SeqCst);
         let hears = exchange.link.hearing() != Some(Hearing::Nothing);
         let until_expiry = status.time_left.unwrap_or(POLL) + Duration::from_millis(1);
-        Ok(Answer::Busy {
+        Ok(AcquireResult::Busy {
             holder: status.holder,
             retry: hears.then(|| until_expiry.min(POLL)),
         })
@@ -262,7 +269,7 @@ impl Attempt {
         patience: Option<Duration>,
     ) -> Result<Value> {
         let (owner, route) = (&self.owner, self.owner.route(Access::Write, patience));
-        let acquire = |link: &Link| owner.call(link, "acquire", expiry.max(self.terms.ttl));
+        let acquire = |link: &Link| owner.call(link, "acquire", expiry.max(self.options.ttl));
         let router = &owner.server.router;
         let restore = || {
             send_restore(
@@ -286,8 +293,8 @@ impl Drop for Attempt {
     }
 }
 
-impl Ticket for HashTicket {
-    fn ask(self: Arc<Self>, join: bool) -> Reply<'static, Answer> {
+impl LockHandle for HashTicket {
+    fn try_acquire(self: Arc<Self>, join: bool) -> BackendFuture<'static, AcquireResult> {
         Box::pin(async move {
             let Attempt { owner, serial, .. } = &*self.0;
             // A free lock costs no subscription.
@@ -298,7 +305,7 @@ impl Ticket for HashTicket {
                 .is_open(&owner.channel, *serial)
             {
                 let answer = self.0.try_once(false).await?;
-                if !join || matches!(answer, Answer::Granted(_)) {
+                if !join || matches!(answer, AcquireResult::Granted(_)) {
                     return Ok(answer);
                 }
             }
@@ -306,25 +313,25 @@ impl Ticket for HashTicket {
         })
     }
 
-    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_notification(&self, cx: &mut Context<'_>) -> Poll<()> {
         let Attempt { owner, serial, .. } = &*self.0;
         (owner.server.mailboxes.bells).poll(&owner.channel, *serial, cx.waker())
     }
 
-    fn renew(&self, expiry: Duration) -> Reply<'_, bool> {
-        let patience = Some(renewal_patience(self.0.terms.ttl));
+    fn renew(&self, expiry: Duration) -> BackendFuture<'_, bool> {
+        let patience = Some(renewal_patience(self.0.options.ttl));
         Box::pin(async move {
             let answer = self.0.run_as_holder("renew", expiry, patience).await?;
             Ok(answer == Value::Int(1))
         })
     }
 
-    fn fence(&self) -> Reply<'_, Option<u64>> {
+    fn fence(&self) -> BackendFuture<'_, Option<u64>> {
         Box::pin(async move {
             Ok(
                 match self
                     .0
-                    .run_as_holder("fence", self.0.terms.ttl, None)
+                    .run_as_holder("fence", self.0.options.ttl, None)
                     .await?
                 {
                     Value::Int(number @ 1..) => Some(number.unsigned_abs()),
@@ -334,7 +341,7 @@ impl Ticket for HashTicket {
         })
     }
 
-    fn release(&self, keep: Duration) -> Reply<'_, bool> {
+    fn release(&self, keep: Duration) -> BackendFuture<'_, bool> {
         Box::pin(async move {
             if self.0.owner.server.restores_before_release(keep) {
                 self.renew(keep).await?;
@@ -352,7 +359,7 @@ impl Ticket for HashTicket {
         })
     }
 
-    fn left_nothing(&self) -> bool {
-        !self.0.dirty.load(SeqCst) && self.0.unanswered.load(SeqCst) == 0
+    fn needs_release(&self) -> bool {
+        self.0.dirty.load(SeqCst) || self.0.unanswered.load(SeqCst) > 0
     }
 }

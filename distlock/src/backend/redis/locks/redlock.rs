@@ -18,13 +18,13 @@ use crate::backend::redis::admin::{doctor, list};
 use crate::backend::redis::deployment::Server;
 use crate::backend::redis::protocol::keys::Names;
 use crate::backend::redis::protocol::op::{Subject, Verb};
-use crate::backend::{Answer, Backend, Profile, Reply, Ticket, Validity};
+use crate::backend::{AcquireResult, Backend, BackendFuture, Capabilities, LockHandle, Validity};
 use crate::runtime::backoff::backoff;
 use crate::runtime::exit;
 use crate::runtime::{thread, timeout};
-use crate::types::diagnostic::Finding;
+use crate::types::diagnostic::Diagnostic;
 use crate::types::error::{Error, Result};
-use crate::types::options::{Mode, Terms};
+use crate::types::options::{LockOptions, Mode};
 use crate::types::status::Status;
 
 /// Rounds in one ask, while the servers are split between contenders and nobody holds the lock.
@@ -47,17 +47,17 @@ impl Quorum {
 }
 
 impl Backend for Quorum {
-    fn profile(&self) -> Profile {
-        Profile::server(false)
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::server(false)
     }
 
-    fn probe(&self) -> Reply<'_, ()> {
+    fn ping(&self) -> BackendFuture<'_, ()> {
         Box::pin(async move {
             let servers = &self.0.servers;
             let probes = servers
                 .iter()
                 .cloned()
-                .map(|s| async move { s.probe().await }.boxed());
+                .map(|s| async move { s.ping().await }.boxed());
             let (votes, _) = votes::poll(servers, probes, |votes| votes.carries(|()| true)).await;
             votes
                 .carries(|()| true)
@@ -66,30 +66,30 @@ impl Backend for Quorum {
         })
     }
 
-    fn supports(&self, terms: &Terms) -> Result<()> {
-        match terms.mode {
+    fn supports(&self, options: &LockOptions) -> Result<()> {
+        match options.mode {
             Mode::Permits(permits) if u64::from(permits) > SEATS => Err(Error::unsupported(
                 &format!("more than {SEATS} permits"),
                 "redlock://",
             )),
-            _ => (self.0.servers.iter()).try_for_each(|server| server.supports(terms)),
+            _ => (self.0.servers.iter()).try_for_each(|server| server.supports(options)),
         }
     }
 
-    fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
+    fn handle(&self, key: &Arc<str>, options: &LockOptions) -> Arc<dyn LockHandle> {
         Arc::new(QuorumTicket {
             members: self.0.clone(),
             key: key.clone(),
-            terms: *terms,
+            options: *options,
             round: Mutex::default(),
         })
     }
 
-    fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+    fn status<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(self.0.inspect(Verb::Status, key))
     }
 
-    fn list<'a>(&'a self, start: &'a str) -> Reply<'a, Vec<Status>> {
+    fn list<'a>(&'a self, start: &'a str) -> BackendFuture<'a, Vec<Status>> {
         Box::pin(async move {
             let Members { servers, names } = &*self.0;
             let scans = servers.iter().map(|it| list::keys(it, names, start));
@@ -104,7 +104,7 @@ impl Backend for Quorum {
         })
     }
 
-    fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+    fn force_release<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async move {
             if !list::is_evictable(self.status(key).await?)? {
                 return Ok(None);
@@ -113,16 +113,16 @@ impl Backend for Quorum {
         })
     }
 
-    fn examine(&self) -> Reply<'_, Vec<Finding>> {
+    fn diagnose(&self) -> BackendFuture<'_, Vec<Diagnostic>> {
         Box::pin(async move {
             let Members { servers, names } = &*self.0;
-            let examine = |server| doctor::examine(server, names, doctor::SCRIPTED);
-            let unreachable = |error: Error| Finding {
+            let diagnose = |server| doctor::diagnose(server, names, doctor::SCRIPTED);
+            let unreachable = |error: Error| Diagnostic {
                 topic: "server",
                 seen: error.to_string(),
                 remedy: Some("bring it back, before the quorum loses another".to_owned()),
             };
-            let examined = join_all(servers.iter().map(|it| examine(&**it))).await;
+            let examined = join_all(servers.iter().map(|it| diagnose(&**it))).await;
             let findings = examined.into_iter();
             Ok(findings
                 .flat_map(|it| it.unwrap_or_else(|error| vec![unreachable(error)]))
@@ -154,51 +154,51 @@ impl Members {
 struct QuorumTicket {
     members: Arc<Members>,
     key: Arc<str>,
-    terms: Terms,
+    options: LockOptions,
     round: Mutex<Round>,
 }
 
 #[derive(Default)]
 struct Round {
     /// One for each server, or none.
-    tickets: Vec<Arc<ScriptTicket>>,
+    handles: Vec<Arc<ScriptTicket>>,
     /// Asks that were not waited for. Dropped, an unsent one would stay unsent.
-    stragglers: Option<Pending<Answer>>,
+    stragglers: Option<Pending<AcquireResult>>,
 }
 
-fn is_granted(answer: &Answer) -> bool {
-    matches!(answer, Answer::Granted(_))
+fn is_granted(answer: &AcquireResult) -> bool {
+    matches!(answer, AcquireResult::Granted(_))
 }
 
 impl QuorumTicket {
     async fn poll<T: 'static>(
         &self,
-        request: impl Fn(usize, Arc<ScriptTicket>) -> Reply<'static, T>,
+        request: impl Fn(usize, Arc<ScriptTicket>) -> BackendFuture<'static, T>,
         settled: impl Fn(&Votes<T>) -> bool,
     ) -> (Votes<T>, Pending<T>) {
-        let tickets = self.round.lock().tickets.clone();
-        let requests = tickets
+        let handles = self.round.lock().handles.clone();
+        let requests = handles
             .into_iter()
             .enumerate()
-            .map(|(index, ticket)| request(index, ticket));
+            .map(|(index, handle)| request(index, handle));
         votes::poll(&self.members.servers, requests, settled).await
     }
 
     fn begin_round(&self, seat: u64) {
         let Members { servers, names } = &*self.members;
         let serial = names.next_serial() * SEATS + seat;
-        let tickets = servers.iter().map(|server| {
-            let subject = Subject::new(names, &self.key, serial, self.terms.mode);
-            Arc::new(ScriptTicket::new(server.clone(), subject, &self.terms))
+        let handles = servers.iter().map(|server| {
+            let subject = Subject::new(names, &self.key, serial, self.options.mode);
+            Arc::new(ScriptTicket::new(server.clone(), subject, &self.options))
         });
         *self.round.lock() = Round {
-            tickets: tickets.collect(),
+            handles: handles.collect(),
             stragglers: None,
         };
     }
 
-    async fn acquire(&self, join: bool) -> Result<Answer> {
-        let seats = match self.terms.mode {
+    async fn acquire(&self, join: bool) -> Result<AcquireResult> {
+        let seats = match self.options.mode {
             Mode::Permits(permits) => u64::from(permits),
             _ => 1,
         };
@@ -214,30 +214,30 @@ impl QuorumTicket {
                 votes.carries(is_granted)
                     || (votes.blocks(|a| !is_granted(a)) && votes.carries(|_| true))
             };
-            let (votes, stragglers) = self.poll(|_, ticket| ticket.vote(join), settled).await;
+            let (votes, stragglers) = self.poll(|_, handle| handle.vote(join), settled).await;
             if votes.carries(is_granted) {
                 self.round.lock().stragglers = Some(stragglers);
-                let lease = self.terms.ttl;
-                return Ok(Answer::Granted(Validity::Until { sent, lease }));
+                let lease = self.options.ttl;
+                return Ok(AcquireResult::Granted(Validity::Until { sent, lease }));
             }
             drop(stragglers);
             let _ = self.release(Duration::ZERO).await;
-            let tickets = std::mem::take(&mut self.round.lock().tickets);
+            let handles = std::mem::take(&mut self.round.lock().handles);
             if !votes.carries(|_| true) {
                 return Err(votes.failure());
             }
 
             // Each server names the next seat that it has free, so none before the farthest is.
-            let free_seats = tickets
+            let free_seats = handles
                 .iter()
-                .filter_map(|ticket| ticket.free_seat().map(u64::from));
+                .filter_map(|handle| handle.free_seat().map(u64::from));
             let free_seat = free_seats.max_by_key(|free| (free + seats - seat) % seats);
             seat = free_seat.unwrap_or(seat) % seats;
 
             let holders = || {
                 votes.answers().filter_map(|answer| match answer {
-                    Answer::Busy { holder, .. } => Some(holder),
-                    Answer::Granted(_) => None,
+                    AcquireResult::Busy { holder, .. } => Some(holder),
+                    AcquireResult::Granted(_) => None,
                 })
             };
             let support = |holder: &_| holders().filter(|other| *other == holder).count();
@@ -247,7 +247,7 @@ impl QuorumTicket {
             match pauses.next().filter(|_| is_split || free_seat.is_some()) {
                 Some(pause) => timeout::sleep(pause).await,
                 None => {
-                    return Ok(Answer::Busy {
+                    return Ok(AcquireResult::Busy {
                         holder: leader.cloned().flatten(),
                         retry: None,
                     });
@@ -258,7 +258,7 @@ impl QuorumTicket {
 
     async fn keep(&self, expiry: Duration) -> Result<bool> {
         let renew =
-            |_, ticket: Arc<ScriptTicket>| async move { ticket.renew(expiry).await }.boxed();
+            |_, handle: Arc<ScriptTicket>| async move { handle.renew(expiry).await }.boxed();
         let (votes, _) = self.poll(renew, |_| false).await;
         if votes.blocks(|ours| !ours) {
             return Ok(false);
@@ -271,8 +271,8 @@ impl QuorumTicket {
         }
         // The lease is valid and not shown lost, so nobody else has a majority, and taking the key
         // where it is free is safe. Without that, the next server to fail would end the lease.
-        let restore = |index: usize, ticket: Arc<ScriptTicket>| match &votes.0[index] {
-            Some(Ok(false)) => async move { ticket.vote_again(expiry).await }.boxed(),
+        let restore = |index: usize, handle: Arc<ScriptTicket>| match &votes.0[index] {
+            Some(Ok(false)) => async move { handle.vote_again(expiry).await }.boxed(),
             vote => {
                 std::future::ready(vote.clone().unwrap_or_else(|| Err(votes.failure()))).boxed()
             }
@@ -288,8 +288,8 @@ impl QuorumTicket {
     async fn next_fence(&self) -> Result<Option<u64>> {
         let mut floor = 0;
         for _ in ["read", "write"] {
-            let fence = |_, ticket: Arc<ScriptTicket>| {
-                async move { ticket.fence_from(floor).await }.boxed()
+            let fence = |_, handle: Arc<ScriptTicket>| {
+                async move { handle.fence_from(floor).await }.boxed()
             };
             let (votes, _) = self
                 .poll(fence, |votes| votes.carries(Option::is_some))
@@ -308,13 +308,13 @@ impl QuorumTicket {
     }
 
     async fn free(&self, keep: Duration) -> Result<bool> {
-        if self.left_nothing() {
+        if !self.needs_release() {
             return Ok(false);
         }
         self.round.lock().stragglers = None;
-        let release = |_, ticket: Arc<ScriptTicket>| {
-            let mut last_try = LastTry(Some(ticket.clone()), keep);
-            async move { ticket.release(keep).await.inspect(|_| last_try.cancel()) }.boxed()
+        let release = |_, handle: Arc<ScriptTicket>| {
+            let mut last_try = LastTry(Some(handle.clone()), keep);
+            async move { handle.release(keep).await.inspect(|_| last_try.cancel()) }.boxed()
         };
         let (votes, mut rest) = self
             .poll(release, |votes| votes.carries(|&ours| ours))
@@ -341,16 +341,16 @@ impl LastTry {
 
 impl Drop for LastTry {
     fn drop(&mut self) {
-        if let Some(ticket) = self.0.take() {
+        if let Some(handle) = self.0.take() {
             let keep = self.1;
-            let _ = spawn_release(async move { drop(ticket.release(keep).await) });
+            let _ = spawn_release(async move { drop(handle.release(keep).await) });
         }
     }
 }
 
 /// Finishes a minority's release on the library's thread. The exit of the process waits for it.
 fn spawn_release(release: impl Future<Output = ()> + Send + 'static) -> Result<()> {
-    let pending = exit::Pending::begin(EXIT_DELAY);
+    let pending = exit::ExitDelay::begin(EXIT_DELAY);
     thread::runtime()?.spawn(async move {
         release.await;
         drop(pending);
@@ -358,28 +358,28 @@ fn spawn_release(release: impl Future<Output = ()> + Send + 'static) -> Result<(
     Ok(())
 }
 
-impl Ticket for QuorumTicket {
-    fn ask(self: Arc<Self>, join: bool) -> Reply<'static, Answer> {
+impl LockHandle for QuorumTicket {
+    fn try_acquire(self: Arc<Self>, join: bool) -> BackendFuture<'static, AcquireResult> {
         Box::pin(async move { self.acquire(join).await })
     }
 
-    fn renew(&self, expiry: Duration) -> Reply<'_, bool> {
+    fn renew(&self, expiry: Duration) -> BackendFuture<'_, bool> {
         Box::pin(self.keep(expiry))
     }
 
-    fn fence(&self) -> Reply<'_, Option<u64>> {
+    fn fence(&self) -> BackendFuture<'_, Option<u64>> {
         Box::pin(self.next_fence())
     }
 
-    fn release(&self, keep: Duration) -> Reply<'_, bool> {
+    fn release(&self, keep: Duration) -> BackendFuture<'_, bool> {
         Box::pin(self.free(keep))
     }
 
-    fn left_nothing(&self) -> bool {
+    fn needs_release(&self) -> bool {
         self.round
             .lock()
-            .tickets
+            .handles
             .iter()
-            .all(|ticket| ticket.left_nothing())
+            .any(|handle| handle.needs_release())
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
-use crate::backend::Reply;
+use crate::backend::BackendFuture;
 use crate::backend::redis::deployment::Server;
 use crate::runtime::timeout;
 use crate::types::error::{Error, Result};
@@ -53,17 +53,17 @@ impl<T> Votes<T> {
     /// Why no majority was had. It is a `Config` error only if such errors alone rule one out.
     pub(crate) fn failure(&self) -> Error {
         let message = format!("no majority of the {} Redis servers", self.0.len());
-        let lasting = self.errors().filter(|error| !error.is_outage());
+        let lasting = self.errors().filter(|error| !error.is_transient());
         let is_hopeless = lasting.count() > self.0.len() - self.majority();
         let cause = self
             .errors()
-            .min_by_key(|error| error.is_outage() == is_hopeless);
+            .min_by_key(|error| error.is_transient() == is_hopeless);
         let error = if is_hopeless {
             Error::config(message)
         } else {
             Error::unavailable(message)
         };
-        cause.cloned().into_iter().fold(error, Error::because)
+        cause.cloned().into_iter().fold(error, Error::with_source)
     }
 }
 
@@ -71,7 +71,7 @@ impl<T> Votes<T> {
 /// are still under way come back too.
 pub(crate) async fn poll<T: 'static>(
     servers: &[Arc<Server>],
-    requests: impl Iterator<Item = Reply<'static, T>>,
+    requests: impl Iterator<Item = BackendFuture<'static, T>>,
     settled: impl Fn(&Votes<T>) -> bool,
 ) -> (Votes<T>, Pending<T>) {
     let numbered = requests

@@ -7,7 +7,7 @@ pub(crate) mod postgres;
 
 use std::time::Duration;
 
-use crate::backend::url::Address;
+use crate::backend::url::StoreUrl;
 use crate::types::error::Result;
 use crate::types::status::Holder;
 
@@ -67,7 +67,7 @@ pub(crate) trait Dialect: Sized + Send + Sync + 'static {
     const PULSE: Duration;
 
     /// Takes the options that it knows.
-    fn of(address: &mut Address) -> Result<Self>;
+    fn of(store_url: &mut StoreUrl) -> Result<Self>;
 
     fn name(digest: [u8; 32]) -> Name;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::backend::Revocable;
+use crate::backend::LossListener;
 use crate::backend::sql::dialect::Lock;
 
 /// Within what both servers accept as an idle timeout.
@@ -38,7 +38,7 @@ struct State {
     /// When it was granted or last asked about.
     touched: Option<Instant>,
     waker: Option<Waker>,
-    lease: Option<Weak<dyn Revocable>>,
+    lease: Option<Weak<dyn LossListener>>,
 }
 
 impl Claim {
@@ -73,7 +73,7 @@ impl Claim {
         let lease = state.lease.take();
         drop(state);
         if let Some(lease) = lease.and_then(|lease| lease.upgrade()) {
-            lease.revoke();
+            lease.on_lost();
         }
         before
     }
@@ -104,7 +104,7 @@ impl Claim {
         }
     }
 
-    pub(crate) fn watch(&self, lease: Weak<dyn Revocable>) {
+    pub(crate) fn on_loss(&self, lease: Weak<dyn LossListener>) {
         self.state.lock().lease = Some(lease);
         if self.standing() == Standing::Over {
             self.end();

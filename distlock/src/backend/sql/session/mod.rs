@@ -13,9 +13,9 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
 use self::claim::Claim;
-use self::request::{Answer, Booking, Condition, Inbox, Request, Task};
+use self::request::{Booking, Condition, Inbox, ReplySender, Request, Task};
 use super::dialect::{Dialect, Identity, Name, Sighting};
-use crate::backend::Reply;
+use crate::backend::BackendFuture;
 use crate::types::error::Error;
 
 pub(crate) struct Session {
@@ -50,8 +50,8 @@ impl Session {
 
     fn submit<T: Send + 'static>(
         &self,
-        request: impl FnOnce(Answer<T>) -> Request,
-    ) -> Reply<'static, T> {
+        request: impl FnOnce(ReplySender<T>) -> Request,
+    ) -> BackendFuture<'static, T> {
         let (answer, reply) = oneshot::channel();
         if let Err(unsent) = self.requests.send(request(answer)) {
             unsent.0.abandon();
@@ -64,33 +64,33 @@ impl Session {
         Box::pin(reply.map(move |reply| reply.unwrap_or_else(|_| Err(failure()))))
     }
 
-    fn batch(&self, task: Task) -> Reply<'static, ()> {
+    fn batch(&self, task: Task) -> BackendFuture<'static, ()> {
         let reply = self.submit(|answer| Request::Batched(task, answer));
         Box::pin(reply.map(|reply| reply.map(drop)))
     }
 
     /// The outcome is the claim's standing.
-    pub(crate) fn take(&self, claim: Arc<Claim>) -> Reply<'static, ()> {
+    pub(crate) fn take(&self, claim: Arc<Claim>) -> BackendFuture<'static, ()> {
         self.batch(Task::Take(claim))
     }
 
-    pub(crate) fn free(&self, claim: Arc<Claim>, _booking: Booking) -> Reply<'static, ()> {
+    pub(crate) fn free(&self, claim: Arc<Claim>, _booking: Booking) -> BackendFuture<'static, ()> {
         self.batch(Task::Free { claim, _booking })
     }
 
-    pub(crate) fn ping(&self) -> Reply<'static, ()> {
+    pub(crate) fn ping(&self) -> BackendFuture<'static, ()> {
         self.batch(Task::Ping)
     }
 
-    pub(crate) fn clock(&self, name: Name) -> Reply<'static, u64> {
+    pub(crate) fn clock(&self, name: Name) -> BackendFuture<'static, u64> {
         self.submit(|answer| Request::Batched(Task::Clock(name), answer))
     }
 
-    pub(crate) fn inspect(&self, name: Name) -> Reply<'static, Option<Sighting>> {
+    pub(crate) fn inspect(&self, name: Name) -> BackendFuture<'static, Option<Sighting>> {
         self.submit(|answer| Request::Inspect(name, answer))
     }
 
-    pub(crate) fn end(&self, other: Identity) -> Reply<'static, ()> {
+    pub(crate) fn end(&self, other: Identity) -> BackendFuture<'static, ()> {
         self.submit(|answer| Request::End(other, answer))
     }
 }

@@ -13,13 +13,13 @@ use super::claim::Claim;
 use crate::backend::sql::dialect::{Identity, Name, Sighting};
 use crate::types::error::{Error, Result};
 
-pub(crate) type Answer<T> = oneshot::Sender<Result<T>>;
+pub(crate) type ReplySender<T> = oneshot::Sender<Result<T>>;
 
 pub(crate) enum Request {
     /// Answered after a statement, with the number of its step if it needed one.
-    Batched(Task, Answer<u64>),
-    Inspect(Name, Answer<Option<Sighting>>),
-    End(Identity, Answer<()>),
+    Batched(Task, ReplySender<u64>),
+    Inspect(Name, ReplySender<Option<Sighting>>),
+    End(Identity, ReplySender<()>),
 }
 
 pub(crate) enum Task {
@@ -79,7 +79,7 @@ pub(crate) struct Inbox {
     /// For each lock that has a fence in the backlog, the fences that wait for that one. Two
     /// readings of the clock in one statement can be equal, and on MySQL always are. They wait
     /// here so that they do not hold up the renewals behind them.
-    later_fences: HashMap<Name, VecDeque<Answer<u64>>>,
+    later_fences: HashMap<Name, VecDeque<ReplySender<u64>>>,
 }
 
 impl Inbox {

@@ -35,7 +35,7 @@ pub(crate) async fn run<D: Dialect>(
     let (connection, identity) = match connected {
         Ok(Ok(connected)) => connected,
         Ok(Err(error)) => return drop(condition.failure.set(error)),
-        Err(_) => return drop(condition.failure.set(Error::silent(D::STORE, patience))),
+        Err(_) => return drop(condition.failure.set(Error::timed_out(D::STORE, patience))),
     };
     let _ = condition.identity.set(identity);
     let mut driver = Driver::<D> {
@@ -118,7 +118,7 @@ impl<D: Dialect> Driver<'_, D> {
         let outcome = tokio::select! {
             biased;
             outcome = statement(&mut self.connection) => outcome,
-            () = give_up => return Err(Error::silent(D::STORE, patience)),
+            () = give_up => return Err(Error::timed_out(D::STORE, patience)),
         };
         *self.condition.silent_since.lock() = None;
         Ok(outcome)

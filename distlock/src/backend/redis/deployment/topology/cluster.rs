@@ -12,7 +12,7 @@ use redis::{Value, cmd, from_redis_value_ref};
 
 use super::Topology;
 use super::refresh::{Pace, Survey};
-use crate::backend::Reply;
+use crate::backend::BackendFuture;
 use crate::backend::redis::config::Endpoint;
 use crate::backend::redis::deployment::node::{Dialer, Node};
 use crate::runtime::thread;
@@ -126,7 +126,7 @@ async fn first_description(nodes: &[Arc<Node>]) -> Result<(Endpoint, Vec<Shard>)
     while let Some(answer) = asks.next().await {
         match answer {
             Ok(description) => return Ok(description),
-            Err(error) if telling.is_outage() => telling = error,
+            Err(error) if telling.is_transient() => telling = error,
             Err(_) => {}
         }
     }
@@ -189,7 +189,7 @@ impl Topology for Cluster {
         map.known.values().filter(owns).cloned().collect()
     }
 
-    fn next_survey(&self) -> Reply<'_, ()> {
+    fn next_survey(&self) -> BackendFuture<'_, ()> {
         Box::pin(self.survey.next())
     }
 

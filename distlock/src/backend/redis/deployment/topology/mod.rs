@@ -11,7 +11,7 @@ use std::future::ready;
 use std::sync::Arc;
 
 use super::node::Node;
-use crate::backend::Reply;
+use crate::backend::BackendFuture;
 use crate::backend::redis::config::Endpoint;
 
 pub(crate) trait Topology: Send + Sync {
@@ -27,7 +27,7 @@ pub(crate) trait Topology: Send + Sync {
     fn nodes(&self) -> Vec<Arc<Node>>;
 
     /// Resolves when the next look at the deployment ends.
-    fn next_survey(&self) -> Reply<'_, ()> {
+    fn next_survey(&self) -> BackendFuture<'_, ()> {
         Box::pin(ready(Ok(())))
     }
 

@@ -12,7 +12,7 @@ use redis::{cmd, from_redis_value_ref};
 
 use super::Topology;
 use super::refresh::{Pace, Survey};
-use crate::backend::Reply;
+use crate::backend::BackendFuture;
 use crate::backend::redis::config::Endpoint;
 use crate::backend::redis::deployment::node::{Dialer, Node};
 use crate::runtime::logging;
@@ -67,7 +67,7 @@ impl Sentinels {
         let heard = || views.iter().flatten();
         let Some(best) = heard().flatten().max_by_key(|view| view.epoch) else {
             let errors = || heard().filter_map(|view| view.as_ref().err());
-            let telling = errors().min_by_key(|error| error.is_outage());
+            let telling = errors().min_by_key(|error| error.is_transient());
             if let Some(error) = telling.filter(|_| heard().count() == views.len()) {
                 self.survey.report(Err(error.clone()));
             }
@@ -130,9 +130,9 @@ async fn ask(sentinel: &Node, name: &str) -> Result<View> {
     let replies = sentinel.query(commands.into()).await.map_err(|error| {
         let text = error.to_string();
         if text.contains("No such master") {
-            Error::config(format!("no primary is named {name:?}")).because(error)
+            Error::config(format!("no primary is named {name:?}")).with_source(error)
         } else if text.contains("NOAUTH") {
-            Error::config("the Sentinels need the URL option sentinel_password").because(error)
+            Error::config("the Sentinels need the URL option sentinel_password").with_source(error)
         } else {
             error
         }
@@ -157,7 +157,7 @@ impl Topology for Sentinels {
         self.node(0).into_iter().collect()
     }
 
-    fn next_survey(&self) -> Reply<'_, ()> {
+    fn next_survey(&self) -> BackendFuture<'_, ()> {
         Box::pin(self.survey.next())
     }
 

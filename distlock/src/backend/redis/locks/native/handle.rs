@@ -20,9 +20,9 @@ use crate::backend::redis::locks::in_flight::release_again;
 use crate::backend::redis::locks::restore::LastSeen;
 use crate::backend::redis::protocol::keys::{parse_token, steer};
 use crate::backend::redis::protocol::op::{Entry, Op, Subject, Verb, millis};
-use crate::backend::{Answer, Reply, Ticket, Validity};
+use crate::backend::{AcquireResult, BackendFuture, LockHandle, Validity};
 use crate::types::error::{Error, Result};
-use crate::types::options::{Mode, Terms};
+use crate::types::options::{LockOptions, Mode};
 
 /// How long a waiter has to take up a hand-off, and so what a frozen one costs the others.
 const CLAIM: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ pub(crate) struct ScriptTicket {
     subject: Arc<Subject>,
     /// In milliseconds, as is the next.
     ttl: u64,
-    first_expiry: u64,
+    initial_expiry: u64,
     last_seen: LastSeen,
     state: Mutex<State>,
 }
@@ -57,14 +57,14 @@ struct State {
 }
 
 impl ScriptTicket {
-    pub(crate) fn new(server: Arc<Server>, subject: Arc<Subject>, terms: &Terms) -> Self {
+    pub(crate) fn new(server: Arc<Server>, subject: Arc<Subject>, options: &LockOptions) -> Self {
         Self {
             last_seen: LastSeen::default(),
             state: Mutex::default(),
             server,
             subject,
-            ttl: millis(terms.ttl),
-            first_expiry: millis(terms.first_expiry()),
+            ttl: millis(options.ttl),
+            initial_expiry: millis(options.initial_expiry()),
         }
     }
 
@@ -120,20 +120,22 @@ impl ScriptTicket {
                     shard_channel: None,
                 })
             });
-            return Payload::Op(Op::new(verb, &self.subject, self.first_expiry).with_entry(waits));
+            return Payload::Op(
+                Op::new(verb, &self.subject, self.initial_expiry).with_entry(waits),
+            );
         }
         if join && state.entry.is_none() {
             state.entry = self.entry(link);
             verb = Verb::Arrive;
         }
-        let op = Op::new(verb, &self.subject, self.first_expiry).with_entry(state.entry.clone());
+        let op = Op::new(verb, &self.subject, self.initial_expiry).with_entry(state.entry.clone());
         if state.entry.is_some() {
             self.server.mailboxes.reset(self.subject.serial);
         }
         Payload::Op(op)
     }
 
-    async fn acquire(&self, join: bool) -> Result<Answer> {
+    async fn acquire(&self, join: bool) -> Result<AcquireResult> {
         // A free key should pay neither for a script nor, in a cluster, for a subscription.
         // A caller who will not wait has one try, and that must name the holder.
         let Subject { key, mode, .. } = &*self.subject;
@@ -146,14 +148,14 @@ impl ScriptTicket {
         let mut answer = self
             .ask_once(glance.unwrap_or(Verb::Acquire), join && glance.is_none())
             .await?;
-        if glance.is_some() && matches!(answer, Answer::Busy { .. }) {
+        if glance.is_some() && matches!(answer, AcquireResult::Busy { .. }) {
             answer = self.ask_once(Verb::Acquire, true).await?;
         }
         self.replicate(answer).await
     }
 
     /// An ask as one server of a quorum.
-    pub(crate) fn vote(self: Arc<Self>, waits: bool) -> Reply<'static, Answer> {
+    pub(crate) fn vote(self: Arc<Self>, waits: bool) -> BackendFuture<'static, AcquireResult> {
         Box::pin(async move {
             self.replicate(self.ask_once(Verb::Vote, waits).await?)
                 .await
@@ -164,16 +166,19 @@ impl ScriptTicket {
         self.state.lock().free_seat
     }
 
-    async fn replicate(&self, mut answer: Answer) -> Result<Answer> {
-        if self.server.is_replicated && matches!(answer, Answer::Granted(_)) {
+    async fn replicate(&self, mut answer: AcquireResult) -> Result<AcquireResult> {
+        if self.server.is_replicated && matches!(answer, AcquireResult::Granted(_)) {
             // Replicas apply writes in order, so one that has this renewal has the grant.
             let sent = Instant::now();
-            if !self.renew(Duration::from_millis(self.first_expiry)).await? {
+            if !self
+                .renew(Duration::from_millis(self.initial_expiry))
+                .await?
+            {
                 return Err(Error::unavailable(
                     "the grant was lost before a replica had it",
                 ));
             }
-            answer = Answer::Granted(Validity::Until {
+            answer = AcquireResult::Granted(Validity::Until {
                 sent,
                 lease: self.ttl(),
             });
@@ -181,7 +186,7 @@ impl ScriptTicket {
         Ok(answer)
     }
 
-    async fn ask_once(&self, verb: Verb, join: bool) -> Result<Answer> {
+    async fn ask_once(&self, verb: Verb, join: bool) -> Result<AcquireResult> {
         let was_dirty = std::mem::replace(&mut self.state.lock().dirty, true);
         let sent = Instant::now();
         let exchange = self
@@ -207,7 +212,7 @@ impl ScriptTicket {
                 }
                 self.leave_queue(&mut state);
                 self.last_seen.note(&link);
-                return Ok(Answer::Granted(Validity::Until {
+                return Ok(AcquireResult::Granted(Validity::Until {
                     sent,
                     lease: self.ttl(),
                 }));
@@ -230,7 +235,7 @@ impl ScriptTicket {
         // Only a distlock holder hands the key on.
         let will_be_told = is_queued && holder.is_some() && link.channel().is_some();
         let expiry = u64::try_from(left).map_or(POLL, |ms| Duration::from_millis(ms + 1));
-        Ok(Answer::Busy {
+        Ok(AcquireResult::Busy {
             holder,
             retry: will_be_told.then_some(POLL.min(expiry)),
         })
@@ -256,7 +261,7 @@ impl ScriptTicket {
             state.released = true;
             state.unawaited && state.entry.is_none() && self.subject.unanswered() == 0
         };
-        if self.left_nothing() {
+        if !self.needs_release() {
             return Ok(false);
         }
         let mut is_short = is_simple && self.subject.mode == Mode::Exclusive && keep.is_zero();
@@ -387,30 +392,30 @@ fn number(value: &Value) -> Result<u64> {
     }
 }
 
-impl Ticket for ScriptTicket {
-    fn ask(self: Arc<Self>, join: bool) -> Reply<'static, Answer> {
+impl LockHandle for ScriptTicket {
+    fn try_acquire(self: Arc<Self>, join: bool) -> BackendFuture<'static, AcquireResult> {
         Box::pin(async move { self.acquire(join).await })
     }
 
-    fn poll_call(&self, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_notification(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mailboxes = &self.server.mailboxes;
         mailboxes.poll(self.subject.serial, cx.waker())
     }
 
-    fn renew(&self, expiry: Duration) -> Reply<'_, bool> {
+    fn renew(&self, expiry: Duration) -> BackendFuture<'_, bool> {
         Box::pin(self.extend(expiry))
     }
 
-    fn fence(&self) -> Reply<'_, Option<u64>> {
+    fn fence(&self) -> BackendFuture<'_, Option<u64>> {
         Box::pin(self.fence_from(0))
     }
 
-    fn release(&self, keep: Duration) -> Reply<'_, bool> {
+    fn release(&self, keep: Duration) -> BackendFuture<'_, bool> {
         Box::pin(self.free(keep))
     }
 
-    fn left_nothing(&self) -> bool {
-        !self.state.lock().dirty && self.subject.unanswered() == 0
+    fn needs_release(&self) -> bool {
+        self.state.lock().dirty || self.subject.unanswered() > 0
     }
 }
 

@@ -9,10 +9,10 @@ use crate::backend::redis::admin::{doctor, list};
 use crate::backend::redis::deployment::Server;
 use crate::backend::redis::protocol::keys::Names;
 use crate::backend::redis::protocol::op::{Subject, Verb};
-use crate::backend::{Backend, Profile, Reply, Ticket};
-use crate::types::diagnostic::Finding;
+use crate::backend::{Backend, BackendFuture, Capabilities, LockHandle};
+use crate::types::diagnostic::Diagnostic;
 use crate::types::error::Result;
-use crate::types::options::Terms;
+use crate::types::options::LockOptions;
 use crate::types::status::Status;
 
 pub(crate) struct Scripted {
@@ -21,36 +21,36 @@ pub(crate) struct Scripted {
 }
 
 impl Backend for Scripted {
-    fn profile(&self) -> Profile {
-        Profile {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
             // Elsewhere a request may wait for its server to be found, which is not on a link.
             nudges: self.server.router.topology.fixed().is_some(),
-            ..Profile::server(true)
+            ..Capabilities::server(true)
         }
     }
 
-    fn probe(&self) -> Reply<'_, ()> {
-        Box::pin(self.server.probe())
+    fn ping(&self) -> BackendFuture<'_, ()> {
+        Box::pin(self.server.ping())
     }
 
-    fn supports(&self, terms: &Terms) -> Result<()> {
-        self.server.supports(terms)
+    fn supports(&self, options: &LockOptions) -> Result<()> {
+        self.server.supports(options)
     }
 
-    fn ticket(&self, key: &Arc<str>, terms: &Terms) -> Arc<dyn Ticket> {
-        let subject = Subject::new(&self.names, key, self.names.next_serial(), terms.mode);
-        Arc::new(ScriptTicket::new(self.server.clone(), subject, terms))
+    fn handle(&self, key: &Arc<str>, options: &LockOptions) -> Arc<dyn LockHandle> {
+        let subject = Subject::new(&self.names, key, self.names.next_serial(), options.mode);
+        Arc::new(ScriptTicket::new(self.server.clone(), subject, options))
     }
 
-    fn status<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+    fn status<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(self.server.inspect(Verb::Status, &self.names, key))
     }
 
-    fn list<'a>(&'a self, start: &'a str) -> Reply<'a, Vec<Status>> {
+    fn list<'a>(&'a self, start: &'a str) -> BackendFuture<'a, Vec<Status>> {
         Box::pin(list::list(self, &self.server, &self.names, start))
     }
 
-    fn evict<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Status>> {
+    fn force_release<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async move {
             if !list::is_evictable(self.status(key).await?)? {
                 return Ok(None);
@@ -59,7 +59,11 @@ impl Backend for Scripted {
         })
     }
 
-    fn examine(&self) -> Reply<'_, Vec<Finding>> {
-        Box::pin(doctor::examine(&self.server, &self.names, doctor::SCRIPTED))
+    fn diagnose(&self) -> BackendFuture<'_, Vec<Diagnostic>> {
+        Box::pin(doctor::diagnose(
+            &self.server,
+            &self.names,
+            doctor::SCRIPTED,
+        ))
     }
 }

@@ -9,7 +9,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, DriverError, IoError, OptsBuilder, Row};
 
 use super::{Connection, Dialect, Identity, Name, Sighting, Step, new_proof};
-use crate::backend::url::{Address, decode, host};
+use crate::backend::url::{StoreUrl, decode, host};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::status::Holder;
 
@@ -29,23 +29,23 @@ impl Dialect for MySql {
     /// The driver does not watch an idle socket, so only a statement finds a session killed.
     const PULSE: Duration = Duration::from_millis(100);
 
-    fn of(address: &mut Address) -> Result<Self> {
-        if address.hosts.len() > 1 {
+    fn of(store_url: &mut StoreUrl) -> Result<Self> {
+        if store_url.hosts.len() > 1 {
             return Err(Error::config("mysql:// takes one host"));
         }
-        let (user, password) = address.login()?;
-        let database = decode(address.url.path().trim_matches('/'))?;
+        let (user, password) = store_url.login()?;
+        let database = decode(store_url.url.path().trim_matches('/'))?;
         // Named locks belong to the whole server, and a statement here has only ASCII.
-        address.take("charset");
+        store_url.take("charset");
         let options = OptsBuilder::default()
-            .ip_or_hostname(host(&address.url)?)
-            .tcp_port(address.url.port().unwrap_or(3306))
-            .socket(address.take("socket"))
+            .ip_or_hostname(host(&store_url.url)?)
+            .tcp_port(store_url.url.port().unwrap_or(3306))
+            .socket(store_url.take("socket"))
             .prefer_socket(false)
             .user(user)
             .pass(password)
             .db_name(Some(database).filter(|name| !name.is_empty()));
-        let tls = tls::of(address)?;
+        let tls = tls::of(store_url)?;
         Ok(Self { options, tls })
     }
 
@@ -199,8 +199,10 @@ fn is_off(row: &Row, index: usize) -> bool {
 }
 
 fn holder(row: &Row) -> Option<Holder> {
-    let address: String = row.get_opt(1)?.ok()?;
-    let host = address.rsplit_once(':').map_or(&*address, |(host, _)| host);
+    let store_url: String = row.get_opt(1)?.ok()?;
+    let host = store_url
+        .rsplit_once(':')
+        .map_or(&*store_url, |(host, _)| host);
     Some(Holder {
         host: host.to_owned(),
         pid: u32::try_from(number(row, 2)).ok().filter(|&pid| pid != 0)?,
@@ -224,5 +226,5 @@ fn failed(error: mysql_async::Error) -> Error {
         true => ErrorKind::Config,
         false => ErrorKind::Unavailable,
     };
-    Error::new(kind, "MySQL").because(error)
+    Error::new(kind, "MySQL").with_source(error)
 }

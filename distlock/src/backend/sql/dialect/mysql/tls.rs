@@ -3,7 +3,7 @@
 use mysql_async::{ClientIdentity, SslOpts};
 use tokio_rustls::rustls::crypto::aws_lc_rs;
 
-use crate::backend::url::Address;
+use crate::backend::url::StoreUrl;
 use crate::types::error::{Error, Result};
 
 pub(crate) struct Tls {
@@ -13,22 +13,22 @@ pub(crate) struct Tls {
 }
 
 /// Drivers spell `ssl-ca` as `sslca` too.
-fn take(address: &mut Address, name: &str) -> Option<String> {
-    let value = address.take(name);
-    value.or_else(|| address.take(&name.replace('-', "")))
+fn take(store_url: &mut StoreUrl, name: &str) -> Option<String> {
+    let value = store_url.take(name);
+    value.or_else(|| store_url.take(&name.replace('-', "")))
 }
 
-fn read(address: &mut Address, name: &str) -> Result<Option<Vec<u8>>> {
+fn read(store_url: &mut StoreUrl, name: &str) -> Result<Option<Vec<u8>>> {
     let read = |path| {
         let message = format!("cannot read the file {path:?} of URL option {name}");
-        std::fs::read(path).map_err(|cause| Error::config(message).because(cause))
+        std::fs::read(path).map_err(|cause| Error::config(message).with_source(cause))
     };
-    take(address, name).map(read).transpose()
+    take(store_url, name).map(read).transpose()
 }
 
-pub(crate) fn of(address: &mut Address) -> Result<Tls> {
+pub(crate) fn of(store_url: &mut StoreUrl) -> Result<Tls> {
     let mut options = SslOpts::default();
-    let ca = read(address, "ssl-ca")?;
+    let ca = read(store_url, "ssl-ca")?;
     let default = if ca.is_some() {
         "verify_ca"
     } else {
@@ -37,7 +37,7 @@ pub(crate) fn of(address: &mut Address) -> Result<Tls> {
     if let Some(ca) = ca {
         options = (options.with_root_certs(vec![ca.into()])).with_disable_built_in_roots(true);
     }
-    match (read(address, "ssl-cert")?, read(address, "ssl-key")?) {
+    match (read(store_url, "ssl-cert")?, read(store_url, "ssl-key")?) {
         (None, None) => {}
         (Some(cert), Some(key)) => {
             let identity = ClientIdentity::new(cert.into(), key.into());
@@ -49,7 +49,7 @@ pub(crate) fn of(address: &mut Address) -> Result<Tls> {
             ));
         }
     }
-    let mode = take(address, "ssl-mode").map(|mode| mode.to_lowercase().replace('-', "_"));
+    let mode = take(store_url, "ssl-mode").map(|mode| mode.to_lowercase().replace('-', "_"));
     let mode = mode.as_deref().unwrap_or(default);
     let options = match mode {
         "disabled" => None,

@@ -11,7 +11,7 @@ use tokio_postgres::{Client, Config, SimpleQueryMessage, SimpleQueryRow};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{Connection, Dialect, Identity, Lock, Name, Sighting, Step, new_proof};
-use crate::backend::url::{Address, decode, host};
+use crate::backend::url::{StoreUrl, decode, host};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::status::Holder;
 
@@ -27,36 +27,36 @@ impl Dialect for Postgres {
     const HAS_SHARED: bool = true;
     const PULSE: Duration = Duration::from_secs(1);
 
-    fn of(address: &mut Address) -> Result<Self> {
+    fn of(store_url: &mut StoreUrl) -> Result<Self> {
         let mut config = Config::new();
         // The option may name the directory of a Unix socket.
-        match address.take("host") {
-            Some(host) => drop(config.host(host).port(address.url.port().unwrap_or(5432))),
+        match store_url.take("host") {
+            Some(host) => drop(config.host(host).port(store_url.url.port().unwrap_or(5432))),
             None => {
-                for url in &address.hosts {
+                for url in &store_url.hosts {
                     config.host(host(url)?).port(url.port().unwrap_or(5432));
                 }
             }
         }
-        let (user, password) = address.login()?;
-        if let Some(user) = address.take("user").or(user) {
+        let (user, password) = store_url.login()?;
+        if let Some(user) = store_url.take("user").or(user) {
             config.user(user);
         }
-        if let Some(password) = address.take("password").or(password) {
+        if let Some(password) = store_url.take("password").or(password) {
             config.password(password);
         }
-        let database = decode(address.url.path().trim_matches('/'))?;
+        let database = decode(store_url.url.path().trim_matches('/'))?;
         if !database.is_empty() {
             config.dbname(database);
         }
         // A standby grants advisory locks of its own, beside those of its primary.
-        address.take("target_session_attrs");
+        store_url.take("target_session_attrs");
         config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         // It is how `status` learns who holds a lock.
-        address.take("application_name");
+        store_url.take("application_name");
         let Holder { host, pid } = Holder::this_process();
         config.application_name(format!("distlock {pid} {host}"));
-        let (mode, tls) = tls::of(address)?;
+        let (mode, tls) = tls::of(store_url)?;
         config.ssl_mode(mode);
         Ok(Self { config, tls })
     }
@@ -244,7 +244,7 @@ fn failed(error: tokio_postgres::Error) -> Error {
     // Its own text is only a heading, such as "db error".
     let message = format!("PostgreSQL: {error}");
     match error.into_source() {
-        Some(cause) => Error::new(kind, message).because(std::io::Error::other(cause)),
+        Some(cause) => Error::new(kind, message).with_source(std::io::Error::other(cause)),
         None => Error::new(kind, message),
     }
 }

@@ -14,13 +14,13 @@ use tokio_rustls::rustls::server::ParsedCertificate;
 use tokio_rustls::rustls::{self, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use crate::backend::tls::{Settings, settings};
-use crate::backend::url::Address;
+use crate::backend::url::StoreUrl;
 use crate::types::error::{Error, Result};
 
-pub(crate) fn of(address: &mut Address) -> Result<(SslMode, MakeRustlsConnect)> {
-    let wants_system_roots = address.has("sslrootcert", "system");
-    let Settings { mut config, ca } = settings(address, ["sslrootcert", "sslcert", "sslkey"])?;
-    let (mode, checks_name) = match address.take("sslmode").as_deref() {
+pub(crate) fn of(store_url: &mut StoreUrl) -> Result<(SslMode, MakeRustlsConnect)> {
+    let wants_system_roots = store_url.has("sslrootcert", "system");
+    let Settings { mut config, ca } = settings(store_url, ["sslrootcert", "sslcert", "sslkey"])?;
+    let (mode, checks_name) = match store_url.take("sslmode").as_deref() {
         Some("disable") => (SslMode::Disable, false),
         Some("verify-full") => (SslMode::Require, true),
         // A public CA vouches for nothing but the name.
