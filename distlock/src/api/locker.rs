@@ -343,7 +343,7 @@ impl LockerBuilder {
         check_duration("wait", self.wait, Duration::ZERO)?;
         check_duration("request_timeout", self.request_timeout, MIN_TTL)?;
         check_duration("local_handoff", self.local_handoff, Duration::ZERO)?;
-        let backend = backend::open::open(&self.url, self.prefix, self.request_timeout)?;
+        let backend = backend::open(&self.url, self.prefix, self.request_timeout)?;
         let store = Store {
             capabilities: backend.capabilities(),
             backend,

@@ -72,7 +72,7 @@ impl Backend for Directory {
         Capabilities {
             is_fair: false,
             is_serverless: true,
-            nudges: false,
+            wakes_before_timeout: false,
             clock: Clock::Monotonic,
         }
     }
@@ -434,7 +434,7 @@ impl LockHandle for FileTicket {
         })
     }
 
-    fn release(&self, keep: Duration) -> BackendFuture<'_, bool> {
+    fn release(self: Arc<Self>, keep: Duration) -> BackendFuture<'static, bool> {
         self.reply(self.free(keep))
     }
 

@@ -89,7 +89,7 @@ impl Backend for Memory {
         Capabilities {
             is_fair: true,
             is_serverless: true,
-            nudges: false,
+            wakes_before_timeout: false,
             clock: Clock::Tokio,
         }
     }
@@ -242,7 +242,7 @@ impl LockHandle for MemoryTicket {
         Box::pin(ready(Ok(self.holds().then_some(number))))
     }
 
-    fn release(&self, keep: Duration) -> BackendFuture<'_, bool> {
+    fn release(self: Arc<Self>, keep: Duration) -> BackendFuture<'static, bool> {
         Box::pin(ready(Ok(self.free(keep))))
     }
 

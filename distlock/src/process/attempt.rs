@@ -67,7 +67,7 @@ impl Contest {
                 .asking
                 .get_or_insert_with(|| self.handle.clone().try_acquire(in_time));
             // An ask that is made in time has the whole request timeout before it.
-            let wakes_in_time = is_new && in_time && store.capabilities.nudges;
+            let wakes_in_time = is_new && in_time && store.capabilities.wakes_before_timeout;
             let answer = before(patience.overtime, asking)
                 .trusting(wakes_in_time)
                 .await;

@@ -161,8 +161,8 @@ impl<H, C> Drop for Line<H, C> {
         entry.users -= 1;
         if entry.users > 0 {
             lines.insert(key, entry);
-        } else if lines.capacity() > 1024.max(lines.len() * 8) {
-            lines.shrink_to_fit();
+        } else {
+            crate::runtime::collections::shrink_if_sparse(&mut lines);
         }
     }
 }

@@ -24,7 +24,7 @@ const LONGEST_RETRYING: Duration = Duration::from_secs(600);
 pub(crate) trait Owner: Send + Sync {
     fn store(&self) -> &Store;
     fn key(&self) -> &Arc<str>;
-    fn handle(&self) -> &dyn LockHandle;
+    fn handle(&self) -> &Arc<dyn LockHandle>;
     /// Called once, when the first try has ended.
     fn tried(&self);
 }
@@ -91,7 +91,12 @@ impl Job {
         self.expects_to_hold = false;
         let store = self.owner.store();
         let keep = self.keep_until.map(|t| t - store.capabilities.clock.now());
-        store.in_time(self.owner.handle().release(keep.unwrap_or_default()))
+        store.in_time(
+            self.owner
+                .handle()
+                .clone()
+                .release(keep.unwrap_or_default()),
+        )
     }
 
     async fn persist(mut self, pending: Option<exit::ExitDelay>) {

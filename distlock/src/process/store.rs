@@ -39,7 +39,7 @@ impl Store {
     ) -> impl Future<Output = Result<T>> + Unpin {
         let limit = tokio::time::Instant::now() + self.request_timeout;
         before(Some(limit), request)
-            .trusting(self.capabilities.nudges)
+            .trusting(self.capabilities.wakes_before_timeout)
             .map(|answer| answer.unwrap_or_else(|| Err(self.timed_out())))
     }
 

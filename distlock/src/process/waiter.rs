@@ -149,8 +149,8 @@ impl Owner for Quitter {
         &self.line.key
     }
 
-    fn handle(&self) -> &dyn LockHandle {
-        &*self.handle
+    fn handle(&self) -> &Arc<dyn LockHandle> {
+        &self.handle
     }
 
     fn tried(&self) {

@@ -2,6 +2,7 @@
 
 pub(crate) mod backoff;
 pub(crate) mod clock;
+pub(crate) mod collections;
 pub(crate) mod exit;
 pub(crate) mod logging;
 pub(crate) mod side_thread;

@@ -231,7 +231,7 @@ impl<D: Dialect> LockHandle for SessionTicket<D> {
         Box::pin(self.as_holder(|session| session.clock(self.lock.name)))
     }
 
-    fn release(&self, _keep: Duration) -> BackendFuture<'_, bool> {
+    fn release(self: Arc<Self>, _keep: Duration) -> BackendFuture<'static, bool> {
         let mut state = self.state.lock();
         let seats = [state.seat.take(), state.blocked.take()];
         let released = state.released.get_or_insert_with(|| {

@@ -62,7 +62,13 @@ impl<D: Dialect> Sql<D> {
     }
 }
 
+// `list` is not supported, because the server knows only the digests of the keys. Neither is
+// `force_release`: ending the holder's session would take its other locks too, without warning.
 impl<D: Dialect> Backend for Sql<D> {
+    fn name(&self) -> &'static str {
+        D::STORE
+    }
+
     fn capabilities(&self) -> Capabilities {
         Capabilities::server(true)
     }
@@ -99,15 +105,5 @@ impl<D: Dialect> Backend for Sql<D> {
                 waiters: self.pool.count_others(&seen.waiters),
             }))
         })
-    }
-
-    // The server knows only the digests of the keys.
-    fn list<'a>(&'a self, _start: &'a str) -> BackendFuture<'a, Vec<Status>> {
-        Box::pin(async { Err(Error::unsupported("list", D::STORE)) })
-    }
-
-    // Ending the holder's session would take its other locks too, without telling it first.
-    fn force_release<'a>(&'a self, _key: &'a str) -> BackendFuture<'a, Option<Status>> {
-        Box::pin(async { Err(Error::unsupported("force_release", D::STORE)) })
     }
 }

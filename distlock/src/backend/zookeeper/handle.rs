@@ -372,7 +372,7 @@ impl LockHandle for NodeTicket {
         Box::pin(self.0.as_holder(true))
     }
 
-    fn release(&self, _keep: Duration) -> BackendFuture<'_, bool> {
+    fn release(self: Arc<Self>, _keep: Duration) -> BackendFuture<'static, bool> {
         Box::pin(async move {
             let runtime = thread::runtime()?;
             self.0.set_expiry(None);

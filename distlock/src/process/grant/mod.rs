@@ -352,8 +352,8 @@ impl release::Owner for Grant {
         &self.line.key
     }
 
-    fn handle(&self) -> &dyn LockHandle {
-        &*self.handle
+    fn handle(&self) -> &Arc<dyn LockHandle> {
+        &self.handle
     }
 
     fn tried(&self) {

@@ -40,9 +40,7 @@ impl Mailboxes {
     pub(crate) fn close(&self, serial: u64) {
         let mut boxes = self.boxes.lock();
         boxes.remove(&serial);
-        if boxes.capacity() > 1024.max(boxes.len() * 8) {
-            boxes.shrink_to_fit();
-        }
+        crate::runtime::collections::shrink_if_sparse(&mut boxes);
     }
 
     pub(crate) fn poll(&self, serial: u64, waker: &Waker) -> Poll<()> {

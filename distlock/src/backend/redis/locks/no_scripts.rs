@@ -377,7 +377,7 @@ impl LockHandle for WatchTicket {
         })
     }
 
-    fn release(&self, keep: Duration) -> BackendFuture<'_, bool> {
+    fn release(self: Arc<Self>, keep: Duration) -> BackendFuture<'static, bool> {
         Box::pin(async move {
             if !self.needs_release() {
                 return Ok(false);

@@ -341,7 +341,7 @@ impl LockHandle for HashTicket {
         })
     }
 
-    fn release(&self, keep: Duration) -> BackendFuture<'_, bool> {
+    fn release(self: Arc<Self>, keep: Duration) -> BackendFuture<'static, bool> {
         Box::pin(async move {
             if self.0.owner.server.restores_before_release(keep) {
                 self.renew(keep).await?;

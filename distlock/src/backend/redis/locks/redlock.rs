@@ -206,7 +206,7 @@ impl QuorumTicket {
         let mut pauses = backoff(Duration::from_millis(8)).take(ROUNDS - 1);
         loop {
             // What fails here is retried in the background, and cannot touch the new round.
-            let _ = self.release(Duration::ZERO).await;
+            let _ = self.free(Duration::ZERO).await;
             self.begin_round(seat);
             let sent = Instant::now();
             // Half of an even number can refuse, but it takes a majority to rule out an outage.
@@ -221,7 +221,7 @@ impl QuorumTicket {
                 return Ok(AcquireResult::Granted(Validity::Until { sent, lease }));
             }
             drop(stragglers);
-            let _ = self.release(Duration::ZERO).await;
+            let _ = self.free(Duration::ZERO).await;
             let handles = std::mem::take(&mut self.round.lock().handles);
             if !votes.carries(|_| true) {
                 return Err(votes.failure());
@@ -371,8 +371,8 @@ impl LockHandle for QuorumTicket {
         Box::pin(self.next_fence())
     }
 
-    fn release(&self, keep: Duration) -> BackendFuture<'_, bool> {
-        Box::pin(self.free(keep))
+    fn release(self: Arc<Self>, keep: Duration) -> BackendFuture<'static, bool> {
+        Box::pin(async move { self.free(keep).await })
     }
 
     fn needs_release(&self) -> bool {

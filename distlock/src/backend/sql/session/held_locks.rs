@@ -55,9 +55,7 @@ impl Ledger {
         claims.retain(|other| !Arc::ptr_eq(other, claim));
         claims.is_empty().then_some(())?;
         self.0.remove(&claim.lock.name);
-        if self.0.capacity() > 1024.max(self.0.len() * 8) {
-            self.0.shrink_to_fit();
-        }
+        crate::runtime::collections::shrink_if_sparse(&mut self.0);
         Some(Step::Unlock(claim.lock))
     }
 }

@@ -410,8 +410,8 @@ impl LockHandle for ScriptTicket {
         Box::pin(self.fence_from(0))
     }
 
-    fn release(&self, keep: Duration) -> BackendFuture<'_, bool> {
-        Box::pin(self.free(keep))
+    fn release(self: Arc<Self>, keep: Duration) -> BackendFuture<'static, bool> {
+        Box::pin(async move { self.free(keep).await })
     }
 
     fn needs_release(&self) -> bool {

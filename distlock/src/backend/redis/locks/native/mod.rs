@@ -24,7 +24,7 @@ impl Backend for Scripted {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
             // Elsewhere a request may wait for its server to be found, which is not on a link.
-            nudges: self.server.router.topology.fixed().is_some(),
+            wakes_before_timeout: self.server.router.topology.fixed().is_some(),
             ..Capabilities::server(true)
         }
     }
