@@ -3,7 +3,7 @@
 use distlock_test_support::RedisServer;
 
 use crate::model::Mode;
-use crate::server::{HOUR, Scripts, before_each_command, listening_ticket, redisson_call, token};
+use crate::server::{HOUR, Scripts, before_each_command, listening_owner, redisson_call, token};
 
 /// While the key `commands-left` exists, this lets only that many commands run.
 const CRASH: &str = "
@@ -18,20 +18,20 @@ fn a_release_that_is_cut_short_at_any_command_keeps_the_min_hold() {
     let mut connection = server.new_connection();
 
     for mode in [Mode::Exclusive, Mode::Shared, Mode::Permits(1)] {
-        let me = listening_ticket(1, mode);
+        let me = listening_owner(1, mode);
         for commands in 0.. {
             assert!(commands < 100, "the release never ran to its end");
             println!("{mode:?}, cut after {commands} commands");
             server.run(&["DEL", "lock", "holders"]);
-            assert_eq!(scripts.run("a", me, HOUR, ""), 1);
+            assert_eq!(scripts.run("acquire", me, HOUR, ""), 1);
 
             server.run(&["SET", "commands-left", &commands.to_string()]);
-            let release = scripts.call("r", me, HOUR, "").exec(&mut connection);
+            let release = scripts.call("release", me, HOUR, "").exec(&mut connection);
             server.run(&["DEL", "commands-left"]);
             assert!(!scripts.holders().is_empty(), "the lock came free");
 
-            // The client has had no answer, so it sends the release again.
-            scripts.run("r", me, HOUR, "");
+            // The client has had no reply, so it sends the release again.
+            scripts.run("release", me, HOUR, "");
             assert_eq!(scripts.holders(), [token(me) + "~"]);
             for key in ["lock", "holders"] {
                 assert_ne!(server.pttl(key), -1, "{key} has no expiry");
@@ -50,7 +50,7 @@ fn a_redisson_release_that_is_cut_short_keeps_the_lock_for_the_min_hold_and_no_l
     let mut connection = server.new_connection();
     let (prelude, min_hold) = (before_each_command(CRASH), 600_000);
     let release = redisson_call(&prelude, "release", &min_hold.to_string());
-    let kept = token(listening_ticket(1, Mode::Exclusive)) + "~";
+    let kept = token(listening_owner(1, Mode::Exclusive)) + "~";
 
     for commands in 0.. {
         assert!(commands < 100, "the release never ran to its end");
@@ -64,7 +64,7 @@ fn a_redisson_release_that_is_cut_short_keeps_the_lock_for_the_min_hold_and_no_l
         server.run(&["DEL", "commands-left"]);
         assert!(server.pttl("lock") > 0, "the lock came free");
 
-        // The client has had no answer, so it sends the release again.
+        // The client has had no reply, so it sends the release again.
         release.exec(&mut connection).unwrap();
         assert_eq!(server.query::<Vec<String>>(&["HKEYS", "lock"]), [&*kept]);
         let left = server.pttl("lock");

@@ -6,7 +6,7 @@ use redis::Value;
 
 use crate::model::Mode;
 use crate::server::{
-    HEARD, HOUR, Scripts, before_each_command, entry, listening_ticket, redisson_call, token,
+    CHANNEL, HOUR, Scripts, before_each_command, entry, listening_owner, redisson_call, token,
 };
 
 /// The lease of whatever is there before the operation. Most operations ask for an [`HOUR`].
@@ -26,7 +26,7 @@ const KEYS: [&str; 4] = ["lock", "holders", "queue", "fence"];
 
 /// Runs `prepare`, `operation` and `check` once for each command that the operation sends, with
 /// `expiring` gone just before that command. No key may be left without an expiry. In the last run
-/// nothing expires, and its answer is returned.
+/// nothing expires, and its reply is returned.
 fn expire_at_each_command<T: Clone>(
     server: &RedisServer,
     expiring: &[&str],
@@ -42,14 +42,14 @@ fn expire_at_each_command<T: Clone>(
         prepare();
         server.run(&[&["RPUSH", "expiring"], expiring].concat());
         server.run(&["SET", "countdown", &command.to_string()]);
-        let answer = operation();
-        check(answer.clone());
+        let reply = operation();
+        check(reply.clone());
         for key in KEYS {
             assert_ne!(server.pttl(key), -1, "{key} has no expiry");
         }
         if server.query::<i64>(&["GET", "countdown"]) > 0 {
             assert!(command > 1, "the prelude saw no command");
-            return answer;
+            return reply;
         }
     }
 }
@@ -62,26 +62,26 @@ fn redisson(server: &RedisServer, verb: &str, ms: &str) -> Value {
     server.execute(&redisson_call(&before_each_command(EXPIRE), verb, ms))
 }
 
-/// Tries each of the `verbs` in `mode`, with each kind of holder and of queue. Those of one letter
-/// are the verbs of `lock.lua`.
-fn assert_lock_script_copes(mode: Mode, verbs: &[&str]) {
+/// Tries each of the `verbs` in `mode`, with each kind of holder and of queue. They are the verbs
+/// of `lock.lua`, and three more that `operation` below explains.
+fn assert_lock_script_survives_expiry(mode: Mode, verbs: &[&str]) {
     let server = RedisServer::kvrocks();
     let scripts = Scripts::load_with(&server, &before_each_command(EXPIRE));
     let mut listener = server.new_connection();
     let mut listener = listener.as_pubsub();
-    listener.subscribe(HEARD).unwrap();
+    listener.subscribe(CHANNEL).unwrap();
 
-    let me = listening_ticket(1, mode);
+    let me = listening_owner(1, mode);
     let (writer, reader) = (
-        listening_ticket(2, Mode::Exclusive),
-        listening_ticket(3, Mode::Shared),
+        listening_owner(2, Mode::Exclusive),
+        listening_owner(3, Mode::Shared),
     );
-    let next = listening_ticket(4, Mode::Exclusive);
-    let stamped = format!("!1 {}", entry(me));
+    let next = listening_owner(4, Mode::Exclusive);
+    let with_timestamp = format!("!1 {}", entry(me));
     let queues = [
         vec![],
         vec![entry(me)],
-        vec![stamped],
+        vec![with_timestamp],
         vec![entry(next)],
         vec![entry(me), entry(next)],
     ];
@@ -90,7 +90,7 @@ fn assert_lock_script_copes(mode: Mode, verbs: &[&str]) {
         for waiters in &queues {
             let prepare = || {
                 if let Some(holder) = holder {
-                    assert_eq!(scripts.run("a", holder, OLD_LEASE, ""), 1);
+                    assert_eq!(scripts.run("acquire", holder, OLD_LEASE, ""), 1);
                 }
                 for waiter in waiters {
                     server.run(&["RPUSH", "queue", waiter]);
@@ -100,36 +100,38 @@ fn assert_lock_script_copes(mode: Mode, verbs: &[&str]) {
             let is_queued = waiters.iter().any(|it| it.ends_with(&entry(me)));
             let own_entry = if is_queued { entry(me) } else { String::new() };
             for &verb in verbs {
-                // A server of a quorum has no queue.
-                if verb == "v" && !waiters.is_empty() {
+                // A server of a Redlock has no queue.
+                if verb == "vote" && !waiters.is_empty() {
                     continue;
                 }
-                println!("{verb} as {mode:?}, held by {holder:?}, awaited by {waiters:?}");
+                println!("{verb} as {mode:?}, held by {holder:?}, with the queue {waiters:?}");
                 let operation = || match verb {
-                    "a" | "A" => scripts.run(verb, me, HOUR, &entry(me)),
+                    "acquire" | "enqueue" => scripts.run(verb, me, HOUR, &entry(me)),
                     // The server stalls for so long that the new lease itself runs out.
-                    "stalled" => scripts.run("a", me, OLD_LEASE, &entry(me)),
-                    "keep" => scripts.run("r", me, HOUR, &own_entry),
-                    "r" => scripts.run(verb, me, "0", &own_entry),
-                    "renew.lua" => scripts.short_renewal(me),
+                    "stalled" => scripts.run("acquire", me, OLD_LEASE, &entry(me)),
+                    "keep" => scripts.run("release", me, HOUR, &own_entry),
+                    "release" => scripts.run(verb, me, "0", &own_entry),
+                    "renew.lua" => scripts.fast_renew(me),
                     _ => scripts.run(verb, me, HOUR, ""),
                 };
-                let check = |answer: i64| match verb {
-                    _ if answer == 0 => {}
+                let check = |reply: i64| match verb {
+                    _ if reply == 0 => {}
                     "stalled" => {}
-                    "r" => assert!(!scripts.holders().contains(&token(me))),
+                    "release" => assert!(!scripts.holders().contains(&token(me))),
                     "keep" => assert_eq!(scripts.holders(), [token(me) + "~"]),
-                    "h" => assert!(is_extended(&server, "holders"), "the holders are gone"),
-                    "m" => assert!(is_extended(&server, "lock"), "the lock is gone"),
+                    "renew_holder" => {
+                        assert!(is_extended(&server, "holders"), "the holders are gone")
+                    }
+                    "renew_marker" => assert!(is_extended(&server, "lock"), "the lock is gone"),
                     _ => {
                         assert!(is_extended(&server, "lock"), "the lock is gone");
                         assert!(scripts.holders().contains(&token(me)));
                     }
                 };
                 for expiring in [&["lock", "holders"][..], &["holders"], &["queue"]] {
-                    let answer =
+                    let reply =
                         expire_at_each_command(&server, expiring, prepare, operation, check);
-                    assert!(holder != Some(me) || answer > 0, "the holder was refused");
+                    assert!(holder != Some(me) || reply > 0, "the holder was refused");
                 }
             }
         }
@@ -138,23 +140,40 @@ fn assert_lock_script_copes(mode: Mode, verbs: &[&str]) {
 
 #[test]
 fn an_exclusive_lock_that_expires_within_a_script_is_neither_granted_nor_stranded() {
-    assert_lock_script_copes(
+    assert_lock_script_survives_expiry(
         Mode::Exclusive,
-        &["a", "A", "stalled", "v", "renew.lua", "r", "keep"],
+        &[
+            "acquire",
+            "enqueue",
+            "stalled",
+            "vote",
+            "renew.lua",
+            "release",
+            "keep",
+        ],
     );
 }
 
 #[test]
 fn a_shared_lock_that_expires_within_a_script_is_neither_granted_nor_stranded() {
-    assert_lock_script_copes(
+    assert_lock_script_survives_expiry(
         Mode::Shared,
-        &["a", "stalled", "v", "n", "h", "m", "r", "keep"],
+        &[
+            "acquire",
+            "stalled",
+            "vote",
+            "renew",
+            "renew_holder",
+            "renew_marker",
+            "release",
+            "keep",
+        ],
     );
 }
 
 #[test]
 fn a_permit_that_expires_within_a_script_is_neither_granted_nor_stranded() {
-    assert_lock_script_copes(Mode::Permits(1), &["a", "n", "keep"]);
+    assert_lock_script_survives_expiry(Mode::Permits(1), &["acquire", "renew", "keep"]);
 }
 
 #[test]
@@ -170,18 +189,18 @@ fn a_redisson_lock_that_expires_within_a_script_is_neither_granted_nor_stranded(
         ("release", OLD_LEASE),
     ] {
         println!("{verb} {ms}");
-        let check = |answer| match (verb, answer) {
+        let check = |reply| match (verb, reply) {
             ("renew" | "release", Value::Int(0)) | ("acquire", Value::Array(_)) => {}
-            (_, answer) => {
-                assert_eq!(answer, Value::Int(1));
+            (_, reply) => {
+                assert_eq!(reply, Value::Int(1));
                 assert!(
                     ms != HOUR || is_extended(&server, "lock"),
                     "the lock is gone"
                 );
             }
         };
-        let answer = expire_at_each_command(&server, &["lock"], prepare, || run(verb, ms), check);
-        assert_eq!(answer, Value::Int(1));
+        let reply = expire_at_each_command(&server, &["lock"], prepare, || run(verb, ms), check);
+        assert_eq!(reply, Value::Int(1));
     }
 }
 
@@ -189,14 +208,14 @@ fn a_redisson_lock_that_expires_within_a_script_is_neither_granted_nor_stranded(
 fn the_status_of_a_lock_that_expires_within_the_script_is_free_or_has_a_time_left() {
     let server = RedisServer::kvrocks();
     let scripts = Scripts::load_with(&server, &before_each_command(EXPIRE));
-    let me = listening_ticket(1, Mode::Exclusive);
+    let me = listening_owner(1, Mode::Exclusive);
     let check = |status: Value| {
         let left = status.as_sequence().map(|fields| &fields[1]);
         assert!(matches!(left, None | Some(Value::Int(0..))), "{status:?}");
     };
 
-    let prepare = || assert_eq!(scripts.run("a", me, OLD_LEASE, ""), 1);
-    let status = || server.execute::<[Value; 1]>(&scripts.call("s", me, "0", ""))[0].clone();
+    let prepare = || assert_eq!(scripts.run("acquire", me, OLD_LEASE, ""), 1);
+    let status = || server.execute::<[Value; 1]>(&scripts.call("status", me, "0", ""))[0].clone();
     assert_ne!(
         expire_at_each_command(&server, &["lock"], prepare, status, check),
         Value::Int(0)

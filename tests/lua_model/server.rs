@@ -5,7 +5,7 @@ use std::cell::Cell;
 use distlock_test_support::RedisServer;
 use redis::{Cmd, Value, cmd};
 
-use crate::model::{Mode, Ticket};
+use crate::model::{Mode, Owner};
 
 const LOCK: &str = include_str!("../../distlock/src/backend/redis/protocol/scripts/lock.lua");
 const REDISSON: &str =
@@ -15,14 +15,14 @@ const RENEW: &str = include_str!("../../distlock/src/backend/redis/protocol/scri
 
 /// Longer than any run, so that only `expire` ends a lease.
 pub const HOUR: &str = "3600000";
-pub const HEARD: &str = "heard";
+pub const CHANNEL: &str = "channel";
 
 pub struct Scripts<'a> {
     server: &'a RedisServer,
     lock_hash: String,
     renew: String,
-    /// Whether an operation shares its call, which keeps it off the short cuts for a lone one.
-    pub in_company: Cell<bool>,
+    /// Whether each operation shares its call with another, so that it takes no fast path.
+    pub is_batched: Cell<bool>,
 }
 
 /// Lua code to put in front of a script. It runs the Lua code `hook` before each of the script's
@@ -44,35 +44,39 @@ pub fn before_each_command(hook: &str) -> String {
 /// The call for one operation of `redisson.lua`, with the Lua code in `prelude` in front of it.
 pub fn redisson_call(prelude: &str, verb: &str, ms: &str) -> Cmd {
     let script = [prelude, REDISSON].concat();
-    let me = token(listening_ticket(1, Mode::Exclusive));
+    let me = token(listening_owner(1, Mode::Exclusive));
     let mut call = cmd("EVAL");
     call.arg(&[&script, "1", "lock", verb, &me, ms, "channel", ""]);
     call
 }
 
-pub fn listening_ticket(serial: usize, mode: Mode) -> Ticket {
-    Ticket {
+pub fn listening_owner(serial: usize, mode: Mode) -> Owner {
+    Owner {
         serial,
         mode,
         listens: true,
     }
 }
 
-pub fn token(ticket: Ticket) -> String {
-    format!("dl1:abc:{}:1:host", ticket.serial)
+pub fn token(owner: Owner) -> String {
+    format!("dl1:abc:{}:1:host", owner.serial)
 }
 
-fn mode(ticket: Ticket) -> String {
-    match ticket.mode {
+fn mode(owner: Owner) -> String {
+    match owner.mode {
         Mode::Exclusive => "x".into(),
         Mode::Shared => "s".into(),
         Mode::Permits(permits) => format!("p{permits}"),
     }
 }
 
-pub fn entry(ticket: Ticket) -> String {
-    let channel = if ticket.listens { HEARD } else { "unheard" };
-    format!("{} {HOUR} P {} {channel}", mode(ticket), token(ticket))
+pub fn entry(owner: Owner) -> String {
+    let channel = if owner.listens {
+        CHANNEL
+    } else {
+        "closed-channel"
+    };
+    format!("{} {HOUR} P {} {channel}", mode(owner), token(owner))
 }
 
 impl<'a> Scripts<'a> {
@@ -82,7 +86,7 @@ impl<'a> Scripts<'a> {
 
     /// Puts the Lua code in `prelude` in front of `lock.lua` and `renew.lua`.
     pub fn load_with(server: &'a RedisServer, prelude: &str) -> Self {
-        // The model has no clock, so a slow run must not make a waiter count as silent.
+        // The model has no clock, so in a slow run no queue may expire and no waiter may time out.
         let source = ["QUEUE_MS = '", "SILENT_MS = "].iter().fold(
             [prelude, LOCK].concat(),
             |source, constant| {
@@ -95,32 +99,36 @@ impl<'a> Scripts<'a> {
             server,
             lock_hash,
             renew: [prelude, RENEW].concat(),
-            in_company: Cell::new(false),
+            is_batched: Cell::new(false),
         }
     }
 
     /// The call for one operation of `lock.lua`.
-    pub fn call(&self, verb: &str, ticket: Ticket, number: &str, entry: &str) -> Cmd {
-        let third = if verb == "f" { "fence" } else { "queue" };
-        let first = if verb == "h" { "holders" } else { "lock" };
+    pub fn call(&self, verb: &str, owner: Owner, number: &str, entry: &str) -> Cmd {
+        let third = if verb == "fence" { "fence" } else { "queue" };
+        let first = if verb == "renew_holder" {
+            "holders"
+        } else {
+            "lock"
+        };
         let mut call = cmd("EVALSHA");
-        let (keys, token, mode) = ([first, "holders", third], token(ticket), mode(ticket));
+        let (keys, token, mode) = ([first, "holders", third], token(owner), mode(owner));
         let operation = [verb, &token, &mode, number, entry];
         call.arg(&self.lock_hash);
-        match self.in_company.get() {
+        match self.is_batched.get() {
             false => call.arg(3).arg(&keys).arg(&operation),
-            // A status changes nothing.
+            // The other operation is a status, which changes nothing.
             true => (call.arg(6).arg(&["lock", "holders", "queue"]).arg(&keys))
-                .arg(&["s", &token, "x", "0", ""])
+                .arg(&["status", &token, "x", "0", ""])
                 .arg(&operation),
         };
         call.arg("1");
         call
     }
 
-    /// Runs one operation of `lock.lua`. A refusal to acquire is 0.
-    pub fn run(&self, verb: &str, ticket: Ticket, number: &str, entry: &str) -> i64 {
-        let reply: Value = self.server.execute(&self.call(verb, ticket, number, entry));
+    /// Runs one operation of `lock.lua`. It returns 0 for an acquire that finds the lock busy.
+    pub fn run(&self, verb: &str, owner: Owner, number: &str, entry: &str) -> i64 {
+        let reply: Value = self.server.execute(&self.call(verb, owner, number, entry));
         match reply.as_sequence().and_then(<[_]>::last).unwrap_or(&reply) {
             Value::Int(number) => *number,
             Value::Array(_) | Value::BulkString(_) => 0,
@@ -128,29 +136,30 @@ impl<'a> Scripts<'a> {
         }
     }
 
-    fn short_cut(source: &str, holder: &str) -> Cmd {
+    fn fast_path_call(source: &str, holder: &str) -> Cmd {
         let mut call = cmd("EVAL");
         call.arg(&[source, "1", "lock", holder]);
         call
     }
 
-    pub fn short_take(&self, ticket: Ticket) -> bool {
-        let value = token(ticket) + "@1";
+    pub fn set_nx(&self, owner: Owner) -> bool {
+        let value = token(owner) + "@1";
         self.server
             .query(&["SET", "lock", &value, "NX", "PX", HOUR])
     }
 
-    pub fn short_release(&self, ticket: Ticket) -> i64 {
-        let written = token(ticket) + "@1";
-        self.server.execute(&Self::short_cut(RELEASE, &written))
-    }
-
-    pub fn short_renewal(&self, ticket: Ticket) -> i64 {
+    pub fn fast_release(&self, owner: Owner) -> i64 {
+        let written = token(owner) + "@1";
         self.server
-            .execute(Self::short_cut(&self.renew, &token(ticket)).arg(HOUR))
+            .execute(&Self::fast_path_call(RELEASE, &written))
     }
 
-    /// Does what time does to one lease. The lock's keys expire with the last.
+    pub fn fast_renew(&self, owner: Owner) -> i64 {
+        self.server
+            .execute(Self::fast_path_call(&self.renew, &token(owner)).arg(HOUR))
+    }
+
+    /// Makes one holder's lease expire. The lock's keys expire with the last holder.
     pub fn expire(&self, member: &str, is_last: bool) {
         match is_last {
             true => self.server.run(&["DEL", "lock", "holders"]),
@@ -158,7 +167,7 @@ impl<'a> Scripts<'a> {
         }
     }
 
-    /// The tokens that take up a place, sorted, with `~` after those that are only kept.
+    /// The holders' tokens, sorted. One that is only kept for `min_hold` ends in `~`.
     pub fn holders(&self) -> Vec<String> {
         let mut holders = match self.server.query::<Option<String>>(&["GET", "lock"]) {
             None => Vec::new(),
@@ -172,13 +181,13 @@ impl<'a> Scripts<'a> {
         holders
     }
 
-    /// The entries, without the stamp that the first may have.
+    /// The entries, without the timestamp that the first may have.
     pub fn queue(&self) -> Vec<String> {
         let entries: Vec<String> = self.server.query(&["LRANGE", "queue", "0", "-1"]);
-        let unstamped = |entry: String| match entry.strip_prefix('!') {
-            Some(stamped) => stamped.split_once(' ').unwrap().1.to_owned(),
+        let without_timestamp = |entry: String| match entry.strip_prefix('!') {
+            Some(with_timestamp) => with_timestamp.split_once(' ').unwrap().1.to_owned(),
             None => entry,
         };
-        entries.into_iter().map(unstamped).collect()
+        entries.into_iter().map(without_timestamp).collect()
     }
 }

@@ -184,7 +184,7 @@ impl Backend for Redisson {
             }
             let owner = &self.owner(key, 0);
             let talk = |link: Arc<Link>, manner| async move {
-                let call = owner.call(&link, "evict", Duration::ZERO);
+                let call = owner.call(&link, "force_release", Duration::ZERO);
                 only_once(submit(&link, manner, call).await)
             };
             let route = owner.route(Access::Write, None);

@@ -74,7 +74,7 @@ pub(crate) fn call<'a>(
     for op in ops {
         op.mark_written();
         if script == Script::Lock {
-            bulk([&[op.verb as u8]], out);
+            bulk([op.verb.lua_name().as_bytes()], out);
         }
         match script {
             Script::Release => value(&op.subject, out),

@@ -56,8 +56,7 @@ impl Subject {
     }
 }
 
-/// Those with a letter are the operations of `lock.lua`. The rest are short cuts for an exclusive
-/// lock, which cost the server a fraction as much.
+/// The first three are fast paths for an exclusive lock. The rest are operations of `lock.lua`.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Verb {
     /// `SET NX PX`.
@@ -66,20 +65,38 @@ pub(crate) enum Verb {
     Free,
     /// `renew.lua`.
     Extend,
-    Acquire = b'a' as isize,
+    Acquire,
     /// An acquire by a ticket that cannot be in the queue yet.
-    Arrive = b'A' as isize,
+    Arrive,
     /// An acquire on one server of a quorum.
-    Vote = b'v' as isize,
-    Release = b'r' as isize,
-    Renew = b'n' as isize,
+    Vote,
+    Release,
+    Renew,
     /// The first half of a `Renew`, which touches only the set of holders.
-    RenewHolder = b'h' as isize,
+    RenewHolder,
     /// The second half, which touches only the lock.
-    RenewMarker = b'm' as isize,
-    Fence = b'f' as isize,
-    Status = b's' as isize,
-    Evict = b'e' as isize,
+    RenewMarker,
+    Fence,
+    Status,
+    Evict,
+}
+
+impl Verb {
+    /// The name of the operation in `lock.lua`. A fast path has that of the one that it stands for.
+    pub(crate) fn lua_name(self) -> &'static str {
+        match self {
+            Self::Take | Self::Acquire => "acquire",
+            Self::Arrive => "enqueue",
+            Self::Vote => "vote",
+            Self::Free | Self::Release => "release",
+            Self::Extend | Self::Renew => "renew",
+            Self::RenewHolder => "renew_holder",
+            Self::RenewMarker => "renew_marker",
+            Self::Fence => "fence",
+            Self::Status => "status",
+            Self::Evict => "force_release",
+        }
+    }
 }
 
 /// A place in a lock's queue.

@@ -1,114 +1,137 @@
--- Every operation on a lock, many to a call. docs/redis-format.md describes what is stored.
+-- Runs operations on locks, one or many in a call. docs/redis-format.md describes what is stored.
 --
--- An operation is five arguments (verb, token, mode, a number, queue entry) and its keys (the
--- lock, its holders, and its queue, wish or fencing counter). Each but `evict` is safe to run twice,
--- and one that fails leaves the others alone. Numbers become text through string.format, which does
--- not round. The last argument is the caller's time, which is only shown. A lone operation may be
--- answered without the array.
+-- Each operation has five arguments: a verb, the owner token, the mode ('x' for exclusive, 's' for
+-- shared, 'p' and a number for permits), a number, and the caller's queue entry or ''. Its keys are
+-- listed at `select_keys`. The very last argument is the caller's time, which is only displayed.
+-- The reply is an array with a value or an error for each operation. A fast path replies without
+-- the array.
 --
--- On Kvrocks a key can expire between two commands of a script. So the lock's value is written
--- only by a SET that gives or keeps an expiry, and a lease counts as extended only if the write found
--- its key. A crash can also stop a script between two writes, so a release that keeps the lock
--- for min_hold stores the new entry before it removes the old one.
+-- These hold for every operation:
+-- * The server runs one script at a time, so a check and the write that depends on it cannot be
+--   separated by another client.
+-- * A holder is added only after `has_room`, or in place of an exclusive holder that is releasing.
+-- * A lease is extended or removed only for its own token, except by `force_release`.
+-- * Every operation except `force_release` is safe to run twice, because a client repeats a request
+--   whose reply it did not get.
+-- * Numbers become text through string.format, because Lua's own conversion would round them.
+--
+-- Kvrocks is weaker than Redis in two ways. A key can expire between two commands of a script. So
+-- the lock's value is written only by a SET that gives or keeps an expiry, and a lease counts as
+-- extended only if the write found its key. A crash can also stop a script between two writes. So a
+-- release that keeps the lock for min_hold adds the new entry before it removes the old one.
 
 local call, format = redis.call, string.format
 
-local QUEUE_MS = '5000' -- a queue outlives its last visitor by this much
-local SILENT_MS = 1000 -- a waiter that blocks others loses its place if it is silent this long
-local WISH_MS = '250' -- well above the longest pause of a waiter that spins
-local FENCE_MS = 60000 -- a fencing counter outlives its last number by this much
+local QUEUE_MS = '5000' -- A queue expires this long after a waiter last polled.
+local SILENT_MS = 1000 -- A head waiter that keeps others out must poll this often to keep its place.
+local INTENT_MS = '250' -- An intent lasts this long, which is well above a waiter's longest pause.
+local FENCE_MS = 60000 -- A fencing counter expires this long after the time that its number encodes.
 
-local lock, holders, queue = KEYS[1], KEYS[2], KEYS[3] -- the keys of the operation in hand
-local since = ARGV[#ARGV]
-local popped -- the first waiter's entry, if it has been taken off the queue and not yet served
+-- The keys of the current operation. The fast paths below use the first three as they are set here.
+local lock, holders, queue = KEYS[1], KEYS[2], KEYS[3]
+local intent, fence_counter
+local caller_time = ARGV[#ARGV]
+-- The head of the queue, if a fast path has removed it and left it for `grant_to_waiters`.
+local popped_entry
 
-local function reaches(how, channel, message)
-  local receivers = redis.pcall(how == 'S' and 'SPUBLISH' or 'PUBLISH', channel, message)
+-- Publishes a message, and returns whether anyone received it. `publish_kind` is 'S' for a sharded
+-- channel and 'P' for a plain one.
+local function notify(publish_kind, channel, message)
+  local receivers = redis.pcall(publish_kind == 'S' and 'SPUBLISH' or 'PUBLISH', channel, message)
   return type(receivers) == 'number' and receivers > 0
 end
 
--- Makes a key last for at least `ms`. A request that arrives late must not cut a min_hold short.
--- It always writes, so that a WAIT behind it has something to wait for. False if the key is gone.
-local function prolong(key, ms)
+-- Makes a key last for at least `ms`, and returns false if the key is gone. It never shortens the
+-- expiry, because a request that arrives late must not cut a min_hold short. It writes even when
+-- nothing changes, so that a WAIT that follows has a write to wait for.
+local function extend_key(key, ms)
   return call('PEXPIRE', key, format('%d', math.max(call('PTTL', key), tonumber(ms)))) == 1
 end
 
--- A hot exclusive lock goes round in three steps: join the queue, confirm the hand-off, and hand
--- over. They are done here, since merely defining the functions below would take a fifth of the
--- server's time.
+-- Fast paths for the three steps that a contended exclusive lock repeats: a waiter joins the queue,
+-- the holder hands the lock off, and the waiter confirms the hand-off. Each does what `acquire` or
+-- `release` would do. They come first because Lua defines the functions below anew in every call.
+-- They gain 16% in the benchmark's workload of eight processes.
 if #ARGV == 6 and ARGV[3] == 'x' then
   local verb, token, entry = ARGV[1], ARGV[2], ARGV[5]
-  local joins = verb == 'A' and entry ~= ''
-  local confirms = verb == 'a' and entry ~= ''
-  local releases = verb == 'r' and entry == '' and ARGV[4] == '0'
+  local joins = verb == 'enqueue' and entry ~= ''
+  local confirms = verb == 'acquire' and entry ~= ''
+  local releases = verb == 'release' and entry == '' and ARGV[4] == '0'
   local value = (joins or confirms or releases) and redis.pcall('GET', lock)
   if type(value) == 'string' then
     local is_ours = value:find(token .. '@', 1, true) == 1
-    if joins and not is_ours and value:byte(-1) == 43 and value:find('dl1:', 1, true) == 1 then
+    if joins and not is_ours and value:sub(-1) == '+' and value:find('dl1:', 1, true) == 1 then
       call('RPUSH', queue, entry)
       call('PEXPIRE', queue, QUEUE_MS)
       return value
-    elseif is_ours and confirms and prolong(lock, ARGV[4]) then
-      call('LREM', queue, '0', entry) -- an entry left behind would be served again
+    elseif is_ours and confirms and extend_key(lock, ARGV[4]) then
+      call('LREM', queue, '0', entry) -- An entry that stayed would be granted the lock again.
       return 2
     elseif is_ours and releases then
-      popped = call('LPOP', queue)
-      if not popped then return call('DEL', lock) end
-      local claim, how, heir, channel = popped:match('^x (%d+) (%u) (%S+) (.*)$')
-      if heir then
-        call('SET', lock, heir .. '@' .. since .. '+', 'PX', claim)
-        if reaches(how, channel, heir) then return 1 end
-        popped, ARGV[2] = nil, heir -- it is dead, so the release goes on in its name
+      popped_entry = call('LPOP', queue)
+      if not popped_entry then return call('DEL', lock) end
+      local handoff_ms, publish_kind, waiter, channel =
+        popped_entry:match('^x (%d+) (%u) (%S+) (.*)$')
+      if waiter then
+        call('SET', lock, waiter .. '@' .. caller_time .. '+', 'PX', handoff_ms)
+        if notify(publish_kind, channel, waiter) then return 1 end
+        -- That waiter is dead but now holds the lock, so `release` runs under its token.
+        popped_entry, ARGV[2] = nil, waiter
       end
     end
   end
 end
 
-local clock
+-- The server's time, read once for each call.
+local server_time
 local function now_us()
-  if not clock then
+  if not server_time then
     local time = call('TIME')
-    clock = time[1] * 1000000 + time[2]
+    server_time = time[1] * 1000000 + time[2]
   end
-  return clock
+  return server_time
 end
 
 local function now_ms()
   return math.floor(now_us() / 1000)
 end
 
--- The lock's value, or false. A key of another type is someone else's lock.
-local function read()
+---- Holders ----
+-- An exclusive holder's token is the lock's value. Readers and permit holders are listed in the
+-- sorted set `holders` with their expiry, and the lock's value is then a marker with their mode.
+
+-- The lock's value, or false if it is free. A key of another type counts as someone else's lock.
+local function read_lock()
   local value = redis.pcall('GET', lock)
   if type(value) ~= 'table' then return value end
   if value.err:find('WRONGTYPE', 1, true) then return '?' end
   error(value)
 end
 
--- The mode of a lock that has a set of holders, or nil.
-local function set_mode(value)
+-- The mode in the lock's value if that is a marker, and otherwise nil or false.
+local function marker_mode(value)
   return value and value:match('^dl1%+(%w+)@')
 end
 
-local function is_listed(token)
+local function is_in_holders(token)
   return (tonumber(call('ZSCORE', holders, token)) or 0) > now_ms()
 end
 
-local function owns(value, token, mode)
+local function is_holder(value, token, mode)
   if not value then return false end
-  if mode == 'x' then return value:byte(#token + 1) == 64 and value:find(token, 1, true) == 1 end
-  return set_mode(value) == mode and is_listed(token)
+  if mode == 'x' then return value:find(token .. '@', 1, true) == 1 end
+  return marker_mode(value) == mode and is_in_holders(token)
 end
 
--- A renewal or a release calls this before ZADD, because a full server refuses a script only if its
--- first write is one that could take memory.
+-- A renewal and a release call this before their ZADD. A server that is out of memory refuses a
+-- script only if its first write is one that could use more, and this one cannot.
 local function remove_expired_holders()
   call('ZREMRANGEBYSCORE', holders, '-inf', format('%d', now_ms()))
 end
 
--- Makes the marker and the set expire with the last holder. False if there is none, or if either
--- key has expired meanwhile.
-local function follow_holders()
+-- Makes the marker and the set expire with their last holder. Returns false if no holder is left,
+-- or if either key has expired meanwhile.
+local function expire_with_last_holder()
   local last = tonumber(call('ZRANGE', holders, '-1', '-1', 'WITHSCORES')[2])
   if not last or last <= now_ms() then
     call('DEL', lock, holders)
@@ -118,55 +141,71 @@ local function follow_holders()
   return call('PEXPIREAT', holders, last) == 1 and call('PEXPIREAT', lock, last) == 1
 end
 
--- Makes a holder's lease last for at least `ms`. False if the lock has expired meanwhile.
-local function extend(token, mode, ms)
-  if mode == 'x' then return prolong(lock, ms) end
+-- Makes a holder's lease last for at least `ms`. Returns false if the lock has expired meanwhile.
+local function extend_lease(token, mode, ms)
+  if mode == 'x' then return extend_key(lock, ms) end
   call('ZADD', holders, 'GT', format('%d', now_ms() + ms), token)
-  return follow_holders()
+  return expire_with_last_holder()
 end
 
--- Extends the lease of `token`, if it has one. Returns whether it did, and else the lock's value.
-local function extend_if_ours(token, mode, ms)
-  local value = read()
-  if not owns(value, token, mode) then return false, value end
-  if extend(token, mode, ms) then return true end
-  return false, read()
+-- Extends the lease of `token` and returns true, or else returns false and the lock's value.
+local function extend_if_holder(token, mode, ms)
+  local value = read_lock()
+  if not is_holder(value, token, mode) then return false, value end
+  if extend_lease(token, mode, ms) then return true end
+  return false, read_lock()
 end
 
+-- Whether one more holder in `mode` may be added: the lock is free, or it has readers and this is
+-- a reader, or it has fewer permit holders than the same number of permits.
 local function has_room(value, mode)
   if not value then return true end
-  if set_mode(value) ~= mode then return false end
+  if marker_mode(value) ~= mode then return false end
   remove_expired_holders()
   return mode == 's' or call('ZCARD', holders) < tonumber(mode:sub(2))
 end
 
--- Adds a holder, and returns the lock's new value. `mark` is '+' if others may be waiting.
-local function admit(value, token, mode, ms, mark)
+-- Adds a holder, and returns the lock's new value. `waiters_flag` is '+' if others may be in the
+-- queue, which tells an exclusive holder's release to look there, and otherwise ''.
+local function add_holder(value, token, mode, ms, waiters_flag)
   if mode == 'x' then
-    value = token .. '@' .. since .. mark
+    value = token .. '@' .. caller_time .. waiters_flag
     call('SET', lock, value, 'PX', ms)
     return value
   end
-  if value and extend(token, mode, ms) then return value end
-  value = 'dl1+' .. mode .. '@' .. since
+  if value and extend_lease(token, mode, ms) then return value end
+  value = 'dl1+' .. mode .. '@' .. caller_time
   call('SET', lock, value, 'PX', ms)
-  call('DEL', holders) -- whoever is still listed lost the lock with its marker
-  extend(token, mode, ms) -- it fails only if `ms` has passed, and then the holder's own lease is over
+  call('DEL', holders) -- Anyone who is still listed lost the lock when the old marker went.
+  extend_lease(token, mode, ms) -- This fails only if `ms` has passed, and then the lease is over.
   return value
 end
 
--- Removes a holder, and returns the lock's new value.
-local function dismiss(value, token, mode)
+-- Removes a holder, and returns the lock's new value, or false if the lock is now free.
+local function remove_holder(value, token, mode)
   if mode == 'x' then
     call('DEL', lock)
     return false
   end
   call('ZREM', holders, token)
-  return follow_holders() and value
+  return expire_with_last_holder() and value
 end
 
--- The first entry may carry the time at which it was found blocking others; see `blocks`.
-local function is_stamped(entry)
+-- Returns one holder's token or the lock's value, and the milliseconds until that holder expires.
+local function next_to_expire(value)
+  if marker_mode(value) then
+    local first = call('ZRANGEBYSCORE', holders, format('(%d', now_ms()), '+inf',
+      'WITHSCORES', 'LIMIT', '0', '1')
+    if first[1] then return first[1], first[2] - now_ms() end
+  end
+  return (value or ''):sub(1, 512), call('PTTL', lock)
+end
+
+---- The queue ----
+-- An entry is "<mode> <hand-off lease in ms> <publish kind> <token> <channel>". The head may have
+-- a timestamp "!<ms> " in front, which `head_is_alive` explains.
+
+local function is_head_with_timestamp(entry)
   local head = call('LINDEX', queue, '0')
   return head and head:match('^!%d+ (.*)$') == entry
 end
@@ -181,236 +220,265 @@ end
 
 local function leave_queue(entry)
   if entry == '' or call('LREM', queue, '0', entry) > 0 then return end
-  if is_stamped(entry) then call('LPOP', queue) end
+  if is_head_with_timestamp(entry) then call('LPOP', queue) end
 end
 
--- Whether the first waiter, who has no room, keeps its place. A dead writer must not keep readers
--- out, nor a frozen one for long: it is stamped, and its next poll takes the stamp off.
-local function blocks(head, stamp, how, channel)
-  if not reaches(how, channel, '') then return false end
-  if stamp ~= '' then return now_ms() - stamp < SILENT_MS end
+-- A head waiter that does not fit, such as a writer behind readers, keeps later waiters out who
+-- would fit. This tells whether it may go on doing so. A dead process no longer listens on its
+-- channel. A frozen one still listens, so its entry gets a timestamp that its next poll removes.
+local function head_is_alive(head, timestamp, publish_kind, channel)
+  if not notify(publish_kind, channel, '') then return false end
+  if timestamp ~= '' then return now_ms() - timestamp < SILENT_MS end
   set_head(format('!%d ', now_ms()) .. head)
   return true
 end
 
--- Hands the lock to waiters, in order, while there is room and until it is the turn of `me`.
--- Returns the lock's value, and whether nobody is left ahead of `me`.
-local function serve(value, me)
-  while not value or set_mode(value) do
-    local peeks = value or me
+-- Hands the lock off to waiters in order, for as long as there is room. If `caller` is a token, it
+-- stops at that token's entry. Returns the lock's value, and whether no waiter is ahead of `caller`.
+local function grant_to_waiters(value, caller)
+  while not value or marker_mode(value) do
+    -- With a free lock and no caller, the head leaves the queue whatever it is, so pop it at once.
+    local must_peek = value or caller
     local head
-    if peeks then head = call('LINDEX', queue, '0') else head = popped or call('LPOP', queue) end
-    popped = nil
+    if must_peek then
+      head = call('LINDEX', queue, '0')
+    else
+      head = popped_entry or call('LPOP', queue)
+    end
+    popped_entry = nil
     if not head then return value, true end
-    local stamp, entry = '', head
-    if head:byte() == 33 then stamp, entry = head:match('^!(%d+) (.*)$') end
-    local mode, claim, how, token, channel = entry:match('^(%w+) (%d+) (%u) (%S+) (.*)$')
-    if me and token == me then
-      if stamp ~= '' then set_head(entry) end
+    local timestamp, entry = '', head
+    if head:sub(1, 1) == '!' then timestamp, entry = head:match('^!(%d+) (.*)$') end
+    -- These are all nil for an entry that cannot be read, which is then dropped.
+    local mode, handoff_ms, publish_kind, token, channel =
+      entry:match('^(%w+) (%d+) (%u) (%S+) (.*)$')
+    if caller and token == caller then
+      if timestamp ~= '' then set_head(entry) end
       return value, true
     end
 
     local fits = token and has_room(value, mode)
-    if token and not fits and (set_mode(value) == mode or blocks(head, stamp, how, channel)) then
-      break
+    if token and not fits then
+      -- If all permits are taken, nobody behind the head fits either, so it keeps nobody out.
+      if marker_mode(value) == mode then break end
+      if head_is_alive(head, timestamp, publish_kind, channel) then break end
     end
-    if peeks then call('LPOP', queue) end
-    if fits and not owns(value, token, mode) then
-      -- Granted before it is told: a failure between the two must not leave a false message.
-      value = admit(value, token, mode, claim, '+')
-      if not reaches(how, channel, token) then value = dismiss(value, token, mode) end
+    if must_peek then call('LPOP', queue) end
+    if fits and not is_holder(value, token, mode) then
+      -- The grant comes first, so that an error between the two steps leaves no false message.
+      value = add_holder(value, token, mode, handoff_ms, '+')
+      if not notify(publish_kind, channel, token) then value = remove_holder(value, token, mode) end
     end
   end
   return value, false
 end
 
--- A holder's name, and the milliseconds until a place comes free by expiry.
-local function next_to_expire(value)
-  if set_mode(value) then
-    local first = call('ZRANGEBYSCORE', holders, format('(%d', now_ms()), '+inf',
-      'WITHSCORES', 'LIMIT', '0', '1')
-    if first[1] then return first[1], first[2] - now_ms() end
-  end
-  return (value or ''):sub(1, 512), call('PTTL', lock)
-end
+---- The operations ----
 
--- 1 if granted, 2 if granted with others waiting, else {holder, milliseconds to its expiry or -1}.
--- A refused caller with an `entry` is in the queue. With `is_new`, it cannot have been there yet.
-local function acquire(token, mode, ms, entry, is_new)
-  local is_ours, value = extend_if_ours(token, mode, ms)
+-- Grants the lock for `ms`. Returns 1 if it is granted, and 2 if it is granted and others may be
+-- waiting. Otherwise it returns {holder, milliseconds until that expires or -1}, and puts a caller
+-- with an `entry` in the queue. `is_new_entry` says that the entry cannot be there yet.
+local function acquire(token, mode, ms, entry, is_new_entry)
+  -- The caller already holds the lock after a hand-off, or if its last reply was lost.
+  local is_ours, value = extend_if_holder(token, mode, ms)
   if is_ours then
-    -- An entry left behind would be served again.
-    leave_queue(entry)
+    leave_queue(entry) -- An entry that stayed would be granted the lock again.
     return 2
   end
 
-  local first
-  value, first = serve(value, token)
-  if first and has_room(value, mode) then
-    admit(value, token, mode, ms, '') -- the first write, which a server with no memory left refuses
-    if not is_new then leave_queue(entry) end
+  local is_first
+  value, is_first = grant_to_waiters(value, token)
+  if is_first and has_room(value, mode) then
+    -- This comes before the other writes, so that a server that is out of memory refuses it.
+    add_holder(value, token, mode, ms, '')
+    if not is_new_entry then leave_queue(entry) end
     if mode ~= 'x' or call('EXISTS', queue) == 0 then return 1 end
-    admit(value, token, mode, ms, '+')
+    add_holder(value, token, mode, ms, '+')
     return 2
   end
 
   if entry ~= '' then
-    if is_new then
+    if is_new_entry then
       call('RPUSH', queue, entry)
     elseif not call('LPOS', queue, entry) then
-      if is_stamped(entry) then set_head(entry) else call('RPUSH', queue, entry) end
+      if is_head_with_timestamp(entry) then set_head(entry) else call('RPUSH', queue, entry) end
     end
     call('PEXPIRE', queue, QUEUE_MS)
     if value:sub(1, 4) == 'dl1:' then
-      if value:byte(-1) ~= 43 then
-        -- So that its holder's release looks at the queue.
+      if value:sub(-1) ~= '+' then
+        -- The flag makes the holder's release look at the queue.
         call('SET', lock, value .. '+', 'XX', 'KEEPTTL')
-      elseif is_new then
-        return { value, -1 } -- a key in demand changes hands long before it expires
+      elseif is_new_entry then
+        -- A contended lock is handed off long before it expires, so its expiry is not read.
+        return { value, -1 }
       end
     end
   end
   return { next_to_expire(value) }
 end
 
--- On a quorum a permit is a numbered seat, since counting on each server would admit too many.
-local function seat_of(token)
+-- An acquire by a caller that has not been in the queue before.
+local function enqueue(token, mode, ms, entry)
+  return acquire(token, mode, ms, entry, true)
+end
+
+-- Under Redlock each permit has an index, which is the last four digits of the token's serial.
+-- Counting holders on each server would admit too many, since their majorities can differ.
+local function permit_index(token)
   return tonumber(token:match('^dl1:%x+:%d*(%d%d%d%d):'))
 end
 
--- The seat of `token` if that is free, else the next one that is.
-local function free_seat(value, token, mode)
-  local seat, taken = seat_of(token), {}
+-- The permit index of `token` if no holder has it, and otherwise the next one that is free.
+local function free_permit_index(value, token, mode)
+  local index, taken = permit_index(token), {}
   for _, holder in ipairs(value and call('ZRANGE', holders, '0', '-1') or {}) do
-    taken[seat_of(holder) or -1] = true
+    taken[permit_index(holder) or -1] = true
   end
-  while taken[seat] do seat = (seat + 1) % mode:sub(2) end
-  return seat
+  while taken[index] do index = (index + 1) % mode:sub(2) end
+  return index
 end
 
--- An acquire on one server of a quorum. Queues there could disagree, so a caller who `waits` for
--- holders of another mode only leaves its mode as a wish, which keeps more of them from coming.
--- Answers like `acquire`, with a free seat as a third field where only the seat was wrong.
-local function vote(token, mode, ms, waits)
-  local is_ours, value = extend_if_ours(token, mode, ms)
+-- An acquire on one server of a Redlock. It uses no queue, since the servers' queues could disagree.
+-- A caller that will wait for holders of another mode stores its own mode as the lock's intent, and
+-- no other mode is admitted while that lasts. It replies like `acquire`. If only the caller's permit
+-- index was taken, a third field gives a free one.
+local function vote(token, mode, ms, will_wait)
+  local is_ours, value = extend_if_holder(token, mode, ms)
   if is_ours then return 1 end
-  local wish = queue
-  local wished = (waits ~= '' or value) and call('GET', wish)
-  local seat
-  if not wished or wished == mode then
+  local intended_mode = (will_wait ~= '' or value) and call('GET', intent)
+  local free_index
+  if not intended_mode or intended_mode == mode then
     if has_room(value, mode) then
-      seat = mode:sub(1, 1) == 'p' and free_seat(value, token, mode)
-      if not seat or seat == seat_of(token) then
-        admit(value, token, mode, ms, '')
-        if wished then call('DEL', wish) end
+      free_index = mode:sub(1, 1) == 'p' and free_permit_index(value, token, mode)
+      if not free_index or free_index == permit_index(token) then
+        add_holder(value, token, mode, ms, '')
+        if intended_mode then call('DEL', intent) end
         return 1
       end
-    elseif waits ~= '' and (set_mode(value) or 'x') ~= mode then
-      call('SET', wish, mode, 'PX', WISH_MS)
+    elseif will_wait ~= '' and (marker_mode(value) or 'x') ~= mode then
+      call('SET', intent, mode, 'PX', INTENT_MS)
     end
   end
-  local holder, left = next_to_expire(value)
-  return { holder, left, seat }
+  local holder, ms_left = next_to_expire(value)
+  return { holder, ms_left, free_index }
 end
 
--- Frees the lock after `keep` milliseconds. 1 if it was ours.
-local function release(token, mode, keep, entry)
+-- Leaves the queue, and frees the lock after `keep_ms`. Returns 1 if the caller held it, else 0.
+-- A waiter that gives up also sends this, which passes on a lock that was just handed off to it.
+local function release(token, mode, keep_ms, entry)
   leave_queue(entry)
-  local value = read()
-  if not owns(value, token, mode) then
-    serve(value)
+  local value = read_lock()
+  if not is_holder(value, token, mode) then
+    grant_to_waiters(value)
     return 0
   end
-  if keep ~= '0' then
-    -- Under a changed name, which a renewal that is still on its way does not match.
+  if keep_ms ~= '0' then
+    -- The token gets a '~', so that a renewal that is still in flight no longer matches it.
     if mode == 'x' then
-      call('PEXPIRE', lock, keep)
-      call('SET', lock, token .. '~' .. value:sub(#token + 1), 'PX', keep)
+      call('PEXPIRE', lock, keep_ms)
+      call('SET', lock, token .. '~' .. value:sub(#token + 1), 'PX', keep_ms)
     else
       remove_expired_holders()
-      dismiss(admit(value, token .. '~', mode, keep), token, mode)
+      remove_holder(add_holder(value, token .. '~', mode, keep_ms), token, mode)
     end
-    -- The first waiter expects a hand-off, and must learn of the new expiry instead.
-    local how, waiter, channel = (call('LINDEX', queue, '0') or ''):match(' (%u) (%S+) (.*)$')
-    if how then reaches(how, channel, '?' .. waiter) end
+    -- The head waiter expects a hand-off. This makes it try again, and so learn the new expiry.
+    local publish_kind, waiter, channel =
+      (call('LINDEX', queue, '0') or ''):match(' (%u) (%S+) (.*)$')
+    if publish_kind then notify(publish_kind, channel, '?' .. waiter) end
   elseif mode ~= 'x' then
-    serve(dismiss(value, token, mode))
-  elseif not serve(false) then -- a successor writes over the key
+    grant_to_waiters(remove_holder(value, token, mode))
+  elseif not grant_to_waiters(false) then
+    -- A waiter that got the lock has overwritten the key. There was none, so delete it.
     call('DEL', lock)
   end
   return 1
 end
 
+-- Makes the caller's lease last for at least `ms`. Returns 1 if it holds the lock, else 0.
 local function renew(token, mode, ms)
-  if not owns(read(), token, mode) then return 0 end
+  if not is_holder(read_lock(), token, mode) then return 0 end
   remove_expired_holders()
-  return extend(token, mode, ms) and 1 or 0
+  return extend_lease(token, mode, ms) and 1 or 0
 end
 
--- A cluster renews a reader or a permit in two steps of one key each, which it serves even while
--- their slot is moving. This is the first.
+-- While a cluster slot is moving, Redis may refuse a script that names two keys. So on a cluster a
+-- reader or a permit is renewed by the next two operations, which name one key each.
 local function renew_holder(token, _, ms)
-  if not is_listed(token) then return 0 end
+  if not is_in_holders(token) then return 0 end
   remove_expired_holders()
   call('ZADD', holders, 'GT', format('%d', now_ms() + ms), token)
-  return prolong(holders, ms) and 1 or 0
+  return extend_key(holders, ms) and 1 or 0
 end
 
 local function renew_marker(_, mode, ms)
-  return set_mode(read()) == mode and prolong(lock, ms) and 1 or 0
+  return marker_mode(read_lock()) == mode and extend_key(lock, ms) and 1 or 0
 end
 
--- The next fencing number, or 0. The clock is its floor, so the counter may expire or be lost.
-local function fence(token, mode, least)
-  if not owns(read(), token, mode) then return 0 end
-  local counter = queue
-  local number = math.max((tonumber(call('GET', counter)) or 0) + 1, now_us(), tonumber(least))
-  local ahead = math.ceil((number - now_us()) / 1000)
-  call('SET', counter, format('%d', number), 'PX', format('%d', FENCE_MS + ahead))
+-- Returns the next fencing number, which is at least `minimum`, or 0 if the caller is no holder.
+-- The number is never below the server's time, so it keeps rising if the counter expires or is lost.
+local function fence(token, mode, minimum)
+  if not is_holder(read_lock(), token, mode) then return 0 end
+  local last = tonumber(call('GET', fence_counter)) or 0
+  local number = math.max(last + 1, now_us(), tonumber(minimum))
+  local ms_ahead = math.ceil((number - now_us()) / 1000)
+  call('SET', fence_counter, format('%d', number), 'PX', format('%d', FENCE_MS + ms_ahead))
   return number
 end
 
--- {holder, milliseconds left, milliseconds held or -1, waiters}, or 0 if the lock is free.
--- The caller's own waiters are left out: it cannot tell which of them have reached the queue.
+-- Returns {holder, milliseconds left, milliseconds held or -1, waiters}, or 0 if the lock is free.
+-- The entries of the caller's own Locker are not counted, because it counts its waiting tasks itself.
 local function status(token)
-  local value = read()
-  local left = call('PTTL', lock)
-  if not value or left == -2 then return 0 end
-  local own, others = token:match('^dl1:%x+:'), 0
+  local value = read_lock()
+  local ms_left = call('PTTL', lock)
+  if not value or ms_left == -2 then return 0 end
+  local own_prefix, other_waiters = token:match('^dl1:%x+:'), 0
   for _, entry in ipairs(call('LRANGE', queue, '0', '-1')) do
-    if not entry:find(own, 1, true) then others = others + 1 end
+    if not entry:find(own_prefix, 1, true) then other_waiters = other_waiters + 1 end
   end
-  local granted = value:match('^dl1.*@(%d+)%+?$')
+  local granted_at = value:match('^dl1.*@(%d+)%+?$')
   return {
     (next_to_expire(value)),
-    left,
-    granted and math.max(now_ms() - granted, 0) or -1,
-    others,
+    ms_left,
+    granted_at and math.max(now_ms() - granted_at, 0) or -1,
+    other_waiters,
   }
 end
 
--- Frees the lock whoever holds it, and answers as `status` would have.
-local function evict(token)
+-- Frees the lock whoever holds it, and returns the `status` from just before.
+local function force_release(token)
   local before = status(token)
   call('DEL', lock, holders)
-  serve(false)
+  grant_to_waiters(false)
   return before
 end
 
-local verbs = {
-  a = acquire, A = acquire, v = vote, r = release, n = renew, f = fence, s = status, e = evict,
-  h = renew_holder, m = renew_marker,
-}
-local key_counts = { n = 2, h = 1, m = 1 } -- every other verb has three
+---- Running the operations of this call ----
 
-local replies, key = {}, 1
+local operations = {
+  acquire = acquire, enqueue = enqueue, vote = vote, release = release,
+  renew = renew, renew_holder = renew_holder, renew_marker = renew_marker,
+  fence = fence, status = status, force_release = force_release,
+}
+
+-- Names the keys of one operation, which begin at KEYS[first], and returns how many it has.
+local function select_keys(verb, first)
+  local a, b, c = KEYS[first], KEYS[first + 1], KEYS[first + 2]
+  if verb == 'renew_marker' then lock = a; return 1 end
+  if verb == 'renew_holder' then holders = a; return 1 end
+  if verb == 'renew' then lock, holders = a, b; return 2 end
+  if verb == 'vote' then lock, holders, intent = a, b, c; return 3 end
+  if verb == 'fence' then lock, holders, fence_counter = a, b, c; return 3 end
+  lock, holders, queue = a, b, c
+  return 3
+end
+
+local replies, next_key = {}, 1
 for arg = 1, #ARGV - 1, 5 do
   local verb = ARGV[arg]
-  lock, holders, queue = KEYS[key], KEYS[key + 1], KEYS[key + 2]
-  if verb == 'h' then holders = KEYS[key] end
-  key = key + (key_counts[verb] or 3)
+  next_key = next_key + select_keys(verb, next_key)
+  -- An operation that fails must not stop the others, which belong to other callers.
   local ok, reply =
-    pcall(verbs[verb], ARGV[arg + 1], ARGV[arg + 2], ARGV[arg + 3], ARGV[arg + 4], verb == 'A')
+    pcall(operations[verb], ARGV[arg + 1], ARGV[arg + 2], ARGV[arg + 3], ARGV[arg + 4])
   if not ok then
     reply = { err = type(reply) == 'table' and reply.err or tostring(reply) }
   end
