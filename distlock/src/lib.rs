@@ -22,19 +22,20 @@
 //!
 //! | cargo feature | adds |
 //! | --- | --- |
-//! | `redis` (default), `sentinel`, `cluster`, `tls` | Redis and Valkey, and their forms |
+//! | `redis` (default), `sentinel`, `cluster`, `tls` | Redis and Valkey: one server, Sentinel, Cluster and TLS |
 //! | `mysql`, `postgres`, `zookeeper` | those stores |
 //! | `axum`, `actix`, `tonic` | [`Error`] as that framework's response |
 //! | `metrics` | wait time, hold time, outcomes and locks held, through the `metrics` crate |
 //!
-//! No lock can stop a process that is paused between two awaits, or survive a server that forgets
-//! its keys. Where a late write would do harm, pass [`Lease::fence`] along with it.
+//! No lock can stop a process that is paused between two awaits, and none survives a server that
+//! loses its keys. Where a late write would do harm, send the number from [`Lease::fence`] with it.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
-// Parts of the core serve only the backends that have a server.
+// Some shared code is used only by the stores that have a server.
 #![cfg_attr(not(feature = "redis"), allow(dead_code, unused_variables))]
 
+// docs/design.md describes these layers, and scripts/check-imports checks their order.
 mod api;
 mod backend;
 mod call;
@@ -47,10 +48,7 @@ pub use api::macro_support as __private;
 
 pub use distlock_macros::distributed_lock;
 
-pub use api::global::{global, set_global};
-pub use api::locker::{Locker, LockerBuilder};
-pub use api::request::{LockRequest, OnLost};
-pub use call::guard::Guard;
-pub use call::lease::Lease;
+pub use api::{LockRequest, Locker, LockerBuilder, OnLost, global, set_global};
+pub use call::{Guard, Lease};
 pub use types::error::{Error, ErrorKind};
 pub use types::status::{Holder, Status};

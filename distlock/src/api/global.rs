@@ -1,6 +1,8 @@
+//! The `Locker` that the attribute uses unless it names another.
+
 use once_cell::sync::OnceCell;
 
-use super::locker::Locker;
+use super::Locker;
 use crate::types::error::Error;
 
 static GLOBAL: OnceCell<Locker> = OnceCell::new();
@@ -16,7 +18,8 @@ static GLOBAL: OnceCell<Locker> = OnceCell::new();
 ///
 /// # Errors
 ///
-/// `Config` if there is a global already, set here or read from `DISTLOCK_URL` by an earlier lock.
+/// `Config` if there is a global `Locker` already. That is also so if an earlier lock has created
+/// one from `DISTLOCK_URL`.
 pub fn set_global(locker: Locker) -> Result<(), Error> {
     GLOBAL.set(locker).map_err(|_| {
         Error::config("the global Locker is already set; call set_global once, before any lock")

@@ -1,19 +1,23 @@
-//! What `#[distributed_lock]` expands to, and what the `distlock` program needs. Not public
-//! interface: it may change in any release.
+//! What `#[distributed_lock]` expands to, and what the `distlock` program needs.
+//!
+//! It is exported as `__private`, and is not part of the public interface. It may change in any
+//! release, because the macro crate and the program depend on one exact version of this crate.
 
 use std::fmt::{self, Display, Write};
+use std::future::ready;
 
+use crate::call::run_locked;
 pub use crate::types::diagnostic::Diagnostic;
 use crate::{Error, Lease, LockRequest, Locker};
 
-/// A key that is being rendered from a template. `None` once a value has failed to format.
+/// A key that is being rendered from a template. It holds `None` once a value has failed to format.
 #[derive(Debug)]
 pub struct Key(Option<String>);
 
 impl Key {
     /// Starts with the text before the first placeholder.
     pub fn new(head: &str) -> Self {
-        // Room for an id or two, so that most keys take one allocation.
+        // This leaves room for an id or two, so that most keys need one allocation.
         let mut text = String::with_capacity(head.len() + 48);
         text.push_str(head);
         Self(Some(text))
@@ -28,14 +32,14 @@ impl Key {
     }
 }
 
-/// The keys of one attribute, after their templates as one text.
+/// One attribute's templates joined into one text, and the keys that were rendered from them.
 #[derive(Debug)]
 pub struct Keys<const N: usize>(pub &'static str, pub [Key; N]);
 
 impl<const N: usize> Keys<N> {
     /// Starts a request for these keys on `locker`.
     pub fn on(self, locker: &Locker) -> Result<LockRequest, Error> {
-        // Half a key would lock the wrong thing.
+        // A key with a value missing would lock the wrong thing.
         if self.1.iter().any(|key| key.0.is_none()) {
             return Err(Error::invalid(
                 "the `Display` of a value in the key returned an error",
@@ -51,7 +55,8 @@ impl<const N: usize> Keys<N> {
         self.on(crate::global()?)
     }
 }
-/// `Display`, with a compile error that speaks of keys.
+
+/// The same as `Display`, but a type that lacks it gets a compile error that is about keys.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be part of a lock key, because it does not implement `Display`",
     label = "a placeholder in this key has the type `{Self}`",
@@ -90,7 +95,7 @@ where
     }
 }
 
-/// Runs `body` under the lock, unless the request could not be made.
+/// Does what [`LockRequest::run`] does, or fails with the error in `request`.
 pub fn run<F, Fut>(
     request: Result<LockRequest, Error>,
     body: F,
@@ -99,7 +104,12 @@ where
     F: FnOnce(Lease) -> Fut,
     Fut: Future,
 {
-    LockRequest::run_if_ok(request, body)
+    let cancel_on_loss = request.as_ref().is_ok_and(LockRequest::cancels_on_loss);
+    let acquiring = match request {
+        Ok(request) => request.into_future(),
+        Err(error) => Box::pin(ready(Err(error))),
+    };
+    run_locked(acquiring, cancel_on_loss, body)
 }
 
 /// Calls `or_else`. Passing a closure through here tells the compiler its signature.
@@ -112,12 +122,12 @@ pub fn stand_in<T>() -> T {
     unreachable!("only called under `if false`, or beside a compile error")
 }
 
-/// What the store shows of its setup.
+/// The store's settings that matter to locks, for `distlock doctor`.
 pub async fn diagnose(locker: &Locker) -> Result<Vec<Diagnostic>, Error> {
     locker.diagnose().await
 }
 
-/// How long the lease lasts unless it is renewed. `None` where it has no deadline.
+/// How long the lease lasts unless it is renewed. It is `None` if the lease has no deadline.
 pub fn time_left(lease: &Lease) -> Option<std::time::Duration> {
     lease.time_left()
 }

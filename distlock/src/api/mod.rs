@@ -1,9 +1,15 @@
-//! What a user calls before a lock is held.
+//! What a user calls before a lock is held, and what the attribute expands to.
 
-pub(crate) mod global;
-pub(crate) mod locker;
+mod builder;
+mod global;
+mod locker;
 #[doc(hidden)]
 pub mod macro_support;
-pub(crate) mod request;
+mod request;
 #[cfg(any(feature = "actix", feature = "axum", feature = "tonic"))]
 mod response;
+
+pub use self::builder::LockerBuilder;
+pub use self::global::{global, set_global};
+pub use self::locker::Locker;
+pub use self::request::{LockRequest, OnLost};

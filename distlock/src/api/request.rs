@@ -1,13 +1,12 @@
+//! A request for a lock, and its options.
+
 use std::fmt;
-use std::future::ready;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::call::acquire::{Context, Order};
-use crate::call::guard::Guard;
-use crate::call::lease::Lease;
-use crate::call::run::supervise;
+use crate::call::{Guard, Lease, acquire, run_locked};
+use crate::process::LockerState;
 use crate::types::error::{Error, Result};
 use crate::types::key::Keys;
 use crate::types::options::{LockOptions, Mode, check_duration};
@@ -33,11 +32,12 @@ pub enum OnLost {
     /// The body is dropped at its next await, and the call fails with `Lost`.
     #[default]
     Cancel,
-    /// The body runs to its end, unguarded, and its value is returned.
+    /// The body runs to its end without the lock, and its value is returned.
     Finish,
 }
 
-/// A lock to take. [`run`](Self::run) a body under it, or await it for a [`Guard`].
+/// A request for a lock. Either [`run`](Self::run) a body under the lock, or await the request to
+/// get a [`Guard`].
 ///
 /// No duration may exceed 365 days. A value out of range fails the request with `Invalid`.
 ///
@@ -56,10 +56,10 @@ pub enum OnLost {
 /// way is released.
 #[must_use = "a request does nothing until it is awaited or run"]
 pub struct LockRequest {
-    context: Arc<Context>,
+    locker: Arc<LockerState>,
     keys: Result<Keys>,
-    /// What the keys were rendered from, if by the attribute.
-    pub(crate) template: &'static str,
+    /// The attribute's key template, which labels the span and the metrics.
+    pub(super) template: &'static str,
     ttl: Duration,
     wait: Option<Duration>,
     max_hold: Option<Duration>,
@@ -70,13 +70,13 @@ pub struct LockRequest {
 }
 
 impl LockRequest {
-    pub(crate) fn new(context: &Arc<Context>, keys: Result<Keys>) -> Self {
+    pub(super) fn new(locker: &Arc<LockerState>, keys: Result<Keys>) -> Self {
         Self {
-            context: context.clone(),
+            locker: locker.clone(),
             keys,
             template: "(none)",
-            ttl: context.ttl,
-            wait: Some(context.wait),
+            ttl: locker.settings.ttl,
+            wait: Some(locker.settings.wait),
             max_hold: None,
             min_hold: Duration::ZERO,
             shared: false,
@@ -85,7 +85,8 @@ impl LockRequest {
         }
     }
 
-    /// How long the lock outlives a holder that died; at least 10 ms. A live holder renews it.
+    /// How long the lock stays taken after its holder has died. It must be at least 10 ms. A holder
+    /// that is alive renews the lock, so this does not limit how long a body may run.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -116,7 +117,7 @@ impl LockRequest {
         self
     }
 
-    /// Waits without limit, through outages too.
+    /// Waits for the lock without a limit, even while the store is down.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
@@ -130,8 +131,8 @@ impl LockRequest {
         self
     }
 
-    /// Ends the lease this long after the grant, whatever the holder does; at least 10 ms.
-    /// At or below `ttl`, it is a fixed lease that is never renewed.
+    /// Ends the lease this long after the grant, whatever the holder does. It must be at least
+    /// 10 ms. If it is no longer than `ttl`, the lease is never renewed.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -164,7 +165,8 @@ impl LockRequest {
         self
     }
 
-    /// Takes a read lock: many at once, but none beside an exclusive holder of the same key.
+    /// Requests a read lock. Any number of readers can hold a key at once, but not together with an
+    /// exclusive holder.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
@@ -179,8 +181,8 @@ impl LockRequest {
         self
     }
 
-    /// Takes one of `permits` places in a semaphore. A caller that names another number for the
-    /// same key waits until the key is free.
+    /// Requests one permit of a semaphore that has `permits` of them. A caller that gives a different
+    /// number for the same key waits until the key has no holder.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -210,9 +212,9 @@ impl LockRequest {
         self
     }
 
-    /// Takes the lock, runs `body`, drops it, and releases the lock.
+    /// Acquires the lock, runs `body`, drops it, and releases the lock.
     ///
-    /// Whatever the body awaits re-enters this lock; a task that it spawns does not.
+    /// A call that the body awaits can re-enter this lock. A task that the body spawns cannot.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
@@ -224,8 +226,9 @@ impl LockRequest {
     ///
     /// # Errors
     ///
-    /// Any [`ErrorKind`](crate::ErrorKind) if the body did not start, and `Lost` if it was cancelled. A body that
-    /// finished always has its value returned; trouble at the release is then only logged.
+    /// Any [`ErrorKind`](crate::ErrorKind) if the body did not start, and `Lost` if it was cancelled.
+    /// The value of a body that finished is always returned. If the release then fails, that is
+    /// only logged.
     ///
     /// # Cancel safety
     ///
@@ -235,25 +238,15 @@ impl LockRequest {
         F: FnOnce(Lease) -> Fut,
         Fut: Future,
     {
-        Self::run_if_ok(Ok(self), body)
+        let cancel_on_loss = self.cancels_on_loss();
+        run_locked(self.into_future(), cancel_on_loss, body)
     }
 
-    pub(crate) fn run_if_ok<F, Fut>(
-        request: Result<Self>,
-        body: F,
-    ) -> impl Future<Output = Result<Fut::Output>>
-    where
-        F: FnOnce(Lease) -> Fut,
-        Fut: Future,
-    {
-        let cancel_on_loss = request
-            .as_ref()
-            .is_ok_and(|it| it.on_lost == OnLost::Cancel);
-        let taking =
-            request.map_or_else(|error| Box::pin(ready(Err(error))) as _, Self::into_future);
-        supervise(taking, cancel_on_loss, body)
+    pub(super) fn cancels_on_loss(&self) -> bool {
+        self.on_lost == OnLost::Cancel
     }
 
+    /// Checks the options against their limits, and against what the store supports.
     fn options(&self) -> Result<LockOptions> {
         let mode = match (self.shared, self.permits) {
             (false, None) => Mode::Exclusive,
@@ -269,7 +262,7 @@ impl LockRequest {
             min_hold: self.min_hold,
         };
         let options = options.checked()?;
-        self.context.store.backend.supports(&options)?;
+        self.locker.backend.supports(&options)?;
         Ok(options)
     }
 }
@@ -279,14 +272,14 @@ impl IntoFuture for LockRequest {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let order = Order {
-            options: self.options(),
-            context: self.context,
-            keys: self.keys,
-            wait: self.wait,
-            template: self.template,
-        };
-        Box::pin(Arc::new(order).take_observed())
+        let options = self.options();
+        Box::pin(acquire(
+            self.locker,
+            self.keys,
+            options,
+            self.wait,
+            self.template,
+        ))
     }
 }
 

@@ -1,4 +1,5 @@
-//! An [`Error`] as a framework's response. The client is shown no key and no server address.
+//! Turns an [`Error`] into the response of a web framework. The client is shown neither the key nor
+//! the server's address.
 
 use crate::types::error::{Error, ErrorKind};
 
@@ -10,7 +11,7 @@ enum ResponseKind {
 }
 
 impl ResponseKind {
-    fn to(error: &Error) -> Self {
+    fn of(error: &Error) -> Self {
         match error.kind() {
             ErrorKind::Busy => Self::Busy,
             ErrorKind::Unavailable | ErrorKind::Lost => Self::Unavailable,
@@ -18,9 +19,9 @@ impl ResponseKind {
         }
     }
 
-    /// The details go to the log, since the client gets none.
+    /// Also logs any error except `Busy`, since the client gets no details.
     fn logged(error: &Error) -> Self {
-        let kind = Self::to(error);
+        let kind = Self::of(error);
         if kind != Self::Busy {
             tracing::error!(%error, "a request failed on its lock");
         }
@@ -57,7 +58,7 @@ impl axum_core::response::IntoResponse for Error {
 impl actix_web::ResponseError for Error {
     fn status_code(&self) -> actix_web::http::StatusCode {
         use actix_web::http::StatusCode;
-        match ResponseKind::to(self) {
+        match ResponseKind::of(self) {
             ResponseKind::Busy => StatusCode::CONFLICT,
             ResponseKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             ResponseKind::Internal => StatusCode::INTERNAL_SERVER_ERROR,

@@ -1,179 +1,195 @@
-//! Takes the keys of one request: in order, and all or none.
+//! Acquires all the keys of one request, or none of them.
+//!
+//! The keys are sorted, and acquired one after another. Every caller uses the same order, so two
+//! requests cannot deadlock. A key that the calling body already holds is re-entered instead.
+//!
+//! Each key that has been acquired is in a [`KeyHold`], which releases it when dropped. So a
+//! failure or a cancellation at any await leaves no key behind.
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::guard::{Guard, Seats};
-use super::key_hold::Seat;
+use super::guard::{Guard, KeyHolds};
+use super::key_hold::KeyHold;
 use super::reentry;
-use super::unpolled::WhilePolled;
-use crate::process::grant::on_each;
-use crate::process::store::Store;
-use crate::process::waiter::{LocalLines, acquire};
-use crate::runtime::clock::CompactInstant;
-use crate::runtime::timeout::Patience;
+use super::unpolled::CancelIfUnpolled;
+use crate::process::{LockerState, WaitDeadline, acquire_key, request_for_each};
+use crate::runtime::clock::{CompactInstant, earliest};
 use crate::runtime::wakers::isolated;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::key::Keys;
 use crate::types::options::LockOptions;
 
-/// How soon after a wake-up a caller whose wait is over must be polled, to count as still waiting.
+/// At the end of its wait, a caller is woken and must be polled within this time. Otherwise it
+/// counts as no longer waiting.
 const POLL_GRACE: Duration = Duration::from_millis(100);
 
-/// What the requests of one `Locker` share.
-pub(crate) struct Context {
-    pub(crate) store: Arc<Store>,
-    pub(crate) lines: LocalLines,
-    pub(crate) ttl: Duration,
-    pub(crate) wait: Duration,
-    pub(crate) is_shut_down: AtomicBool,
-}
-
-/// A request whose options have been checked. One that is invalid is traced and counted too.
-pub(crate) struct Order {
-    pub(crate) context: Arc<Context>,
-    pub(crate) keys: Result<Keys>,
-    pub(crate) options: Result<LockOptions>,
-    pub(crate) wait: Option<Duration>,
-    pub(crate) template: &'static str,
-}
-
-impl Order {
-    /// Takes the lock inside a span, and counts how that goes.
-    pub(crate) async fn take_observed(self: Arc<Self>) -> Result<Guard> {
-        #[cfg(feature = "metrics")]
-        let waiting = crate::call::metrics::Waiting::begin(self.template);
-        let mut taking = pin!(self.take_while_polled().instrument(tracing::info_span!(
+/// Acquires the lock inside a tracing span, and records the outcome.
+///
+/// `keys` and `options` come as results, so that an invalid request is traced and counted too.
+/// `wait` is `None` for no limit, and `template` is what the keys were rendered from.
+pub(crate) async fn acquire(
+    locker: Arc<LockerState>,
+    keys: Result<Keys>,
+    options: Result<LockOptions>,
+    wait: Option<Duration>,
+    template: &'static str,
+) -> Result<Guard> {
+    #[cfg(feature = "metrics")]
+    let metrics = super::metrics::WaitMetrics::begin(template);
+    let mut acquiring = pin!(
+        acquire_while_polled(&locker, &keys, &options, wait).instrument(tracing::info_span!(
             "distlock.wait",
-            key = self.keys.as_ref().ok().map(|keys| &*keys[0]),
-            template = self.template,
+            key = keys.as_ref().ok().map(|keys| &*keys[0]),
+            template,
             outcome = tracing::field::Empty,
-        )));
-        let taken = isolated(taking.as_mut()).await;
-        let failure = taken.as_ref().err().map(Error::kind);
-        taking
-            .span()
-            .record("outcome", failure.map_or("acquired", ErrorKind::label));
-        #[cfg(feature = "metrics")]
-        let taken = match taken {
-            Ok(guard) => Ok(guard.metered(waiting.succeed())),
+        ))
+    );
+    let result = isolated(acquiring.as_mut()).await;
+    let failure = result.as_ref().err().map(Error::kind);
+    acquiring
+        .span()
+        .record("outcome", failure.map_or("acquired", ErrorKind::label));
+    #[cfg(feature = "metrics")]
+    let result = match result {
+        Ok(guard) => Ok(guard.with_metrics(metrics.succeed())),
+        Err(error) => {
+            metrics.fail(error.kind());
+            Err(error)
+        }
+    };
+    result
+}
+
+/// A caller that is not polled at the end of its wait loses its place in the queue and any keys
+/// that it has. If it is polled again after all, it gets one more try.
+async fn acquire_while_polled(
+    locker: &Arc<LockerState>,
+    keys: &Result<Keys>,
+    options: &Result<LockOptions>,
+    wait: Option<Duration>,
+) -> Result<Guard> {
+    let keys = keys.as_ref().map_err(Error::clone)?;
+    let options = (options.as_ref()).map_err(|error| error.clone().for_key(&keys[0]))?;
+    let start = |wait| Box::pin(acquire_keys(locker.clone(), keys.clone(), *options, wait));
+    let Some(mut wait) = wait else {
+        return start(None).await;
+    };
+    let mut grace = POLL_GRACE;
+    loop {
+        if let Some(result) = CancelIfUnpolled::new(locker, wait, grace, start(Some(wait))).await {
+            return result;
+        }
+        // The caller's runtime may only be overloaded. A longer grace lets it finish a try.
+        (wait, grace) = (Duration::ZERO, grace * 2);
+    }
+}
+
+async fn acquire_keys(
+    locker: Arc<LockerState>,
+    keys: Keys,
+    options: LockOptions,
+    wait: Option<Duration>,
+) -> Result<Guard> {
+    let mut deadline = {
+        let now = Instant::now();
+        let wait_until = wait.map(|wait| now + wait);
+        WaitDeadline::new(now, wait_until, locker.settings.request_timeout)
+    };
+    let is_shut_down = locker.is_shut_down();
+
+    // With several keys, `min_hold` starts only when all are held. A process that dies while it
+    // waits for the last one then leaves the others taken for their `ttl` only.
+    let key_options = match keys.len() {
+        1 => options,
+        _ => LockOptions {
+            min_hold: Duration::ZERO,
+            ..options
+        },
+    };
+
+    let mut holds = KeyHolds::with_capacity(keys.len());
+    // A re-entered call ends no later than the `max_hold` of the calls around it.
+    let mut max_hold_until = None;
+    for key in &keys {
+        if !holds.is_empty() {
+            // Each key gets at least one try with a whole request timeout.
+            let request_timeout = locker.settings.request_timeout;
+            deadline = WaitDeadline::new(Instant::now(), deadline.wait_until, request_timeout);
+        }
+        let hold = match reentry::find(&locker, key) {
+            Some((outer, outer_until)) => {
+                max_hold_until = earliest(max_hold_until, outer_until);
+                Box::pin(outer.reenter(options.mode, &deadline)).await
+            }
+            None if is_shut_down => Err(Error::unavailable("the Locker is shut down")),
+            None => {
+                let grant = acquire_key(&locker, key, &key_options, &deadline).await;
+                grant.map(|grant| KeyHold::direct(grant, options.mode))
+            }
+        };
+        match hold {
+            Ok(hold) => holds.push(hold),
             Err(error) => {
-                waiting.fail(error.kind());
-                Err(error)
+                // The keys so far should be free by the time that the call returns. In an outage
+                // that would take another timeout, so they are released in the background.
+                if !holds.is_empty() && !error.is_transient() {
+                    let _ = Box::pin(Guard::new(holds, None).release()).await;
+                }
+                return Err(error.for_key(key));
             }
-        };
-        taken
-    }
-
-    /// A caller that is not polled at the end of its wait loses its place and whatever it has been
-    /// granted. If it is polled again after all, it gets one more try.
-    async fn take_while_polled(self: &Arc<Self>) -> Result<Guard> {
-        let Some(mut wait) = self.wait.filter(|_| self.options.is_ok()) else {
-            return Box::pin(self.clone().take(self.wait)).await;
-        };
-        let mut grace = POLL_GRACE;
-        loop {
-            let taking = Box::pin(self.clone().take(Some(wait)));
-            if let Some(taken) = WhilePolled::new(&self.context.store, wait, grace, taking).await {
-                return taken;
-            }
-            // Its runtime may only be overloaded, and must get to the end of a try.
-            (wait, grace) = (Duration::ZERO, grace * 2);
         }
     }
 
-    async fn take(self: Arc<Self>, wait: Option<Duration>) -> Result<Guard> {
-        let keys = self.keys.as_ref().map_err(Error::clone)?;
-        let options = self.options.as_ref();
-        let options = options.map_err(|error| error.clone().for_key(&keys[0]))?;
-        let Context { store, lines, .. } = &*self.context;
-        let mut patience = {
-            let now = Instant::now();
-            Patience::new(now, wait.map(|wait| now + wait), store.request_timeout)
-        };
-        let is_shut_down = self.context.is_shut_down.load(Ordering::SeqCst);
-
-        // The `min_hold` of several keys starts once all are ours, so a process that dies while it
-        // waits for the last leaves the others for their `ttl` only.
-        let asked = match keys.len() {
-            1 => *options,
-            _ => LockOptions {
-                min_hold: Duration::ZERO,
-                ..*options
-            },
-        };
-
-        let mut seats = Seats::with_capacity(keys.len());
-        let mut end = None;
-        for key in keys {
-            if !seats.is_empty() {
-                patience = Patience::new(Instant::now(), patience.until, store.request_timeout);
-            }
-            let seat = match reentry::find(store, key) {
-                Some((outer, outer_end)) => {
-                    end = end.into_iter().chain(outer_end).min();
-                    Box::pin(outer.enter(options.mode, &patience)).await
-                }
-                None if is_shut_down => Err(Error::unavailable("the Locker is shut down")),
-                None => {
-                    let hold = acquire(store, lines, key, &asked, &patience).await;
-                    hold.map(|hold| Seat::own(hold, options.mode))
-                }
-            };
-            match seat {
-                Ok(seat) => seats.push(seat),
-                Err(error) => {
-                    // All or none, by the time we return; an outage is not waited out twice.
-                    if !seats.is_empty() && !error.is_transient() {
-                        let _ = Box::pin(Guard::new(seats, None).release()).await;
-                    }
-                    return Err(error.for_key(key));
-                }
-            }
+    let guard = start_max_hold(holds, max_hold_until, &options);
+    // An earlier key may have been lost while the later ones were awaited.
+    let started = match options.min_hold.is_zero() {
+        true => guard.check(),
+        false => Box::pin(start_min_hold(&guard, options.min_hold)).await,
+    };
+    if let Err(error) = started {
+        if !error.is_transient() {
+            let _ = Box::pin(guard.release()).await;
         }
-
-        let guard = start_max_hold(seats, end, options);
-        let started = match options.min_hold.is_zero() {
-            true => guard.check(),
-            false => Box::pin(start_min_hold(&guard, options.min_hold)).await,
-        };
-        if let Err(error) = started {
-            if !error.is_transient() {
-                let _ = Box::pin(guard.release()).await;
-            }
-            return Err(error);
-        }
-        Ok(guard)
+        return Err(error);
     }
+    Ok(guard)
 }
 
-/// Like `min_hold`, it counts from the last grant, and only once every key is ours.
-fn start_max_hold(seats: Seats, mut end: Option<CompactInstant>, options: &LockOptions) -> Guard {
-    if let (Some(max_hold), Some(last)) = (options.max_hold, seats.last()) {
-        let own_end = last.began() + max_hold;
-        for seat in &seats {
-            match seat.is_nested() {
-                true => end = end.into_iter().chain([own_end]).min(),
-                false => seat.grant().end_at(own_end),
+/// Makes the guard, and starts `max_hold` from when the last key was acquired.
+fn start_max_hold(
+    holds: KeyHolds,
+    mut reentered_until: Option<CompactInstant>,
+    options: &LockOptions,
+) -> Guard {
+    if let (Some(max_hold), Some(last)) = (options.max_hold, holds.last()) {
+        let until = last.acquired_at() + max_hold;
+        for hold in &holds {
+            match hold.is_reentered() {
+                // The grant belongs to the outer call, so only this call's lease may end.
+                true => reentered_until = earliest(reentered_until, Some(until)),
+                false => hold.grant().start_max_hold(until),
             }
         }
     }
-    Guard::new(seats, end)
+    Guard::new(holds, reentered_until)
 }
 
-/// A call that fails or is dropped in here has no `min_hold`, so its keys are freed at once.
+/// If the call fails or is dropped in here, `min_hold` has not started, so its keys are freed at once.
 async fn start_min_hold(guard: &Guard, min_hold: Duration) -> Result<()> {
     guard.check()?;
-    // A lone grant was asked for with its `min_hold`, but a re-entered key or one of several was not.
+    // A single key was acquired with an expiry that covers `min_hold`. A re-entered key, or one of
+    // several, was not.
     if guard.sole_grant().is_none() {
-        on_each(guard.grants(), |grant| grant.store_min_hold(min_hold)).await?;
+        request_for_each(guard.grants(), |grant| grant.store_min_hold(min_hold)).await?;
         guard.check()?;
     }
-    guard.grants().for_each(|grant| grant.keep_for(min_hold));
+    guard
+        .grants()
+        .for_each(|grant| grant.start_min_hold(min_hold));
     Ok(())
 }

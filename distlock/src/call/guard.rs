@@ -1,3 +1,5 @@
+//! The owner of a held lock.
+
 use std::fmt;
 use std::ops::Deref;
 use std::pin::pin;
@@ -5,21 +7,25 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::key_hold::Seat;
-use super::lease::Lease;
-use crate::process::grant::{Grant, Hold};
+use super::Lease;
+use super::key_hold::KeyHold;
+#[cfg(feature = "metrics")]
+use super::metrics::HoldMetrics;
+use crate::process::{Grant, OwnedGrant};
 use crate::runtime::clock::CompactInstant;
 use crate::runtime::wakers::isolated;
 use crate::types::error::Error;
 
-pub(crate) type Seats = smallvec::SmallVec<[Arc<Seat>; 1]>;
+/// One hold for each key of a request, in the order of the keys.
+pub(super) type KeyHolds = smallvec::SmallVec<[Arc<KeyHold>; 1]>;
 
 /// A held lock, renewed until it is released or dropped. It derefs to its [`Lease`].
 ///
 /// Dropping it releases in the background, from any thread, with or without a runtime.
 ///
-/// A guard does not stop your code when the lease is lost, and calls made while you hold it do not
-/// re-enter. [`LockRequest::run`](crate::LockRequest::run) and the attribute do both.
+/// A guard does not stop your code when the lease is lost. Calls that you make while you hold it do
+/// not re-enter the lock, but wait for it. Use [`LockRequest::run`](crate::LockRequest::run) or the
+/// attribute if you need either.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
@@ -32,50 +38,51 @@ pub(crate) type Seats = smallvec::SmallVec<[Arc<Seat>; 1]>;
 #[must_use = "the lock is released when the guard is dropped"]
 pub struct Guard {
     lease: Lease,
-    seats: Seats,
+    holds: KeyHolds,
     #[cfg(feature = "metrics")]
-    meter: Option<crate::call::metrics::Holding>,
+    metrics: Option<HoldMetrics>,
 }
 
 impl Guard {
-    pub(crate) fn new(seats: Seats, end: Option<CompactInstant>) -> Self {
-        let lease = Lease::new(&seats, end);
+    pub(super) fn new(holds: KeyHolds, reentered_until: Option<CompactInstant>) -> Self {
+        let lease = Lease::new(&holds, reentered_until);
         Self {
             lease,
-            seats,
+            holds,
             #[cfg(feature = "metrics")]
-            meter: None,
+            metrics: None,
         }
     }
 
     #[cfg(feature = "metrics")]
-    pub(crate) fn metered(mut self, meter: crate::call::metrics::Holding) -> Self {
-        self.meter = Some(meter);
+    pub(super) fn with_metrics(mut self, metrics: HoldMetrics) -> Self {
+        self.metrics = Some(metrics);
         self
     }
 
-    pub(crate) fn grants(&self) -> impl Iterator<Item = &Arc<Grant>> {
-        self.seats.iter().map(|seat| seat.grant())
+    pub(super) fn grants(&self) -> impl Iterator<Item = &Arc<Grant>> {
+        self.holds.iter().map(|hold| hold.grant())
     }
 
-    /// The grant, if the lease ends with it and no caller's body shares it.
-    pub(crate) fn sole_grant(&self) -> Option<&Grant> {
-        match &self.seats[..] {
-            [seat] if !seat.is_nested() => Some(seat.grant()),
+    /// The grant, if the lock has one key and did not re-enter it.
+    pub(super) fn sole_grant(&self) -> Option<&Grant> {
+        match &self.holds[..] {
+            [hold] if !hold.is_reentered() => Some(hold.grant()),
             _ => None,
         }
     }
 
-    /// Ends the lease, before the store hears of that.
-    fn close(&mut self) {
+    /// Ends the lease. This comes before the keys are released or handed off, so no clone of the
+    /// lease says that it is held while someone else has the lock.
+    fn end_lease(&mut self) {
         #[cfg(feature = "metrics")]
-        if let Some(meter) = self.meter.take() {
-            meter.end(!self.lease.is_held());
+        if let Some(metrics) = self.metrics.take() {
+            metrics.end(!self.lease.is_held());
         }
         self.lease.mark_released();
     }
 
-    /// Releases the lock, and returns once it is free or with its next holder.
+    /// Releases the lock, and returns once it is free or has its next holder.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
@@ -99,17 +106,17 @@ impl Guard {
 
     async fn release_all(mut self) -> Result<(), Error> {
         let held = self.lease.check();
-        self.close();
-        let is_single = self.seats.len() == 1;
-        let mut holds = std::mem::take(&mut self.seats)
+        self.end_lease();
+        let is_single = self.holds.len() == 1;
+        let mut grants = std::mem::take(&mut self.holds)
             .into_iter()
-            .filter_map(Seat::leave);
+            .filter_map(KeyHold::into_last_grant);
         if !is_single {
-            let releases = Box::pin(join_all(holds.map(Hold::release))).await;
+            let releases = Box::pin(join_all(grants.map(OwnedGrant::release))).await;
             return held.and(releases.into_iter().collect());
         }
-        match holds.next() {
-            Some(hold) => held.and(hold.release().await),
+        match grants.next() {
+            Some(grant) => held.and(grant.release().await),
             None => held,
         }
     }
@@ -117,7 +124,7 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.close();
+        self.end_lease();
     }
 }
 

@@ -1,75 +1,85 @@
-//! One caller's hold on one key: its own grant, or a share in that of the body that called it.
+//! One call's hold on one key, which is either direct or re-entered.
+//!
+//! A direct hold owns the grant. A call that is nested in a locked body re-enters that body's hold
+//! instead, and makes no request to the store.
+//!
+//! # Invariants
+//!
+//! - Calls that re-enter the same hold still exclude each other, as the two branches of a `join!`
+//!   must. A semaphore in the outer hold admits them in order of arrival.
+//! - A re-entered hold keeps its outer hold alive. So the key is released only when the last of
+//!   them has gone, even if a nested guard outlives the call around it.
 
 use std::sync::{Arc, OnceLock};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::process::grant::{Grant, Hold, Loss};
+use crate::process::{Grant, Loss, OwnedGrant, WaitDeadline};
 use crate::runtime::clock::CompactInstant;
-use crate::runtime::timeout::{Patience, before};
+use crate::runtime::timeout::timeout_at;
 use crate::types::error::{Error, Result};
 use crate::types::options::Mode;
 use crate::types::status::Holder;
 
-/// A reader inside takes one of these, and any other call takes them all.
-const ROOM: u32 = 1 << 28;
+/// The size of the semaphore for nested calls. A reader takes one permit, and any other call all.
+const ALL_PERMITS: u32 = 1 << 28;
 
-pub(crate) struct Seat {
+pub(super) struct KeyHold {
     mode: Mode,
-    /// Makes the calls nested in this one exclude each other, in order of arrival.
-    room: OnceLock<Arc<Semaphore>>,
+    /// Admits the calls that re-enter this hold. It is created by the first of them.
+    nested: OnceLock<Arc<Semaphore>>,
     source: Source,
 }
 
 enum Source {
-    Own(Hold),
-    /// Keeps the outer seat alive, so a guard that escapes its caller is still a lock.
-    Inside(Box<Nested>),
+    Direct(OwnedGrant),
+    Reentered(Box<Reentered>),
 }
 
-struct Nested {
+struct Reentered {
+    /// Is taken from the semaphore of `outer`, and keeps other nested calls out until it is dropped.
     _permit: OwnedSemaphorePermit,
-    outer: Arc<Seat>,
+    outer: Arc<KeyHold>,
     grant: Arc<Grant>,
 }
 
-impl Seat {
+impl KeyHold {
     fn new(mode: Mode, source: Source) -> Arc<Self> {
         Arc::new(Self {
             mode,
-            room: OnceLock::new(),
+            nested: OnceLock::new(),
             source,
         })
     }
 
-    pub(crate) fn own(hold: Hold, mode: Mode) -> Arc<Self> {
-        Self::new(mode, Source::Own(hold))
+    pub(super) fn direct(grant: OwnedGrant, mode: Mode) -> Arc<Self> {
+        Self::new(mode, Source::Direct(grant))
     }
 
-    pub(crate) fn grant(&self) -> &Arc<Grant> {
+    pub(super) fn grant(&self) -> &Arc<Grant> {
         match &self.source {
-            Source::Own(hold) => &hold.grant,
-            Source::Inside(nested) => &nested.grant,
+            Source::Direct(owned) => &owned.grant,
+            Source::Reentered(reentered) => &reentered.grant,
         }
     }
 
-    pub(crate) fn is_nested(&self) -> bool {
-        matches!(self.source, Source::Inside(..))
+    pub(super) fn is_reentered(&self) -> bool {
+        matches!(self.source, Source::Reentered(..))
     }
 
-    /// What the `max_hold` of a seat that was just taken counts from.
-    pub(crate) fn began(&self) -> CompactInstant {
+    /// The time from which `max_hold` counts. It is only right for a hold that was just acquired.
+    pub(super) fn acquired_at(&self) -> CompactInstant {
         match self.source {
-            Source::Own(_) => self.grant().since,
-            Source::Inside(..) => self.grant().store.capabilities.clock.now(),
+            Source::Direct(_) => self.grant().requested_at,
+            Source::Reentered(..) => self.grant().locker.now(),
         }
     }
 
-    /// Takes a seat inside this one, with no round trip.
-    pub(crate) async fn enter(
+    /// Makes a hold for a nested call, after waiting for other nested calls that conflict with it.
+    pub(super) async fn reenter(
         self: Arc<Self>,
         mode: Mode,
-        patience: &Patience,
+        deadline: &WaitDeadline,
     ) -> Result<Arc<Self>> {
         if self.mode != Mode::Exclusive && self.mode != mode {
             return Err(Error::invalid(format!(
@@ -79,28 +89,28 @@ impl Seat {
                 describe(self.mode)
             )));
         }
-        let room = self
-            .room
-            .get_or_init(|| Arc::new(Semaphore::new(ROOM as usize)));
-        let share = if mode == Mode::Shared { 1 } else { ROOM };
-        let entering = tokio::task::unconstrained(room.clone().acquire_many_owned(share));
-        let permit = before(patience.until, Box::pin(entering)).await;
+        let nested = (self.nested).get_or_init(|| Arc::new(Semaphore::new(ALL_PERMITS as usize)));
+        let permits = if mode == Mode::Shared { 1 } else { ALL_PERMITS };
+        // Without `unconstrained`, a task that has used up tokio's budget would see free permits as
+        // pending, and a call with no wait would fail.
+        let acquiring = tokio::task::unconstrained(nested.clone().acquire_many_owned(permits));
+        let permit = timeout_at(deadline.wait_until, Box::pin(acquiring)).await;
         let permit = permit.ok_or_else(|| Error::busy(Some(Holder::this_process())))?;
         let permit = permit.map_err(|_| Loss::Released.error(self.grant().key()))?;
-        let nested = Nested {
+        let reentered = Reentered {
             _permit: permit,
             grant: self.grant().clone(),
             outer: self,
         };
-        Ok(Self::new(mode, Source::Inside(Box::new(nested))))
+        Ok(Self::new(mode, Source::Reentered(Box::new(reentered))))
     }
 
-    /// Gives the seat up, and yields the hold if nobody else sits on it.
-    pub(crate) fn leave(mut self: Arc<Self>) -> Option<Hold> {
+    /// Gives up this hold. It returns the grant if no other hold uses that any more.
+    pub(super) fn into_last_grant(mut self: Arc<Self>) -> Option<OwnedGrant> {
         loop {
             match Arc::into_inner(self)?.source {
-                Source::Own(hold) => return Some(hold),
-                Source::Inside(nested) => self = nested.outer,
+                Source::Direct(owned) => return Some(owned),
+                Source::Reentered(reentered) => self = reentered.outer,
             }
         }
     }

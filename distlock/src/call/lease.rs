@@ -1,3 +1,9 @@
+//! A call's view of its lock.
+//!
+//! A lease is valid while every one of its grants is valid and its guard has not been released. The
+//! second condition is separate because a grant can outlive the call: it may be handed off to
+//! another task, or belong to an outer call that this one re-entered.
+
 use std::fmt;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,11 +13,10 @@ use futures_util::StreamExt;
 use futures_util::future::try_join;
 use futures_util::stream::FuturesUnordered;
 
-use super::key_hold::Seat;
-use crate::process::grant::{Grant, Loss, on_each};
-use crate::process::store::Store;
+use super::key_hold::KeyHold;
+use crate::process::{Grant, LockerState, Loss, request_for_each};
 use crate::runtime::clock::CompactInstant;
-use crate::runtime::timeout::before;
+use crate::runtime::timeout::timeout_at;
 use crate::runtime::wakers::isolated;
 use crate::types::error::{Error, Result};
 
@@ -29,24 +34,31 @@ use crate::types::error::{Error, Result};
 #[derive(Clone)]
 pub struct Lease(Arc<Inner>);
 
+/// The two flags are atomic, and the rest is constant.
 struct Inner {
-    /// In the order of their keys; never empty.
-    parts: smallvec::SmallVec<[Part; 1]>,
-    /// A re-entered call's own `max_hold`, which must not end its caller's grant.
-    end: Option<CompactInstant>,
-    /// Set before the grants are released or passed on, since they may live on for someone else.
-    released: AtomicBool,
-    /// Whether anyone has waited for that. Telling them wakes all who share the grant.
-    is_listened_to: AtomicBool,
+    /// Sorted by key, and never empty.
+    keys: smallvec::SmallVec<[LeasedKey; 1]>,
+    /// The end of `max_hold` for a call that re-entered. It is kept here, because it must not end
+    /// the grant of the outer call.
+    reentered_until: Option<CompactInstant>,
+    /// Is set before the grants are released or handed off.
+    is_released: AtomicBool,
+    /// Whether `lost` has been called. A release notifies only then, since that wakes everyone who
+    /// listens on the grant.
+    ///
+    /// `lost` sets this and then reads `is_released`, and a release does the reverse. `SeqCst` makes
+    /// at least one of them see the other's write, so the wake-up cannot be missed.
+    has_listeners: AtomicBool,
 }
 
-struct Part {
+struct LeasedKey {
     grant: Arc<Grant>,
-    seat: Weak<Seat>,
+    /// For re-entry. It is weak, so that a clone of the lease does not keep the lock.
+    hold: Weak<KeyHold>,
 }
 
 impl Lease {
-    /// The key, without the prefix. Of several keys, the first in byte order.
+    /// The key, without the prefix. If the lock has several keys, this is the first in byte order.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
@@ -71,8 +83,8 @@ impl Lease {
         self.check().is_ok()
     }
 
-    /// Resolves when the lease is lost or released: by the local deadline at the latest, even if
-    /// the server never answers.
+    /// Resolves when the lease is lost or released. If the server stops answering, that happens at
+    /// the lease's local deadline.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -88,13 +100,13 @@ impl Lease {
     ///
     /// Dropping the future has no effect.
     pub async fn lost(&self) {
-        self.0.is_listened_to.store(true, Ordering::SeqCst);
-        isolated(pin!(self.lost_to_its_holder())).await;
+        self.0.has_listeners.store(true, Ordering::SeqCst);
+        isolated(pin!(self.until_ended())).await;
     }
 
     /// Checks on the server that the lock is still ours, and returns a number above every one
-    /// that was returned for this key before. It fits an `i64`. Of several keys, it checks them
-    /// all, and the number is that of the first.
+    /// that was returned for this key before. It fits an `i64`. If the lock has several keys, they
+    /// are all checked, and the number is that of the first.
     ///
     /// Send it with each write, and have the resource refuse a number below the highest that it
     /// has seen. That stops a holder that was paused past its lease.
@@ -119,7 +131,7 @@ impl Lease {
         self.fence_key(self.key()).await
     }
 
-    /// [`fence`](Self::fence) for one of several keys. It too checks them all.
+    /// [`fence`](Self::fence) for a chosen key of a lock that has several. All of them are checked.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
@@ -133,75 +145,81 @@ impl Lease {
     ///
     /// As for `fence`, and `Invalid` if `key` is not part of this lease.
     pub async fn fence_key(&self, key: &str) -> Result<u64, Error> {
-        let Some(part) = self.part(key) else {
+        let Some(leased_key) = self.leased_key(key) else {
             return Err(Error::invalid(format!(
                 "{key:?} is not a key of this lease"
             )));
         };
         self.check()?;
-        let others = self.0.parts.iter().map(|part| &part.grant);
-        let others = others.filter(|&other| !Arc::ptr_eq(other, &part.grant));
-        let fence = try_join(part.grant.fence(), on_each(others, Grant::verify));
+        let others = self.0.keys.iter().map(|it| &it.grant);
+        let others = others.filter(|&other| !Arc::ptr_eq(other, &leased_key.grant));
+        let fence = try_join(
+            leased_key.grant.fence(),
+            request_for_each(others, Grant::verify),
+        );
         let (number, ()) = isolated(pin!(fence)).await?;
-        // The grant may have passed to another task meanwhile, whose number this one could top.
+        // The grant may have been handed off to another task meanwhile. This number could then be
+        // higher than that task's, so it must not be returned.
         self.check()?;
         Ok(number)
     }
 
-    pub(crate) fn new(seats: &[Arc<Seat>], end: Option<CompactInstant>) -> Self {
-        let parts = seats.iter().map(|seat| Part {
-            grant: seat.grant().clone(),
-            seat: Arc::downgrade(seat),
+    pub(super) fn new(holds: &[Arc<KeyHold>], reentered_until: Option<CompactInstant>) -> Self {
+        let keys = holds.iter().map(|hold| LeasedKey {
+            grant: hold.grant().clone(),
+            hold: Arc::downgrade(hold),
         });
         Self(Arc::new(Inner {
-            parts: parts.collect(),
-            end,
-            released: AtomicBool::new(false),
-            is_listened_to: AtomicBool::new(false),
+            keys: keys.collect(),
+            reentered_until,
+            is_released: AtomicBool::new(false),
+            has_listeners: AtomicBool::new(false),
         }))
     }
 
-    /// `lost`, for the one who will do the release, and need not be told of it.
-    pub(crate) async fn lost_to_its_holder(&self) {
+    /// Resolves when the lease is no longer held. A release wakes it only if `has_listeners` is
+    /// set, which the task that will itself release has no need for.
+    pub(super) async fn until_ended(&self) {
         loop {
-            // Listen before looking, or the end could fall between the two.
-            let news = self.0.parts.iter().map(|part| part.grant.next_news());
-            let mut news: FuturesUnordered<_> = news.collect();
-            let end = self.0.end.map(Into::into);
-            if !self.is_held() || before(end, news.next()).await.is_none() {
+            // Listen before checking, or a loss between the two steps would be missed.
+            let notified = self.0.keys.iter().map(|it| it.grant.notified());
+            let mut notified: FuturesUnordered<_> = notified.collect();
+            let reentered_until = self.0.reentered_until.map(Into::into);
+            if !self.is_held() || timeout_at(reentered_until, notified.next()).await.is_none() {
                 return;
             }
         }
     }
 
     fn first(&self) -> &Arc<Grant> {
-        &self.0.parts[0].grant
+        &self.0.keys[0].grant
     }
 
-    fn part(&self, key: &str) -> Option<&Part> {
-        let parts = &self.0.parts;
-        let found = parts.binary_search_by(|part| (**part.grant.key()).cmp(key));
-        found.ok().map(|index| &parts[index])
+    fn leased_key(&self, key: &str) -> Option<&LeasedKey> {
+        let keys = &self.0.keys;
+        let found = keys.binary_search_by(|it| (**it.grant.key()).cmp(key));
+        found.ok().map(|index| &keys[index])
     }
 
-    /// The seat on `key`, if this lease has one in `store`.
-    pub(crate) fn seat(&self, store: &Arc<Store>, key: &str) -> Option<Arc<Seat>> {
-        let part = self.part(key)?;
-        Arc::ptr_eq(&part.grant.store, store).then(|| part.seat.upgrade())?
+    /// The call's hold on `key`, if the lease has that key from `locker`.
+    pub(super) fn hold(&self, locker: &Arc<LockerState>, key: &str) -> Option<Arc<KeyHold>> {
+        let leased_key = self.leased_key(key)?;
+        Arc::ptr_eq(&leased_key.grant.locker, locker).then(|| leased_key.hold.upgrade())?
     }
 
+    /// The time until the earliest deadline of its grants, if any has one.
     pub(crate) fn time_left(&self) -> Option<std::time::Duration> {
-        let parts = self.0.parts.iter();
-        parts.filter_map(|part| part.grant.time_left()).min()
+        let keys = self.0.keys.iter();
+        keys.filter_map(|it| it.grant.time_left()).min()
     }
 
-    pub(crate) fn end(&self) -> Option<CompactInstant> {
-        self.0.end
+    pub(super) fn reentered_until(&self) -> Option<CompactInstant> {
+        self.0.reentered_until
     }
 
     /// Fails with the reason if the lease no longer holds.
-    pub(crate) fn check(&self) -> Result<()> {
-        for Part { grant, .. } in &self.0.parts {
+    pub(super) fn check(&self) -> Result<()> {
+        for LeasedKey { grant, .. } in &self.0.keys {
             if let Some(loss) = grant.loss() {
                 return Err(loss.error(grant.key()));
             }
@@ -209,21 +227,21 @@ impl Lease {
         let first = self.first();
         if self
             .0
-            .end
-            .is_some_and(|end| first.store.capabilities.clock.now() >= end)
+            .reentered_until
+            .is_some_and(|until| first.locker.now() >= until)
         {
             return Err(Loss::MaxHold.error(first.key()));
         }
-        if self.0.released.load(Ordering::SeqCst) {
+        if self.0.is_released.load(Ordering::SeqCst) {
             return Err(Loss::Released.error(first.key()));
         }
         Ok(())
     }
 
-    pub(crate) fn mark_released(&self) {
-        let is_news = !self.0.released.swap(true, Ordering::SeqCst);
-        if is_news && self.0.is_listened_to.load(Ordering::SeqCst) {
-            self.first().stir();
+    pub(super) fn mark_released(&self) {
+        let is_first = !self.0.is_released.swap(true, Ordering::SeqCst);
+        if is_first && self.0.has_listeners.load(Ordering::SeqCst) {
+            self.first().notify_listeners();
         }
     }
 }

@@ -1,4 +1,6 @@
-//! The `metrics` feature. Series are labelled by the key's template, so that their number is bounded.
+//! Records the metrics of a call, with the `metrics` feature.
+//!
+//! Each series is labelled with the key's template and not the key, so their number is bounded.
 
 use std::time::Instant;
 
@@ -6,15 +8,16 @@ use metrics::{Gauge, counter, gauge, histogram};
 
 use crate::types::error::ErrorKind;
 
-/// One call, from its request until it has the lock or gives up.
-pub(crate) struct Waiting {
+/// Measures a call until it has the lock or gives up. It records when it is dropped, so a cancelled
+/// call is counted too.
+pub(super) struct WaitMetrics {
     template: &'static str,
     since: Instant,
     outcome: &'static str,
 }
 
-impl Waiting {
-    pub(crate) fn begin(template: &'static str) -> Self {
+impl WaitMetrics {
+    pub(super) fn begin(template: &'static str) -> Self {
         Self {
             template,
             since: Instant::now(),
@@ -22,15 +25,15 @@ impl Waiting {
         }
     }
 
-    pub(crate) fn fail(mut self, kind: ErrorKind) {
+    pub(super) fn fail(mut self, kind: ErrorKind) {
         self.outcome = kind.label();
     }
 
-    pub(crate) fn succeed(mut self) -> Holding {
+    pub(super) fn succeed(mut self) -> HoldMetrics {
         self.outcome = "acquired";
         let held = gauge!("distlock_held", "template" => self.template);
         held.increment(1);
-        Holding {
+        HoldMetrics {
             template: self.template,
             since: Instant::now(),
             held,
@@ -38,7 +41,7 @@ impl Waiting {
     }
 }
 
-impl Drop for Waiting {
+impl Drop for WaitMetrics {
     fn drop(&mut self) {
         let labels = [("template", self.template), ("outcome", self.outcome)];
         counter!("distlock_calls_total", &labels).increment(1);
@@ -47,21 +50,22 @@ impl Drop for Waiting {
     }
 }
 
-/// One call, from its grant to its release.
-pub(crate) struct Holding {
+/// Measures a call from its grant to its release.
+pub(super) struct HoldMetrics {
     template: &'static str,
     since: Instant,
-    /// Kept, so that a recorder that is installed meanwhile never sees a negative count.
+    /// The gauge that was incremented. Looking it up again could find that of a recorder which was
+    /// installed meanwhile, and make it negative.
     held: Gauge,
 }
 
-impl Holding {
-    pub(crate) fn end(self, was_lost: bool) {
+impl HoldMetrics {
+    pub(super) fn end(self, was_lost: bool) {
         counter!("distlock_lost_total", "template" => self.template).increment(was_lost.into());
     }
 }
 
-impl Drop for Holding {
+impl Drop for HoldMetrics {
     fn drop(&mut self) {
         self.held.decrement(1);
         histogram!("distlock_hold_seconds", "template" => self.template)

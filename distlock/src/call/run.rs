@@ -1,4 +1,12 @@
 //! Runs a body under its lease.
+//!
+//! # Invariants
+//!
+//! - A body starts only while its lease is valid.
+//! - With `cancel_on_loss`, the lease is also checked before every later poll, and a loss wakes the
+//!   task. So the body runs past its deadline only within a poll that had begun before it.
+//! - The body is dropped before the lock is released or handed off, whether it finishes, panics or
+//!   is cancelled.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -6,16 +14,17 @@ use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 
-use super::guard::Guard;
-use super::lease::Lease;
-use super::reentry;
+use super::{Guard, Lease, reentry};
 use crate::runtime::thread;
 use crate::runtime::wakers::isolated;
 use crate::types::error::{Error, ErrorKind, Result};
 
-/// This future is part of every locked function's, so all that is not about the body is boxed.
-pub(crate) async fn supervise<F, Fut>(
-    taking: BoxFuture<'static, Result<Guard>>,
+/// Awaits the lock, runs `body`, and releases the lock.
+///
+/// This future becomes part of the future of every locked function. To keep that small, the
+/// acquisition and the release are boxed.
+pub(crate) async fn run_locked<F, Fut>(
+    acquiring: BoxFuture<'static, Result<Guard>>,
     cancel_on_loss: bool,
     body: F,
 ) -> Result<Fut::Output>
@@ -23,52 +32,56 @@ where
     F: FnOnce(Lease) -> Fut,
     Fut: Future,
 {
-    let mut watch = Watch {
-        guard: taking.await?,
+    let mut locked = LockedBody {
+        guard: acquiring.await?,
         lost: None,
-        must_hold: true,
+        needs_lease: true,
         cancel_on_loss,
     };
-    // In a block, so that the body is dropped before the guard however this ends.
+    // The body lives in this block, so it is dropped before the guard however the call ends.
     let ended = {
-        let mut body = pin!(body(watch.guard.clone()));
-        let watch = &mut watch;
-        poll_fn(move |cx| watch.poll(body.as_mut(), cx)).await
+        let mut body = pin!(body(locked.guard.clone()));
+        let locked = &mut locked;
+        poll_fn(move |cx| locked.poll(body.as_mut(), cx)).await
     };
-    // Only a variable that begins after the body can have the body's room in this future.
+    // A variable that is declared after the block can share the body's memory in this future.
+    // `ended` cannot, so the result is moved before the next await.
     let outcome = ended;
-    release_after_body(watch.guard, outcome.is_ok()).await;
+    release_after_body(locked.guard, outcome.is_ok()).await;
     outcome
 }
 
-struct Watch {
+/// What is kept between the polls of a body. Only the body's task uses it.
+struct LockedBody {
     guard: Guard,
-    /// For a lease that is more than one grant of its own, or a waker that must be isolated. The
-    /// second box keeps the field one word.
+    /// Resolves when the lease is lost, in the cases that `Grant::poll_loss` does not cover. The
+    /// second box makes the field one word instead of two.
     lost: Option<Box<BoxFuture<'static, ()>>>,
-    /// Whatever is to happen later, no body starts without its lease.
-    must_hold: bool,
+    /// Whether the next poll needs a valid lease. The first poll always does.
+    needs_lease: bool,
     cancel_on_loss: bool,
 }
 
-impl Watch {
+impl LockedBody {
     fn poll<F: Future>(
         &mut self,
         body: Pin<&mut F>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<F::Output>> {
-        if self.must_hold {
+        if self.needs_lease {
             self.guard.check()?;
         }
-        self.must_hold = self.cancel_on_loss;
-        let poll = reentry::within(&self.guard, || body.poll(cx));
-        if poll.is_pending() && self.must_hold && self.poll_lost(cx).is_ready() {
-            return Poll::Ready(Err(why_lost(&self.guard)));
+        self.needs_lease = self.cancel_on_loss;
+        let poll = reentry::with_lease(&self.guard, || body.poll(cx));
+        if poll.is_pending() && self.needs_lease && self.poll_lost(cx).is_ready() {
+            return Poll::Ready(Err(loss_error(&self.guard)));
         }
         poll.map(Ok)
     }
 
     fn poll_lost(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        // The grant is woken from the background thread, so it may only be given a tokio task's
+        // waker. Any other waker is the user's code, and goes through `isolated` below.
         if let Some(grant) = self.guard.sole_grant()
             && thread::is_task_waker(cx.waker())
         {
@@ -77,22 +90,23 @@ impl Watch {
         let lost = self.lost.get_or_insert_with(|| {
             let lease = self.guard.clone();
             Box::new(Box::pin(async move {
-                isolated(pin!(lease.lost_to_its_holder())).await
+                isolated(pin!(lease.until_ended())).await
             }))
         });
         lost.as_mut().as_mut().poll(cx)
     }
 }
 
-fn why_lost(lease: &Lease) -> Error {
-    let unexplained = || Error::new(ErrorKind::Lost, "the lease was lost");
-    lease.check().err().unwrap_or_else(unexplained)
+fn loss_error(lease: &Lease) -> Error {
+    let without_reason = || Error::new(ErrorKind::Lost, "the lease was lost");
+    lease.check().err().unwrap_or_else(without_reason)
 }
 
-fn release_after_body(guard: Guard, finished: bool) -> BoxFuture<'static, ()> {
+/// A body that finished keeps its result whatever happens here, so a failure is only logged.
+fn release_after_body(guard: Guard, body_finished: bool) -> BoxFuture<'static, ()> {
     Box::pin(async move {
         if let Err(error) = guard.release().await
-            && finished
+            && body_finished
         {
             let key = error.key();
             tracing::warn!(key, %error, "the body finished, but its release did not go well");

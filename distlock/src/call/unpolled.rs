@@ -1,11 +1,19 @@
-//! Drops the work of a caller that no longer polls it, once the caller's wait is over.
+//! Cancels the acquisition of a caller that has stopped polling it, once the caller's wait is over.
 //!
-//! A future can be kept after a `timeout` or a `select!` and never be polled again. It would keep
-//! its place at the head of the line, a lease that was passed to it, or the first of its keys.
+//! A future can outlive a `timeout` or a `select!` and never be polled again. Left alone, it would
+//! keep its place at the head of the queue, a grant that was handed off to it, or some of its keys.
 //!
-//! So the work is kept where an alarm can reach it. Shortly before the end of the wait, the alarm
-//! wakes the caller. If no poll follows within the grace, it drops the work, which undoes all that
-//! as any cancellation does. Otherwise it checks again, for as long as the work goes on.
+//! # Algorithm
+//!
+//! The inner future is kept where a timer can reach it. Shortly before the end of the wait, the
+//! timer wakes the caller. If no poll follows within the grace, the timer drops the inner future,
+//! which releases everything as any cancellation does. If a poll does follow, the check is repeated
+//! until the inner future has finished.
+//!
+//! # Invariants
+//!
+//! - The inner future is polled and dropped only under the mutex, so never both at once.
+//! - The timer never waits for that mutex, so a slow poll cannot block the background thread.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -16,50 +24,52 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
-use crate::process::lease_timer::Timer;
-use crate::process::store::Store;
+use crate::process::LockerState;
 use crate::runtime::clock::CompactInstant;
-use crate::runtime::timer::Sleeper;
+use crate::runtime::timer::{Timer, TimerCallback};
 
-/// Resolves to `None` if the work was dropped.
-pub(crate) struct WhilePolled<T> {
-    shared: Arc<Shared<T>>,
+/// Resolves to the output of the inner future, or to `None` if that was cancelled.
+pub(super) struct CancelIfUnpolled<T> {
+    inner: Arc<Inner<T>>,
     first_check: CompactInstant,
-    /// Set at the first poll that leaves the work unfinished.
+    /// The timer for the first check. It is set by the first poll that returns `Pending`.
     timer: Option<Timer>,
 }
 
-struct Shared<T> {
-    store: Arc<Store>,
+/// The part that the caller and the timer share.
+struct Inner<T> {
+    locker: Arc<LockerState>,
     grace: Duration,
-    /// Held through each poll, so the alarm only ever tries to lock it.
     state: Mutex<State<T>>,
 }
 
+/// The mutex in [`Inner`] protects all of this.
 struct State<T> {
-    work: Option<BoxFuture<'static, T>>,
+    /// `None` once it has been cancelled.
+    future: Option<BoxFuture<'static, T>>,
     waker: Option<Waker>,
-    /// Whether the alarm has woken the caller, and no poll has followed.
+    /// Whether the timer has woken the caller, and no poll has followed yet.
     is_poll_due: bool,
 }
 
-impl<T> WhilePolled<T> {
-    pub(crate) fn new(
-        store: &Arc<Store>,
+impl<T> CancelIfUnpolled<T> {
+    pub(super) fn new(
+        locker: &Arc<LockerState>,
         wait: Duration,
         grace: Duration,
-        work: BoxFuture<'static, T>,
+        future: BoxFuture<'static, T>,
     ) -> Self {
         let state = Mutex::new(State {
-            work: Some(work),
+            future: Some(future),
             waker: None,
             is_poll_due: false,
         });
         Self {
-            // Never at once, or each call with a short wait would wake the library's thread.
-            first_check: store.capabilities.clock.now() + wait.saturating_sub(grace).max(grace),
-            shared: Arc::new(Shared {
-                store: store.clone(),
+            // It is at least `grace` away, or each call with a short wait would wake the
+            // background thread.
+            first_check: locker.now() + wait.saturating_sub(grace).max(grace),
+            inner: Arc::new(Inner {
+                locker: locker.clone(),
                 grace,
                 state,
             }),
@@ -68,55 +78,56 @@ impl<T> WhilePolled<T> {
     }
 }
 
-impl<T: 'static> Future for WhilePolled<T> {
+impl<T: 'static> Future for CancelIfUnpolled<T> {
     type Output = Option<T>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
         let Self {
-            shared,
+            inner,
             first_check,
             timer,
         } = self.get_mut();
-        let mut state = shared.state.lock();
+        let mut state = inner.state.lock();
         state.is_poll_due = false;
-        let Some(work) = &mut state.work else {
+        let Some(future) = &mut state.future else {
             return Poll::Ready(None);
         };
-        let poll = work.poll_unpin(cx);
+        let poll = future.poll_unpin(cx);
         if poll.is_pending() {
             match &mut state.waker {
                 Some(waker) => waker.clone_from(cx.waker()),
                 none => *none = Some(cx.waker().clone()),
             }
-            timer.get_or_insert_with(|| Timer::set(&shared.store, *first_check, shared.clone()));
+            timer.get_or_insert_with(|| inner.locker.set_timer(*first_check, inner.clone()));
         }
         poll.map(Some)
     }
 }
 
-impl<T> Drop for WhilePolled<T> {
+impl<T> Drop for CancelIfUnpolled<T> {
     fn drop(&mut self) {
         self.timer.take().into_iter().for_each(Timer::cancel);
-        // A later alarm may still refer to the state, so the work cannot be left to go with it.
-        let mut state = self.shared.state.lock();
-        (state.work, state.waker) = (None, None);
+        // The timer of a later check may keep `inner` alive, and the cancellation must not wait.
+        let mut state = self.inner.state.lock();
+        (state.future, state.waker) = (None, None);
     }
 }
 
-impl<T: 'static> Sleeper for Shared<T> {
-    fn wake(self: Arc<Self>) {
+impl<T: 'static> TimerCallback for Inner<T> {
+    fn fire(self: Arc<Self>) {
         let mut caller = None;
+        // If the mutex is taken, the caller is polling or dropping the future right now.
         if let Some(mut state) = self.state.try_lock() {
-            if state.work.is_none() || state.is_poll_due {
-                // Under the mutex, so that a poll that comes now finds everything undone.
-                state.work = None;
+            if state.future.is_none() || state.is_poll_due {
+                // It is dropped under the mutex, so a poll that comes now finds it all undone.
+                state.future = None;
                 return;
             }
             state.is_poll_due = true;
             caller = state.waker.take();
         }
         caller.into_iter().for_each(Waker::wake);
-        let next_check = self.store.capabilities.clock.now() + self.grace;
-        Timer::set(&self.store, next_check, self.clone());
+        let next_check = self.locker.now() + self.grace;
+        self.locker.set_timer(next_check, self.clone());
     }
 }

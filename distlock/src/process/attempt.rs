@@ -1,7 +1,16 @@
-//! One process's attempt at a key: asking the store, and waiting between asks.
+//! One process's attempt to acquire a key from the store: a loop that tries, waits and tries again.
 //!
-//! All of its state lives in [`Contest`], none in the future that drives it, so the task at the
-//! head of the line may be dropped at any await and the next one goes on where it stopped.
+//! Between two tries it waits for a notification from the store, or for the time that the store's
+//! reply named. If the reply named none, it polls with exponential backoff.
+//!
+//! # Invariants
+//!
+//! - All state is in [`AcquireAttempt`], and none is in the future of `run`. So the head waiter may
+//!   be dropped at any await, and the next waiter continues where it stopped.
+//! - At most one acquire is being awaited, and it is kept in `in_flight` until its reply is read.
+//! - Only the reply to an acquire grants the key. A notification only causes another acquire.
+//!
+//! An attempt is owned by one task at a time, or by the wait queue, so it needs no mutex.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -11,122 +20,140 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
-use super::store::Store;
+use super::{LockerState, WaitDeadline};
 use crate::backend::{AcquireResult, BackendFuture, LockHandle, Validity};
 use crate::runtime::backoff::{Backoff, backoff};
-use crate::runtime::timeout::{Patience, before};
+use crate::runtime::timeout::timeout_at;
 use crate::types::error::{Error, Result};
 use crate::types::options::LockOptions;
 
-/// With its jitter, a spinning waiter sleeps at most 100 ms.
-const LONGEST_SPIN: Duration = Duration::from_millis(50);
+/// The longest pause of a waiter that polls. Jitter stretches it to at most twice as long.
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-pub(crate) struct Contest {
-    pub(crate) handle: Arc<dyn LockHandle>,
-    pub(crate) asking: Option<BackendFuture<'static, AcquireResult>>,
-    /// Why the last ask failed, and when to ask again.
-    refusal: Option<(Error, Instant)>,
+pub(super) struct AcquireAttempt {
+    pub(super) handle: Arc<dyn LockHandle>,
+    /// The acquire whose reply has not been read yet.
+    pub(super) in_flight: Option<BackendFuture<'static, AcquireResult>>,
+    /// Why the last try failed, and when to try again.
+    last_error: Option<(Error, Instant)>,
+    /// Is created by the first pause that needs it.
     backoff: Option<Box<Backoff>>,
-    /// Whether it may have a place in the store's queue.
-    joined: bool,
+    /// Whether the handle may have a place in the store's queue.
+    may_be_enqueued: bool,
 }
 
-impl Contest {
-    pub(crate) fn new(handle: Arc<dyn LockHandle>) -> Self {
+impl AcquireAttempt {
+    pub(super) fn new(handle: Arc<dyn LockHandle>) -> Self {
         Self {
             handle,
-            asking: None,
-            refusal: None,
+            in_flight: None,
+            last_error: None,
             backoff: None,
-            joined: false,
+            may_be_enqueued: false,
         }
     }
 
-    /// Whether the next task gains by going on with this rather than starting afresh.
-    pub(crate) fn is_worth_keeping(&self) -> bool {
-        self.joined || self.asking.is_some()
+    /// Whether the next waiter is better off continuing this attempt than starting a new one.
+    pub(super) fn is_worth_continuing(&self) -> bool {
+        self.may_be_enqueued || self.in_flight.is_some()
     }
 
-    /// Asks until the key is granted or `patience` is spent, and reports each refusal.
-    pub(crate) async fn pursue(
+    /// Tries until the key is granted or `deadline` passes. It calls `on_failure` with the reason
+    /// for each try that may be repeated.
+    pub(super) async fn run(
         &mut self,
-        store: &Store,
+        locker: &LockerState,
         options: &LockOptions,
-        patience: &Patience,
-        mut report: impl FnMut(Error),
+        deadline: &WaitDeadline,
+        mut on_failure: impl FnMut(Error),
     ) -> Result<Validity> {
-        let (mut asked, mut in_time) = (false, false);
+        // These two describe the present waiter only, and not one whose attempt it continues.
+        let (mut has_reply, mut tried_within_wait) = (false, false);
         loop {
-            let is_new = self.asking.is_none();
-            if is_new {
-                self.rest(patience, asked, in_time).await?;
-                in_time = !patience.is_over();
-                self.joined |= in_time;
+            let is_new_request = self.in_flight.is_none();
+            if is_new_request {
+                self.wait_to_retry(deadline, has_reply, tried_within_wait)
+                    .await?;
+                tried_within_wait = !deadline.has_passed();
+                self.may_be_enqueued |= tried_within_wait;
             }
-            let asking = self
-                .asking
-                .get_or_insert_with(|| self.handle.clone().try_acquire(in_time));
-            // An ask that is made in time has the whole request timeout before it.
-            let wakes_in_time = is_new && in_time && store.capabilities.wakes_before_timeout;
-            let answer = before(patience.overtime, asking)
-                .trusting(wakes_in_time)
+            // A try after the end of the wait is the last one, so it does not join the queue.
+            let request = (self.in_flight)
+                .get_or_insert_with(|| self.handle.clone().try_acquire(tried_within_wait));
+            // A request that starts within the wait has its whole timeout before `reply_until`.
+            let wakes_in_time =
+                is_new_request && tried_within_wait && locker.capabilities.wakes_before_timeout;
+            let reply = timeout_at(deadline.reply_until, request)
+                .defer_timer(wakes_in_time)
                 .await;
-            let answer = answer.ok_or_else(|| store.timed_out())?;
-            self.asking = None;
-            asked = true;
+            let reply = reply.ok_or_else(|| locker.timed_out())?;
+            self.in_flight = None;
+            has_reply = true;
 
-            let (error, retry) = match answer {
+            let (error, retry) = match reply {
                 Ok(AcquireResult::Granted(validity)) if validity.is_usable() => {
                     return Ok(validity);
                 }
-                Ok(AcquireResult::Granted(_)) => (too_slow(options), None),
+                // The handle holds the key, so the next try gets it again with a fresh lease.
+                Ok(AcquireResult::Granted(_)) => (granted_too_late(options), None),
                 Ok(AcquireResult::Busy { holder, retry }) => (Error::busy(holder.as_ref()), retry),
                 Err(error) if error.is_transient() => (error, None),
                 Err(error) => {
-                    self.joined = false;
+                    // The next waiter must not continue an attempt that has failed for good.
+                    self.may_be_enqueued = false;
                     return Err(error);
                 }
             };
-            let spin = || {
-                let fresh = || Box::new(backoff(LONGEST_SPIN));
-                self.backoff.get_or_insert_with(fresh).next()
-            };
-            let retry = retry.or_else(spin).unwrap_or(LONGEST_SPIN);
-            report(error.clone());
-            self.refusal = Some((error, Instant::now() + retry));
+            let pause = retry.unwrap_or_else(|| self.next_poll_interval());
+            on_failure(error.clone());
+            self.last_error = Some((error, Instant::now() + pause));
         }
     }
 
-    /// Waits until it is time to ask, or the store calls. Fails once patience is spent, except that
-    /// a caller who last asked `in_time` asks once more: a key can come free with no call.
-    async fn rest(&mut self, patience: &Patience, asked: bool, in_time: bool) -> Result<()> {
-        let Some((error, retry_at)) = &self.refusal else {
+    fn next_poll_interval(&mut self) -> Duration {
+        let backoff = (self.backoff).get_or_insert_with(|| Box::new(backoff(MAX_POLL_INTERVAL)));
+        backoff.next().unwrap_or(MAX_POLL_INTERVAL)
+    }
+
+    /// Waits until it is time to try again or the store sends a notification. If the wait ends
+    /// first, it fails with the last error, unless that error should be checked once more.
+    async fn wait_to_retry(
+        &mut self,
+        deadline: &WaitDeadline,
+        has_reply: bool,
+        tried_within_wait: bool,
+    ) -> Result<()> {
+        let Some((error, retry_at)) = &self.last_error else {
             return Ok(());
         };
-        let wake = patience.until.map_or(*retry_at, |t| t.min(*retry_at));
-        // In an outage a call is only the connection closing, and no reason to hurry.
-        let (handle, listens) = (&*self.handle, !error.is_transient());
-        let call = poll_fn(|cx| {
-            if listens {
-                handle.poll_notification(cx)
-            } else {
-                Poll::Pending
-            }
+        let wake_at = deadline.wait_until.map_or(*retry_at, |t| t.min(*retry_at));
+        // In an outage, a notification only says that the connection closed. Acting on it would
+        // defeat the backoff.
+        let (handle, was_busy) = (&*self.handle, !error.is_transient());
+        let notification = poll_fn(|cx| match was_busy {
+            true => handle.poll_notification(cx),
+            false => Poll::Pending,
         });
-        let call = match wake > Instant::now() {
-            true => before(Some(wake), call).await,
-            // Not even the timer's one tick, for a caller who would not wait.
-            false => call.now_or_never(),
+        let notification = match wake_at > Instant::now() {
+            true => timeout_at(Some(wake_at), notification).await,
+            // Even a timer that is already due would delay the caller by a tick.
+            false => notification.now_or_never(),
         };
-        // An inherited refusal that is due to be checked again is no answer to give.
-        let is_stale = (!asked && Instant::now() >= *retry_at) || (in_time && listens);
-        match call {
-            None if patience.is_over() && !is_stale => Err(error.clone()),
+        // The error may come from the previous waiter. If its retry time has passed, this waiter
+        // tries the store itself before it reports that error.
+        let is_inherited_and_old = !has_reply && Instant::now() >= *retry_at;
+        // A key can become free with no notification, so a wait ends with one more try.
+        let needs_last_try = tried_within_wait && was_busy;
+        match notification {
+            None if deadline.has_passed() && !is_inherited_and_old && !needs_last_try => {
+                Err(error.clone())
+            }
             _ => Ok(()),
         }
     }
 }
-fn too_slow(options: &LockOptions) -> Error {
+
+fn granted_too_late(options: &LockOptions) -> Error {
     Error::unavailable(format!(
         "the grant arrived with too little of its ttl ({:?}) left",
         options.ttl

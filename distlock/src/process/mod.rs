@@ -1,11 +1,29 @@
-//! What all the tasks of one `Locker` share.
+//! What all the tasks of one `Locker` share: their wait queues, their grants and their releases.
+//!
+//! This layer acquires and releases one key at a time, through the contract in `backend`.
+//!
+//! 1. [`acquire_key`] puts a task in the key's wait queue (`queue`).
+//! 2. When the task reaches the head of that queue, it tries the store until it is granted the key
+//!    or its wait ends (`attempt`).
+//! 3. The grant is renewed in the background, and knows when it can no longer be trusted (`grant`).
+//! 4. When the holder is done, the grant is handed off to the next task here, or released at the
+//!    store (`release`).
 
-pub(crate) mod attempt;
-pub(crate) mod grant;
-pub(crate) mod lease_timer;
+mod attempt;
+mod grant;
+mod locker_state;
 #[cfg(test)]
 mod model_check;
-pub(crate) mod queue;
-pub(crate) mod release;
-pub(crate) mod store;
-pub(crate) mod waiter;
+mod queue;
+mod release;
+mod wait_deadline;
+mod wait_list;
+mod waiter;
+
+pub(crate) use self::grant::{Grant, Loss, OwnedGrant, request_for_each};
+pub(crate) use self::locker_state::{LockerSettings, LockerState};
+pub(crate) use self::wait_deadline::WaitDeadline;
+pub(crate) use self::waiter::acquire_key;
+
+/// The wait queue of one key. `queue` itself is generic, so that it depends on neither type.
+type KeyQueue = queue::WaitQueue<OwnedGrant, attempt::AcquireAttempt>;

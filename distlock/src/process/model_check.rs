@@ -1,6 +1,7 @@
-//! The real line, contest and hand-over, under a scheduler that interleaves threads at every mutex.
+//! Runs the real wait queue, attempt and hand-off on `memory://`, under a scheduler that may switch
+//! threads at every mutex.
 //!
-//! No timer ever fires here, so a lost wake-up shows as a deadlock, and no poll can hide it.
+//! No timer ever fires here, so a lost wake-up shows as a deadlock and is not hidden by a retry.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -18,21 +19,21 @@ use crate::{ErrorKind, Guard, LockRequest, Locker};
 
 const KEY: &str = "key";
 const HOUR: Duration = Duration::from_secs(3600);
-/// What a writer adds to the count of those inside; a reader adds one.
+/// What a writer adds to the count of running bodies. A reader adds one.
 const WRITER: usize = 1000;
 
 #[derive(Clone, Copy)]
 enum Caller {
     /// Waits, then releases explicitly.
-    Patient,
+    Releases,
     /// Waits, then drops its guard.
-    Dropper,
-    /// Waits with other terms, so that it can inherit neither a hold nor a contest.
-    Stranger,
+    DropsGuard,
+    /// Waits with another `ttl`, so that it can take over neither a grant nor an attempt.
+    OtherTtl,
     Reader,
     TriesOnce,
-    /// Drops its future after this many polls, whatever has been passed to it meanwhile.
-    Quitter(usize),
+    /// Drops its future after this many polls, even if a grant has been handed off to it.
+    CancelsAfter(usize),
 }
 
 fn request(locker: &Locker) -> LockRequest {
@@ -45,30 +46,30 @@ fn work(inside: &AtomicUsize, weight: usize, guard: &Guard) {
         others < if weight == WRITER { 1 } else { WRITER },
         "two holders"
     );
-    // Takes a mutex, so the others get their chance to come in.
+    // This takes a mutex, so the scheduler may run another thread inside the body.
     assert!(guard.is_held());
     inside.fetch_sub(weight, SeqCst);
 }
 
 fn call(caller: Caller, locker: &Locker, inside: &AtomicUsize) {
-    let take = |request: LockRequest| block_on(request.into_future());
+    let acquire = |request: LockRequest| block_on(request.into_future());
     match caller {
-        Caller::Patient => {
-            let guard = take(request(locker)).unwrap();
+        Caller::Releases => {
+            let guard = acquire(request(locker)).unwrap();
             work(inside, WRITER, &guard);
             block_on(guard.release()).unwrap();
         }
-        Caller::Dropper => work(inside, WRITER, &take(request(locker)).unwrap()),
-        Caller::Stranger => work(inside, WRITER, &take(request(locker).ttl(HOUR)).unwrap()),
-        Caller::Reader => work(inside, 1, &take(request(locker).shared()).unwrap()),
-        Caller::TriesOnce => match take(request(locker).wait(Duration::ZERO)) {
+        Caller::DropsGuard => work(inside, WRITER, &acquire(request(locker)).unwrap()),
+        Caller::OtherTtl => work(inside, WRITER, &acquire(request(locker).ttl(HOUR)).unwrap()),
+        Caller::Reader => work(inside, 1, &acquire(request(locker).shared()).unwrap()),
+        Caller::TriesOnce => match acquire(request(locker).wait(Duration::ZERO)) {
             Ok(guard) => work(inside, WRITER, &guard),
             Err(error) => assert_eq!(error.kind(), ErrorKind::Busy),
         },
-        Caller::Quitter(polls) => {
-            let mut taking = pin!(request(locker).into_future());
+        Caller::CancelsAfter(polls) => {
+            let mut acquiring = pin!(request(locker).into_future());
             for _ in 0..polls {
-                let poll = taking
+                let poll = acquiring
                     .as_mut()
                     .poll(&mut Context::from_waker(Waker::noop()));
                 if let Poll::Ready(guard) = poll {
@@ -79,7 +80,7 @@ fn call(caller: Caller, locker: &Locker, inside: &AtomicUsize) {
     }
 }
 
-/// The callers run beside a holder that lets go. Returns how many schedules were tried.
+/// Runs the callers while a first holder drops its guard. Returns how many schedules were tried.
 fn check(scheduler: impl Scheduler + 'static, handoff: Duration, callers: &[Caller]) -> usize {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
@@ -106,18 +107,18 @@ fn check(scheduler: impl Scheduler + 'static, handoff: Duration, callers: &[Call
             .for_each(|thread| thread.join().unwrap());
 
         assert_eq!(block_on(locker.status(KEY)).unwrap(), None);
-        assert!(locker.is_idle(), "a line or a release is left");
+        assert!(locker.is_idle(), "a queue or a release is left");
     })
 }
 
-/// Every schedule in which a thread that could go on is interrupted at most `limit` times.
-struct Preempting {
+/// Tries every schedule in which a thread that could go on is interrupted at most `limit` times.
+struct BoundedPreemption {
     search: DfsScheduler,
     limit: usize,
     used: usize,
 }
 
-impl Scheduler for Preempting {
+impl Scheduler for BoundedPreemption {
     fn new_execution(&mut self) -> Option<Schedule> {
         self.used = 0;
         self.search.new_execution()
@@ -146,9 +147,9 @@ impl Scheduler for Preempting {
 
 fn cancel_at_each_step(handoff: Duration) {
     for polls in 1..=2 {
-        let quitter = Caller::Quitter(polls);
-        for (limit, callers) in [(3, &[quitter][..]), (2, &[quitter, Caller::Patient])] {
-            let scheduler = Preempting {
+        let cancels = Caller::CancelsAfter(polls);
+        for (limit, callers) in [(3, &[cancels][..]), (2, &[cancels, Caller::Releases])] {
+            let scheduler = BoundedPreemption {
                 search: DfsScheduler::new(None, false),
                 limit,
                 used: 0,
@@ -160,26 +161,26 @@ fn cancel_at_each_step(handoff: Duration) {
 }
 
 #[test]
-fn a_hand_over_through_the_store_survives_a_cancellation_at_each_step() {
+fn a_hand_off_through_the_store_survives_a_cancellation_at_each_step() {
     cancel_at_each_step(Duration::ZERO);
 }
 
 #[test]
-fn a_local_hand_over_survives_a_cancellation_at_each_step() {
+fn a_local_hand_off_survives_a_cancellation_at_each_step() {
     cancel_at_each_step(HOUR);
 }
 
 #[test]
-fn crowds_with_quitters_exclude_each_other_and_all_finish() {
-    use Caller::{Dropper, Patient, Quitter, Reader, Stranger, TriesOnce};
+fn mixed_callers_exclude_each_other_and_all_finish_while_some_cancel() {
+    use Caller::{CancelsAfter, DropsGuard, OtherTtl, Reader, Releases, TriesOnce};
     for handoff in [Duration::ZERO, HOUR] {
         for polls in 1..=3 {
-            let quitter = Quitter(polls);
+            let cancels = CancelsAfter(polls);
             for callers in [
-                [quitter, Patient, Dropper, quitter],
-                [quitter, Stranger, Patient, TriesOnce],
-                [quitter, Reader, Reader, Patient],
-                [TriesOnce, TriesOnce, Reader, quitter],
+                [cancels, Releases, DropsGuard, cancels],
+                [cancels, OtherTtl, Releases, TriesOnce],
+                [cancels, Reader, Reader, Releases],
+                [TriesOnce, TriesOnce, Reader, cancels],
             ] {
                 check(RandomScheduler::new_from_seed(1, 100), handoff, &callers);
                 check(PctScheduler::new_from_seed(1, 4, 100), handoff, &callers);

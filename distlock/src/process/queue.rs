@@ -1,459 +1,492 @@
-//! The line of this process's tasks at one key.
+//! The queue in which the tasks of one `Locker` wait for one key.
 //!
-//! Tasks stand in order of arrival, and only the head contends at the store, so a crowd costs the
-//! server what one waiter does. The head may lead once no task here holds the key exclusively.
-//! A holder can pass its hold (`H`) straight to the head. A head that gives up leaves its contest
-//! (`C`: its place in the server's queue) to the next task that can use it.
+//! # Algorithm
 //!
-//! A task that finds the line empty leads at once, as a *scout*: it is ahead of all who come later,
-//! but has no entry in the list unless its first try fails. Most locks are taken that way.
+//! Tasks queue in order of arrival, and only the head waiter sends requests to the store. So many
+//! waiting tasks cost the server no more than one does. A waiter wakes for one of three reasons,
+//! which [`Wakeup`] lists:
 //!
-//! A task whose wait is over is *overdue*. It is refused as soon as the line knows why, and never
-//! on a guess: a key that nobody was seen to hold is not busy.
+//! - It is at the head, and no task here holds the key exclusively. It now tries the store.
+//! - An exclusive holder here has handed off its grant (`G`) to it, with no request to the store.
+//! - Its wait has ended, and the queue knows why it cannot have the key.
 //!
-//! One mutex guards a line. Tasks are woken, and holds and contests dropped, only outside it.
+//! A head waiter that gives up may leave its attempt (`A`) to the next waiter. An attempt includes
+//! the place in the store's queue and any request in flight, so the process loses neither.
+//!
+//! A task that finds the queue empty gets no entry in the list unless its first try fails. See
+//! [`Position::Uncontended`].
+//!
+//! # Invariants
+//!
+//! - At most one task is the head. While an uncontended task is trying the store, that task is the
+//!   head, and the first entry of the list is not.
+//! - While a task here holds the key exclusively, no other task here tries the store.
+//! - A grant or an attempt in the queue belongs to exactly one waiter. If that waiter leaves, it is
+//!   passed to the next waiter or returned in a [`Cleanup`], so it is always released in the end.
+//! - Every change that lets the head try the store also wakes it, so no wake-up is lost.
+//! - A waiter whose wait has ended fails with `Busy` only if someone was seen to hold the key.
+//!   Otherwise it waits for the reply to the head's request, and fails with that reason.
+//!
+//! # Locking
+//!
+//! One mutex protects the map of queues, and one protects each queue. No code holds both. Tasks are
+//! woken, and grants and attempts are dropped, only after the queue's mutex has been released.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 
+use super::wait_list::WaitList;
 use crate::runtime::clock::CompactInstant;
+use crate::runtime::collections::shrink_if_sparse;
 use crate::runtime::sync::Mutex;
-use slab::Slab;
-
 use crate::types::error::Error;
 use crate::types::options::{LockOptions, Mode};
 use crate::types::status::Holder;
 
-/// Every line in use. A line exists only while something refers to it.
-pub(crate) struct Lines<H, C>(Mutex<HashMap<Arc<str>, Entry<H, C>>>);
+/// The queues by key. A queue exists only while a waiter, a grant or a release refers to it.
+pub(super) struct WaitQueues<G, A>(Mutex<QueuesByKey<G, A>>);
 
-struct Entry<H, C> {
-    users: usize,
-    state: Arc<Mutex<State<H, C>>>,
+type QueuesByKey<G, A> = HashMap<Arc<str>, Weak<WaitQueue<G, A>>>;
+
+pub(super) struct WaitQueue<G, A> {
+    pub(super) key: Arc<str>,
+    /// The map from which this queue removes itself when it is dropped.
+    queues: Arc<WaitQueues<G, A>>,
+    state: Mutex<State<G, A>>,
 }
 
-pub(crate) struct Line<H, C> {
-    pub(crate) key: Arc<str>,
-    lines: Arc<Lines<H, C>>,
-    state: Arc<Mutex<State<H, C>>>,
+/// A task's position in a queue. It must be given back to [`WaitQueue::on_acquired`] or
+/// [`WaitQueue::leave`].
+pub(super) enum Position {
+    /// The task found the queue empty, and tries the store without an entry in the list. Most locks
+    /// are acquired this way. Not allocating the list gains about 10% in the benchmark's workload
+    /// of 256 tasks.
+    Uncontended,
+    /// The index of the task's entry in the list.
+    Queued(usize),
 }
 
-/// A task's place in a line, until it is given to [`Line::win`] or [`Line::leave`].
-pub(crate) enum Place {
-    Scout,
-    Listed(usize),
+/// Why a waiter stops waiting in the queue.
+pub(super) enum Wakeup<G, A> {
+    /// The last holder has handed off its grant.
+    HandedOff(G),
+    /// The waiter is the head, and should try the store.
+    AtHead {
+        /// The attempt that the previous head left behind, to be continued.
+        attempt: Option<A>,
+        /// The time before which it should not try. See [`Contention::pause_until`].
+        pause_until: Option<CompactInstant>,
+    },
+    /// Its wait has ended, for this reason.
+    Failed(Error),
 }
 
+/// What a task that has left the queue must release.
+pub(super) struct Cleanup<G, A> {
+    /// A grant that was handed off to the task, and that the task never saw.
+    pub(super) grant: Option<G>,
+    /// An attempt that no other waiter takes over. The queue counts its release as begun, so
+    /// [`WaitQueue::on_release_tried`] must follow.
+    pub(super) attempt: Option<A>,
+}
+
+/// The queue's mutex protects all of this, including everything in `contention`.
+struct State<G, A> {
+    /// Whether a task here holds the key exclusively. It stays true through a local hand-off.
+    is_held: bool,
+    /// Whether a task is at [`Position::Uncontended`].
+    has_uncontended: bool,
+    /// How many releases of this key have begun in this process.
+    releases_begun: u64,
+    /// How many of those have finished their first request, successfully or not.
+    releases_tried: u64,
+    /// Is present only while the list has an entry, so that a held key takes little memory.
+    contention: Option<Box<Contention<G, A>>>,
+}
+
+/// The part of a queue's state that is needed only while tasks wait.
+struct Contention<G, A> {
+    waiters: WaitList<Waiter<G>>,
+    /// The attempt that the previous head left for the present one.
+    attempt: Option<A>,
+    /// Why the head's last try failed.
+    last_error: Option<Error>,
+    /// The waiters whose wait has ended before any reason was known. An index may since have been
+    /// freed or reused, so the entry is checked again before it is failed.
+    timed_out: Vec<usize>,
+    /// If the store has no queue of its own, the head waits until then after a release here, so
+    /// that other processes get a turn.
+    pause_until: Option<CompactInstant>,
+}
+
+struct Waiter<G> {
+    attempt_key: AttemptKey,
+    waker: Option<Waker>,
+    /// A waiter with a short wait may get only one try. That try must not find the key still taken
+    /// by a holder here that is already releasing, so it waits for such releases first.
+    is_short_wait: bool,
+    /// The value of `releases_begun` when it became the head. It waits only for those releases,
+    /// because the later ones of other readers could go on without end.
+    releases_ahead: Option<u64>,
+    /// Whether it is listed in [`Contention::timed_out`].
+    is_timed_out: bool,
+    /// The grant or the error with which another task has taken it out of the list.
+    outcome: Option<Result<G, Error>>,
+}
+
+/// What two waiters must have in common for one to continue the other's attempt.
 #[derive(Clone, Copy, PartialEq)]
-struct Wish {
+struct AttemptKey {
     options: LockOptions,
-    /// A contest's connection works only while its runtime does.
+    /// An attempt uses a connection that works only while this runtime does.
     runtime: Option<tokio::runtime::Id>,
 }
 
-impl Wish {
-    fn here(options: &LockOptions) -> Self {
-        Self {
-            options: *options,
-            runtime: tokio::runtime::Handle::try_current().ok().map(|r| r.id()),
-        }
-    }
-}
+/// The tasks to wake once the mutex has been released.
+type Wakers = smallvec::SmallVec<[Waker; 2]>;
 
-pub(crate) enum Turn<H, C> {
-    /// The last holder passed its hold on.
-    Passed(H),
-    /// Contend at the store, going on with this contest if there is one, but not before the pause.
-    Lead(Option<C>, Option<CompactInstant>),
-    Refused(Error),
-}
-
-/// What a task that left must dispose of.
-pub(crate) struct Leftovers<H, C> {
-    pub(crate) hold: Option<H>,
-    /// Counts as a release in progress, until [`Line::released`].
-    pub(crate) contest: Option<C>,
-}
-
-struct State<H, C> {
-    /// Whether a task here holds the key exclusively.
-    held: bool,
-    has_scout: bool,
-    /// How many releases have begun, and how many of those have had their first try.
-    releases_begun: u64,
-    releases_tried: u64,
-    /// There only while a task waits, so that a held key costs little.
-    crowd: Option<Box<Crowd<H, C>>>,
-}
-
-struct Crowd<H, C> {
-    /// A doubly linked list, so that any task leaves in constant time.
-    waiters: Slab<Waiter<H>>,
-    head: Option<usize>,
-    tail: Option<usize>,
-    /// Left for the head by the one before it.
-    contest: Option<C>,
-    /// Why the head's last try failed.
-    finding: Option<Error>,
-    /// Tasks that await a reason to be refused. An index may be stale.
-    overdue: Vec<usize>,
-    /// Gives other processes their chance, where the store has no queue.
-    pause: Option<CompactInstant>,
-}
-
-struct Waiter<H> {
-    wish: Wish,
-    prev: Option<usize>,
-    next: Option<usize>,
-    waker: Option<Waker>,
-    hurried: bool,
-    /// The releases begun when its turn came. Later ones, of other readers, must not hold it up.
-    releases_ahead: Option<u64>,
-    overdue: bool,
-    /// Set when the task is taken out of the list by someone else.
-    outcome: Option<Result<H, Error>>,
-    linked: bool,
-}
-
-impl<H, C> Lines<H, C> {
-    pub(crate) fn new() -> Arc<Self> {
+impl<G, A> WaitQueues<G, A> {
+    pub(super) fn new() -> Arc<Self> {
         Arc::new(Self(Mutex::new(HashMap::new())))
     }
 
-    pub(crate) fn line(self: &Arc<Self>, key: &Arc<str>) -> Line<H, C> {
-        let mut lines = self.0.lock();
-        let entry = lines.entry(key.clone()).or_insert_with(|| Entry {
-            users: 0,
-            state: Arc::new(Mutex::new(State::new())),
-        });
-        entry.users += 1;
-        Line {
-            key: key.clone(),
-            lines: self.clone(),
-            state: entry.state.clone(),
-        }
+    /// The queue of `key`, which is created if nothing refers to one.
+    pub(super) fn get(self: &Arc<Self>, key: &Arc<str>) -> Arc<WaitQueue<G, A>> {
+        let mut queues = self.0.lock();
+        let entry = queues.entry(key.clone()).or_default();
+        entry.upgrade().unwrap_or_else(|| {
+            let queue = Arc::new(WaitQueue {
+                key: key.clone(),
+                queues: self.clone(),
+                state: Mutex::new(State::new()),
+            });
+            *entry = Arc::downgrade(&queue);
+            queue
+        })
     }
 
     #[cfg(test)]
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.0.lock().is_empty()
     }
 
-    /// How many tasks wait for `key`.
-    pub(crate) fn waiting(&self, key: &str) -> usize {
-        let lines = self.0.lock();
-        let state = lines.get(key).map(|entry| entry.state.lock());
-        state.map_or(0, |state| {
-            let listed = state.crowd.as_ref().map_or(0, |crowd| crowd.waiters.len());
-            listed + usize::from(state.has_scout)
+    pub(super) fn waiter_count(&self, key: &str) -> usize {
+        // The map's mutex is released first, because dropping `queue` may take it again.
+        let queue = self.0.lock().get(key).and_then(Weak::upgrade);
+        queue.map_or(0, |queue| {
+            let state = queue.state.lock();
+            let queued = state.contention.as_ref().map_or(0, |it| it.waiters.len());
+            queued + usize::from(state.has_uncontended)
         })
     }
 }
 
-impl<H, C> Drop for Line<H, C> {
+impl<G, A> Drop for WaitQueue<G, A> {
     fn drop(&mut self) {
-        let mut lines = self.lines.0.lock();
-        // Most often it is the last user, so that this is the only look-up.
-        let Some((key, mut entry)) = lines.remove_entry(&self.key) else {
-            return;
-        };
-        entry.users -= 1;
-        if entry.users > 0 {
-            lines.insert(key, entry);
-        } else {
-            crate::runtime::collections::shrink_if_sparse(&mut lines);
+        let mut queues = self.queues.0.lock();
+        match queues.remove_entry(&self.key) {
+            // Another task created a new queue for the key before this one got the mutex.
+            Some((key, newer)) if newer.strong_count() > 0 => drop(queues.insert(key, newer)),
+            _ => shrink_if_sparse(&mut queues),
         }
     }
 }
 
-impl<H, C> Line<H, C> {
-    fn with<T>(&self, change: impl FnOnce(&mut State<H, C>, &mut Wakers) -> T) -> T {
+impl<G, A> WaitQueue<G, A> {
+    /// Runs `change` under the mutex, and then wakes the tasks that it has collected.
+    fn update<T>(&self, change: impl FnOnce(&mut State<G, A>, &mut Wakers) -> T) -> T {
         let mut wakers = Wakers::new();
         let mut state = self.state.lock();
         let result = change(&mut state, &mut wakers);
-        let gone = state.crowd.take_if(|crowd| crowd.waiters.is_empty());
-        drop((state, gone));
+        let unused = state.contention.take_if(|it| it.waiters.is_empty());
+        drop((state, unused));
         wakers.into_iter().for_each(Waker::wake);
         result
     }
 
-    /// A `hurried` task may get one try only, so it lets this process's releases go first.
-    pub(crate) fn join(&self, options: &LockOptions, hurried: bool) -> Place {
+    /// Puts the current task at the end of the queue.
+    pub(super) fn join(&self, options: &LockOptions, is_short_wait: bool) -> Position {
         let mut state = self.state.lock();
-        let is_empty = !state.held && !state.has_scout && state.crowd.is_none();
-        if is_empty && !(hurried && state.releases_tried < state.releases_begun) {
-            state.has_scout = true;
-            return Place::Scout;
+        let is_empty = !state.is_held && !state.has_uncontended && state.contention.is_none();
+        let must_await_release = is_short_wait && state.releases_tried < state.releases_begun;
+        if is_empty && !must_await_release {
+            state.has_uncontended = true;
+            return Position::Uncontended;
         }
-        Place::Listed(state.crowd().push(Wish::here(options), hurried))
+        let waiter = Waiter::new(AttemptKey::of_current_task(options), is_short_wait);
+        Position::Queued(state.contention().waiters.push_back(waiter))
     }
 
-    pub(crate) fn poll_turn(&self, index: usize, overdue: bool, waker: &Waker) -> Poll<Turn<H, C>> {
-        self.with(|state, _| state.poll_turn(index, overdue, waker))
+    /// Polls for the wake-up of the waiter at `index`. `is_timed_out` says that its wait has ended.
+    pub(super) fn poll_wakeup(
+        &self,
+        index: usize,
+        is_timed_out: bool,
+        waker: &Waker,
+    ) -> Poll<Wakeup<G, A>> {
+        self.update(|state, _| state.poll_wakeup(index, is_timed_out, waker))
     }
 
-    /// The leader tells why its try failed.
-    pub(crate) fn report(&self, place: &mut Place, options: &LockOptions, finding: Error) {
-        self.with(|state, wakers| {
-            *place = Place::Listed(state.index_of(place, || Wish::here(options)));
-            state.crowd().refuse_overdue(|| finding.clone(), wakers);
-            state.crowd().finding = Some(finding);
+    /// Records why the head's try failed, and fails the waiters whose wait has ended with that.
+    pub(super) fn on_try_failed(
+        &self,
+        position: &mut Position,
+        options: &LockOptions,
+        error: Error,
+    ) {
+        self.update(|state, wakers| {
+            let index = state.ensure_queued(position, || AttemptKey::of_current_task(options));
+            *position = Position::Queued(index);
+            let contention = state.contention();
+            contention.fail_timed_out(|| error.clone(), wakers);
+            contention.last_error = Some(error);
         });
     }
 
-    /// The leader was granted the key.
-    pub(crate) fn win(&self, place: Place, mode: Mode) {
-        self.with(|state, wakers| {
-            match place {
-                Place::Scout => state.has_scout = false,
-                Place::Listed(index) => drop(state.crowd().remove(index)),
+    /// Removes the head, which the store has granted the key. If the lock is not exclusive, the
+    /// next waiter tries the store at once.
+    pub(super) fn on_acquired(&self, position: Position, mode: Mode) {
+        self.update(|state, wakers| {
+            match position {
+                Position::Uncontended => state.has_uncontended = false,
+                Position::Queued(index) => drop(state.contention().waiters.remove(index)),
             }
-            state.held = mode == Mode::Exclusive;
-            if let Some(crowd) = &mut state.crowd {
-                crowd.finding = None;
-                if state.held {
-                    crowd.refuse_overdue(busy_here, wakers);
+            state.is_held = mode == Mode::Exclusive;
+            if let Some(contention) = &mut state.contention {
+                contention.last_error = None;
+                if state.is_held {
+                    contention.fail_timed_out(busy_in_this_process, wakers);
                 }
             }
             state.wake_head(wakers);
         });
     }
 
-    /// Leaves without the key. The next task inherits `contest` if it is `worth_keeping`.
-    pub(crate) fn leave(
+    /// Removes a task that is not taking a grant from the store with it. If it was the head, the
+    /// next waiter continues its attempt, provided that their [`AttemptKey`]s are equal and the
+    /// attempt is `worth_continuing`.
+    pub(super) fn leave(
         &self,
-        place: Place,
+        position: Position,
         options: &LockOptions,
-        mut contest: Option<C>,
-        worth_keeping: impl FnOnce(&C) -> bool,
-    ) -> Leftovers<H, C> {
-        self.with(|state, wakers| {
-            // A scout may be dropped outside its runtime, so nobody inherits from it.
-            let unknown = || Wish {
+        mut attempt: Option<A>,
+        worth_continuing: impl FnOnce(&A) -> bool,
+    ) -> Cleanup<G, A> {
+        self.update(|state, wakers| {
+            // An uncontended task has not recorded its runtime, and may be dropped in another one.
+            // With no runtime in its key, no waiter in a runtime continues its attempt.
+            let without_runtime = || AttemptKey {
                 options: *options,
                 runtime: None,
             };
-            let index = state.index_of(&place, unknown);
-            let is_led = state.has_scout;
-            let crowd = state.crowd();
-            let was_head = crowd.head == Some(index) && !is_led;
-            let waiter = crowd.remove(index);
+            let index = state.ensure_queued(&position, without_runtime);
+            let was_head = state.is_head(index);
+            let contention = state.contention();
+            let waiter = contention.waiters.remove(index);
             if was_head {
-                contest = contest.take().or(crowd.contest.take());
-                let heir = crowd.head.map(|head| crowd.waiters[head].wish);
-                if heir == Some(waiter.wish) && contest.as_ref().is_some_and(worth_keeping) {
-                    crowd.contest = contest.take();
+                // A head that never ran leaves the attempt that it was to continue.
+                attempt = attempt.take().or(contention.attempt.take());
+                let next_key = contention.head().map(|next| next.attempt_key);
+                if next_key == Some(waiter.attempt_key)
+                    && attempt.as_ref().is_some_and(worth_continuing)
+                {
+                    contention.attempt = attempt.take();
                 } else {
-                    crowd.finding = None;
+                    contention.last_error = None;
                 }
                 state.wake_head(wakers);
             }
-            state.releases_begun += u64::from(contest.is_some());
-            Leftovers {
-                hold: waiter.outcome.and_then(Result::ok),
-                contest,
+            state.releases_begun += u64::from(attempt.is_some());
+            Cleanup {
+                grant: waiter.outcome.and_then(Result::ok),
+                attempt,
             }
         })
     }
 
-    /// Gives the exclusive holder's hold to the head, if that one's terms suit it. The caller
-    /// wakes it, once outside its own mutex.
-    pub(crate) fn pass(
+    /// Gives the exclusive holder's grant to the head, if `suits` accepts the head's options.
+    ///
+    /// The caller holds the grant's mutex, so it gets the waker to call after releasing that.
+    /// `None` means that there was no hand-off.
+    pub(super) fn hand_off(
         &self,
         suits: impl FnOnce(&LockOptions) -> bool,
-        hold: impl FnOnce() -> H,
+        grant: impl FnOnce() -> G,
     ) -> Option<Wakers> {
         let mut state = self.state.lock();
-        let crowd = state.crowd.as_mut()?;
-        let heir = crowd
-            .head
-            .filter(|&head| suits(&crowd.waiters[head].wish.options))?;
+        let contention = state.contention.as_mut()?;
+        let head = contention.waiters.head()?;
+        if !suits(&contention.waiters[head].attempt_key.options) {
+            return None;
+        }
         let mut wakers = Wakers::new();
-        crowd.settle(heir, Ok(hold()), &mut wakers);
+        contention.complete(head, Ok(grant()), &mut wakers);
         Some(wakers)
     }
 
-    /// A holder's release begins; [`Line::released`] must follow.
-    pub(crate) fn vacate(&self, mode: Mode, pause: Option<CompactInstant>) {
-        self.with(|state, wakers| {
-            state.held &= mode != Mode::Exclusive;
+    /// Records that a holder has begun its release. [`on_release_tried`](Self::on_release_tried)
+    /// must follow.
+    pub(super) fn begin_release(&self, mode: Mode, pause_until: Option<CompactInstant>) {
+        self.update(|state, wakers| {
+            if mode == Mode::Exclusive {
+                state.is_held = false;
+            }
             state.releases_begun += 1;
-            if let Some(crowd) = &mut state.crowd {
-                crowd.pause = pause;
+            if let Some(contention) = &mut state.contention {
+                contention.pause_until = pause_until;
             }
             state.wake_head(wakers);
         });
     }
 
-    pub(crate) fn released(&self) {
-        self.with(|state, wakers| {
+    /// Records that a release has finished its first request, successfully or not.
+    pub(super) fn on_release_tried(&self) {
+        self.update(|state, wakers| {
             state.releases_tried += 1;
             state.wake_head(wakers);
         });
     }
 }
 
-type Wakers = smallvec::SmallVec<[Waker; 2]>;
-fn busy_here() -> Error {
-    Error::busy(Some(Holder::this_process()))
-}
-
-impl<H, C> State<H, C> {
+impl<G, A> State<G, A> {
     fn new() -> Self {
         Self {
-            held: false,
-            has_scout: false,
+            is_held: false,
+            has_uncontended: false,
             releases_begun: 0,
             releases_tried: 0,
-            crowd: None,
+            contention: None,
         }
     }
 
-    fn crowd(&mut self) -> &mut Crowd<H, C> {
-        self.crowd.get_or_insert_with(Crowd::new)
+    fn contention(&mut self) -> &mut Contention<G, A> {
+        self.contention.get_or_insert_with(Contention::new)
     }
 
-    /// Puts a scout at the head of the list.
-    fn index_of(&mut self, place: &Place, wish: impl FnOnce() -> Wish) -> usize {
-        match *place {
-            Place::Listed(index) => index,
-            Place::Scout => {
-                self.has_scout = false;
-                self.crowd().push_front(wish())
+    fn is_head(&self, index: usize) -> bool {
+        let first = self.contention.as_ref().and_then(|it| it.waiters.head());
+        first == Some(index) && !self.has_uncontended
+    }
+
+    /// Returns the index of the task's entry. An uncontended task gets one at the front of the list.
+    fn ensure_queued(&mut self, position: &Position, key: impl FnOnce() -> AttemptKey) -> usize {
+        match *position {
+            Position::Queued(index) => index,
+            Position::Uncontended => {
+                self.has_uncontended = false;
+                let waiter = Waiter::new(key(), false);
+                self.contention().waiters.push_front(waiter)
             }
         }
     }
 
-    fn poll_turn(&mut self, index: usize, overdue: bool, waker: &Waker) -> Poll<Turn<H, C>> {
-        let crowd = self.crowd.get_or_insert_with(Crowd::new);
-        let is_head = crowd.head == Some(index) && !self.has_scout;
-        let waiter = &mut crowd.waiters[index];
+    fn poll_wakeup(
+        &mut self,
+        index: usize,
+        is_timed_out: bool,
+        waker: &Waker,
+    ) -> Poll<Wakeup<G, A>> {
+        let is_head = self.is_head(index);
+        let contention = self.contention.get_or_insert_with(Contention::new);
+        let waiter = &mut contention.waiters[index];
         if let Some(outcome) = waiter.outcome.take() {
-            return Poll::Ready(outcome.map_or_else(Turn::Refused, Turn::Passed));
+            return Poll::Ready(outcome.map_or_else(Wakeup::Failed, Wakeup::HandedOff));
         }
-        let may_lead = is_head && !self.held && {
-            let ahead = *waiter.releases_ahead.get_or_insert(self.releases_begun);
-            !(waiter.hurried || overdue) || self.releases_tried >= ahead
-        };
-        if may_lead {
-            waiter.overdue = false;
-            waiter.waker = None;
-            return Poll::Ready(Turn::Lead(crowd.contest.take(), crowd.pause.take()));
+        if is_head && !self.is_held {
+            let releases_ahead = *waiter.releases_ahead.get_or_insert(self.releases_begun);
+            let may_get_one_try_only = waiter.is_short_wait || is_timed_out;
+            if !may_get_one_try_only || self.releases_tried >= releases_ahead {
+                waiter.is_timed_out = false;
+                waiter.waker = None;
+                return Poll::Ready(Wakeup::AtHead {
+                    attempt: contention.attempt.take(),
+                    pause_until: contention.pause_until.take(),
+                });
+            }
         }
-        if overdue {
-            if self.held {
-                return Poll::Ready(Turn::Refused(busy_here()));
+        if is_timed_out {
+            if self.is_held {
+                return Poll::Ready(Wakeup::Failed(busy_in_this_process()));
             }
-            if let Some(finding) = crowd.finding.as_ref().filter(|_| !is_head) {
-                return Poll::Ready(Turn::Refused(finding.clone()));
+            if let Some(error) = contention.last_error.as_ref().filter(|_| !is_head) {
+                return Poll::Ready(Wakeup::Failed(error.clone()));
             }
-            if !std::mem::replace(&mut waiter.overdue, true) {
-                crowd.overdue.push(index);
+            if !std::mem::replace(&mut waiter.is_timed_out, true) {
+                contention.timed_out.push(index);
             }
         }
         waiter.waker = Some(waker.clone());
         Poll::Pending
     }
 
+    /// Wakes the first entry of the list, if it may be able to try the store now.
     fn wake_head(&mut self, wakers: &mut Wakers) {
-        if let Some(crowd) = self
-            .crowd
-            .as_mut()
-            .filter(|_| !self.held && !self.has_scout)
-            && let Some(head) = crowd.head
+        if !self.is_held
+            && !self.has_uncontended
+            && let Some(contention) = &mut self.contention
+            && let Some(head) = contention.waiters.head()
         {
-            wakers.extend(crowd.waiters[head].waker.take());
+            wakers.extend(contention.waiters[head].waker.take());
         }
     }
 }
 
-impl<H, C> Crowd<H, C> {
+impl<G, A> Contention<G, A> {
     fn new() -> Box<Self> {
         Box::new(Self {
-            waiters: Slab::with_capacity(1),
-            head: None,
-            tail: None,
-            contest: None,
-            finding: None,
-            overdue: Vec::new(),
-            pause: None,
+            waiters: WaitList::new(),
+            attempt: None,
+            last_error: None,
+            timed_out: Vec::new(),
+            pause_until: None,
         })
     }
-    fn refuse_overdue(&mut self, reason: impl Fn() -> Error, wakers: &mut Wakers) {
-        for index in std::mem::take(&mut self.overdue) {
-            if self
-                .waiters
-                .get(index)
-                .is_some_and(|w| w.overdue && w.linked)
-            {
-                self.settle(index, Err(reason()), wakers);
+
+    fn head(&self) -> Option<&Waiter<G>> {
+        self.waiters.head().map(|head| &self.waiters[head])
+    }
+
+    /// Fails every waiter whose wait has ended, now that `reason` is known.
+    fn fail_timed_out(&mut self, reason: impl Fn() -> Error, wakers: &mut Wakers) {
+        for index in std::mem::take(&mut self.timed_out) {
+            if self.waiters.is_linked(index) && self.waiters[index].is_timed_out {
+                self.complete(index, Err(reason()), wakers);
             }
         }
     }
 
-    fn settle(&mut self, index: usize, outcome: Result<H, Error>, wakers: &mut Wakers) {
-        self.unlink(index);
+    /// Takes a waiter out of the order, and leaves it `outcome` to read when it wakes.
+    fn complete(&mut self, index: usize, outcome: Result<G, Error>, wakers: &mut Wakers) {
+        self.waiters.unlink(index);
         let waiter = &mut self.waiters[index];
         waiter.outcome = Some(outcome);
         wakers.extend(waiter.waker.take());
     }
+}
 
-    fn push(&mut self, wish: Wish, hurried: bool) -> usize {
-        self.link(wish, hurried, self.tail, None)
-    }
-
-    fn push_front(&mut self, wish: Wish) -> usize {
-        self.link(wish, false, None, self.head)
-    }
-
-    fn link(
-        &mut self,
-        wish: Wish,
-        hurried: bool,
-        prev: Option<usize>,
-        next: Option<usize>,
-    ) -> usize {
-        let index = self.waiters.insert(Waiter {
-            wish,
-            prev,
-            next,
+impl<G> Waiter<G> {
+    fn new(attempt_key: AttemptKey, is_short_wait: bool) -> Self {
+        Self {
+            attempt_key,
             waker: None,
-            hurried,
+            is_short_wait,
             releases_ahead: None,
-            overdue: false,
+            is_timed_out: false,
             outcome: None,
-            linked: true,
-        });
-        match prev {
-            Some(prev) => self.waiters[prev].next = Some(index),
-            None => self.head = Some(index),
         }
-        match next {
-            Some(next) => self.waiters[next].prev = Some(index),
-            None => self.tail = Some(index),
-        }
-        index
     }
+}
 
-    fn unlink(&mut self, index: usize) {
-        let waiter = &mut self.waiters[index];
-        if !std::mem::take(&mut waiter.linked) {
-            return;
-        }
-        let (prev, next) = (waiter.prev, waiter.next);
-        match prev {
-            Some(prev) => self.waiters[prev].next = next,
-            None => self.head = next,
-        }
-        match next {
-            Some(next) => self.waiters[next].prev = prev,
-            None => self.tail = prev,
+impl AttemptKey {
+    fn of_current_task(options: &LockOptions) -> Self {
+        Self {
+            options: *options,
+            runtime: tokio::runtime::Handle::try_current().ok().map(|it| it.id()),
         }
     }
+}
 
-    fn remove(&mut self, index: usize) -> Waiter<H> {
-        self.unlink(index);
-        self.waiters.remove(index)
-    }
+fn busy_in_this_process() -> Error {
+    Error::busy(Some(Holder::this_process()))
 }

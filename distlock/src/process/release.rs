@@ -1,148 +1,155 @@
-//! Undoing a ticket at the store, whoever stops waiting for that.
+//! Releases a lock handle at the store, whether or not anyone waits for the result.
 //!
-//! A [`Release`] is tried by its caller if there is one. Dropped unfinished, at any await or
-//! outside any runtime, it moves to the library's thread, which retries until the key would have
-//! expired anyway.
+//! # Algorithm
+//!
+//! A caller that awaits its release sends the first request itself, with [`Release::run`]. A
+//! [`Release`] that is dropped before it has succeeded moves to the background thread. That happens
+//! when the request failed, when the caller was cancelled, and when there was no caller, as for a
+//! dropped guard. The background thread retries until the key would have expired anyway.
+//!
+//! # Invariants
+//!
+//! - The wait queue hears exactly once that the release has been tried, however the release ends.
+//! - `LockerState::releases` counts the release from its start to its end, so a shutdown waits for
+//!   it. The exit of the process waits for one that is on the background thread.
+//!
+//! A release is owned by one task at a time, so it needs no mutex.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::store::Store;
+use super::{KeyQueue, LockerState};
 use crate::backend::{AcquireResult, BackendFuture, LockHandle};
 use crate::runtime::backoff::backoff;
 use crate::runtime::clock::{Clock, CompactInstant};
-use crate::runtime::{exit, logging};
+use crate::runtime::exit::ExitDelay;
+use crate::runtime::logging;
 use crate::types::error::Result;
 
-/// How long an unanswered acquire is given before the release is sent regardless.
-const STRAGGLER: Duration = Duration::from_millis(200);
-const LONGEST_RETRYING: Duration = Duration::from_secs(600);
+/// How long a release waits for the reply to an in-flight acquire. After that it is sent anyway,
+/// and the backend must undo the acquire if that arrives later.
+const IN_FLIGHT_GRACE: Duration = Duration::from_millis(200);
+const MAX_RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// A release is given up after this long, even if the key's expiry is longer.
+const MAX_RETRY_TIME: Duration = Duration::from_secs(600);
 
-/// Whose ticket is released.
-pub(crate) trait Owner: Send + Sync {
-    fn store(&self) -> &Store;
-    fn key(&self) -> &Arc<str>;
-    fn handle(&self) -> &Arc<dyn LockHandle>;
-    /// Called once, when the first try has ended.
-    fn tried(&self);
+/// A release that has not succeeded yet.
+pub(super) struct PendingRelease {
+    pub(super) locker: Arc<LockerState>,
+    pub(super) queue: Arc<KeyQueue>,
+    pub(super) handle: Arc<dyn LockHandle>,
+    /// The store keeps the key taken until then.
+    pub(super) min_hold_until: Option<CompactInstant>,
+    /// The longest that the store could keep the key without a release.
+    pub(super) expiry: Duration,
+    /// An acquire whose reply has not been read, which the release should not overtake.
+    pub(super) in_flight_acquire: Option<BackendFuture<'static, AcquireResult>>,
+    /// Whether the key should still be ours, so that it is worth a warning if it is not.
+    pub(super) expects_to_hold: bool,
+    /// Whether the wait queue has heard that the release was tried. It starts as false.
+    pub(super) is_tried: bool,
 }
 
-pub(crate) struct Job {
-    pub(crate) owner: Arc<dyn Owner>,
-    /// The key stays taken until then.
-    pub(crate) keep_until: Option<CompactInstant>,
-    /// The longest that the store could still remember the ticket.
-    pub(crate) expiry: Duration,
-    /// An acquire in flight, which the release must not overtake.
-    pub(crate) asking: Option<BackendFuture<'static, AcquireResult>>,
-    /// Whether the holder believes in its lease, so that finding it gone is news.
-    pub(crate) expects_to_hold: bool,
-    pub(crate) is_tried: bool,
-}
-
-pub(crate) struct Release(Option<Job>);
+/// Makes sure that a release is carried out, in the background if this is dropped first.
+pub(super) struct Release(Option<PendingRelease>);
 
 impl Release {
-    pub(crate) fn new(job: Job) -> Self {
-        job.owner.store().releases.begin();
-        Self(Some(job))
+    pub(super) fn new(pending: PendingRelease) -> Self {
+        pending.locker.releases.add();
+        Self(Some(pending))
     }
 
-    /// Whether the key was still ours.
-    pub(crate) async fn run(&mut self) -> Result<bool> {
-        let Some(job) = &mut self.0 else {
+    /// Sends the release once, and returns whether the key was still ours.
+    pub(super) async fn run(&mut self) -> Result<bool> {
+        let Some(pending) = &mut self.0 else {
             return Ok(false);
         };
-
-        let answer = job.send().await;
-        match answer {
-            Ok(_) => self.0.take().into_iter().for_each(Job::succeed),
-            Err(_) => job.note_tried(),
+        let reply = pending.send().await;
+        match reply {
+            Ok(_) => self.0.take().into_iter().for_each(PendingRelease::succeed),
+            Err(_) => pending.mark_tried(),
         }
-        answer
+        reply
     }
 }
 
 impl Drop for Release {
     fn drop(&mut self) {
-        let Some(mut job) = self.0.take() else {
+        let Some(mut pending) = self.0.take() else {
             return;
         };
-        if job.asking.is_none() && !job.owner.handle().needs_release() {
-            return job.finish();
+        if pending.in_flight_acquire.is_none() && !pending.handle.needs_release() {
+            return pending.finish();
         }
-        let expected = job.expects_to_hold;
-        if job.owner.store().capabilities.is_serverless
-            && let Some(Ok(was_ours)) = job.send().now_or_never()
+        let expected_to_hold = pending.expects_to_hold;
+        if pending.locker.capabilities.is_serverless
+            && let Some(Ok(was_ours)) = pending.send().now_or_never()
         {
-            return job.finish_unattended(was_ours || !expected);
+            return pending.succeed_without_caller(expected_to_hold && !was_ours);
         }
-        let store = job.owner.store();
-        let pending = exit::ExitDelay::begin(store.release_patience());
-        store.background.spawn(job.persist(pending));
+        let exit_delay = ExitDelay::begin(pending.locker.drain_timeout());
+        pending.locker.background.spawn(pending.retry(exit_delay));
     }
 }
 
-impl Job {
+impl PendingRelease {
     fn send(&mut self) -> impl Future<Output = Result<bool>> {
-        // Whatever happens to this try, a later one can no longer tell a loss from its success.
+        // This request may succeed without its reply being read. If a later one then finds the key
+        // gone, that no longer shows that the lock was lost.
         self.expects_to_hold = false;
-        let store = self.owner.store();
-        let keep = self.keep_until.map(|t| t - store.capabilities.clock.now());
-        store.in_time(
-            self.owner
-                .handle()
-                .clone()
-                .release(keep.unwrap_or_default()),
-        )
+        let keep = self.min_hold_until.map(|until| until - self.locker.now());
+        let request = self.handle.clone().release(keep.unwrap_or_default());
+        self.locker.with_timeout(request)
     }
 
-    async fn persist(mut self, pending: Option<exit::ExitDelay>) {
-        if let Some(asking) = self.asking.take() {
-            let _ = tokio::time::timeout(STRAGGLER, asking).await;
+    /// Runs on the background thread, until the release succeeds or is given up.
+    async fn retry(mut self, exit_delay: Option<ExitDelay>) {
+        if let Some(acquire) = self.in_flight_acquire.take() {
+            let _ = tokio::time::timeout(IN_FLIGHT_GRACE, acquire).await;
         }
-        let give_up = Clock::Monotonic.now() + self.expiry.min(LONGEST_RETRYING);
+        let give_up_at = Clock::Monotonic.now() + self.expiry.min(MAX_RETRY_TIME);
+        let locker = self.locker.clone();
 
-        for pause in backoff(Duration::from_millis(500)) {
-            let expected = self.expects_to_hold;
-            let owner = self.owner.clone();
+        for pause in backoff(MAX_RETRY_INTERVAL) {
+            let expected_to_hold = self.expects_to_hold;
             let permit = match self.is_tried {
-                true => owner.store().repeated_releases.acquire().await,
-                false => owner.store().first_releases.acquire().await,
+                true => locker.retry_release_permits.acquire().await,
+                false => locker.first_release_permits.acquire().await,
             };
-            let answer = self.send().await;
+            let reply = self.send().await;
             drop(permit);
-            match answer {
+            match reply {
                 Ok(was_ours) => {
-                    pending.iter().for_each(exit::ExitDelay::note_progress);
-                    return self.finish_unattended(was_ours || !expected);
+                    exit_delay.iter().for_each(ExitDelay::note_progress);
+                    return self.succeed_without_caller(expected_to_hold && !was_ours);
                 }
-                Err(error) if Clock::Monotonic.now() >= give_up || !error.is_transient() => {
-                    let key = self.owner.key().clone();
+                Err(error) if Clock::Monotonic.now() >= give_up_at || !error.is_transient() => {
+                    let key = self.queue.key.clone();
                     logging::emit(move || {
                         let key = &*key;
                         tracing::warn!(key, %error, "the release failed; the lock is left to expire");
                     });
                     break;
                 }
-                Err(_) => self.note_tried(),
+                Err(_) => self.mark_tried(),
             }
             tokio::time::sleep(pause).await;
         }
         self.finish();
     }
 
-    fn note_tried(&mut self) {
+    fn mark_tried(&mut self) {
         if !std::mem::replace(&mut self.is_tried, true) {
-            self.owner.tried();
+            self.queue.on_release_tried();
         }
     }
 
-    fn finish_unattended(self, as_expected: bool) {
-        if !as_expected {
-            let key = self.owner.key().clone();
+    /// With no caller to return an error to, a lost lock is logged.
+    fn succeed_without_caller(self, was_lost: bool) {
+        if was_lost {
+            let key = self.queue.key.clone();
             logging::emit(move || {
                 tracing::warn!(key = &*key, "the lock was lost before its release");
             });
@@ -151,12 +158,12 @@ impl Job {
     }
 
     fn succeed(self) {
-        self.owner.store().releases.note_progress();
+        self.locker.releases.note_progress();
         self.finish();
     }
 
     fn finish(mut self) {
-        self.note_tried();
-        self.owner.store().releases.end();
+        self.mark_tried();
+        self.locker.releases.done();
     }
 }

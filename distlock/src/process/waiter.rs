@@ -1,159 +1,151 @@
-//! Taking one key: a task's way through the local line, and at its head, through the store.
+//! One task's acquisition of one key: first in the wait queue, then at the store.
+//!
+//! # Cancellation
+//!
+//! The future may be dropped at any await. [`Acquire`] owns everything that the task has begun,
+//! and its `Drop` is the only way out of the queue other than a grant from the store. It covers
+//! both kinds of hand-off:
+//!
+//! - A task of this process may have handed off its grant to this waiter, which has not run since.
+//!   The queue returns that grant, and dropping it hands it off again or releases it.
+//! - The store may have granted the key to this waiter's attempt, with the notification or the
+//!   reply still on its way. If the next waiter can continue the attempt, it finds the grant.
+//!   Otherwise the attempt's handle is released, which frees the key if the store has granted it.
 
 use std::future::{pending, poll_fn};
 use std::sync::Arc;
 
-use super::attempt::Contest;
-use super::grant::Hold;
-use super::queue::{Line, Lines, Place, Turn};
-use super::release::{Job, Owner, Release};
-use super::store::Store;
-use crate::backend::LockHandle;
-use crate::runtime::timeout::{Patience, before};
+use super::attempt::AcquireAttempt;
+use super::queue::{Position, Wakeup};
+use super::release::{PendingRelease, Release};
+use super::{KeyQueue, LockerState, OwnedGrant, WaitDeadline};
+use crate::runtime::timeout::timeout_at;
 use crate::types::error::Result;
 use crate::types::options::LockOptions;
 
-pub(crate) type LocalLines = Arc<Lines<Hold, Contest>>;
-
-pub(crate) async fn acquire(
-    store: &Arc<Store>,
-    lines: &LocalLines,
+/// Waits until `key` is granted or `deadline` passes. It is safe to cancel.
+pub(crate) async fn acquire_key(
+    locker: &Arc<LockerState>,
     key: &Arc<str>,
     options: &LockOptions,
-    patience: &Patience,
-) -> Result<Hold> {
+    deadline: &WaitDeadline,
+) -> Result<OwnedGrant> {
     loop {
-        let mut waiter = Waiter::join(store, lines.line(key), options, patience);
-        // A passed hold can be lost before its heir runs; that is no reason to stop waiting.
-        if let Some(hold) = waiter.wait(patience).await? {
-            return Ok(hold);
+        let mut acquire = Acquire::join_queue(locker, key, options, deadline);
+        if let Some(grant) = acquire.wait(deadline).await? {
+            return Ok(grant);
         }
     }
 }
 
-/// Dropped at any await, it leaves the line and undoes what it began at the store.
-struct Waiter<'a> {
-    store: &'a Arc<Store>,
+/// A task's side of its entry in a wait queue.
+struct Acquire<'a> {
+    locker: &'a Arc<LockerState>,
     options: &'a LockOptions,
-    spot: Option<(Line<Hold, Contest>, Place)>,
-    contest: Option<Contest>,
+    /// `None` once the store has granted the key and the task has left the queue.
+    position: Option<(Arc<KeyQueue>, Position)>,
+    /// Is present while the task is the head and tries the store.
+    attempt: Option<AcquireAttempt>,
 }
 
-impl<'a> Waiter<'a> {
-    fn join(
-        store: &'a Arc<Store>,
-        line: Line<Hold, Contest>,
+impl<'a> Acquire<'a> {
+    fn join_queue(
+        locker: &'a Arc<LockerState>,
+        key: &Arc<str>,
         options: &'a LockOptions,
-        patience: &Patience,
+        deadline: &WaitDeadline,
     ) -> Self {
-        let place = line.join(options, patience.is_short);
+        let queue = locker.queues.get(key);
+        let position = queue.join(options, deadline.is_short_wait);
         Self {
-            store,
+            locker,
             options,
-            spot: Some((line, place)),
-            contest: None,
+            position: Some((queue, position)),
+            attempt: None,
         }
     }
 
-    async fn wait(&mut self, patience: &Patience) -> Result<Option<Hold>> {
-        let (store, options) = (self.store, self.options);
-        let Some((line, place)) = &mut self.spot else {
+    /// Returns `None` if the task was handed a grant whose lease was lost before the task ran. It
+    /// should then queue again.
+    async fn wait(&mut self, deadline: &WaitDeadline) -> Result<Option<OwnedGrant>> {
+        let (locker, options) = (self.locker, self.options);
+        let Some((queue, position)) = &mut self.position else {
             return Ok(None);
         };
         let mut pause = None;
-        if let Place::Listed(index) = *place {
-            match await_turn(line, index, patience).await {
-                Some(Turn::Passed(hold)) => return Ok(hold.grant.loss().is_none().then_some(hold)),
-                Some(Turn::Refused(error)) => return Err(error),
-                Some(Turn::Lead(inherited, until)) => (self.contest, pause) = (inherited, until),
-                None => return Err(store.timed_out()),
+        if let Position::Queued(index) = *position {
+            match wait_in_queue(queue, index, deadline).await {
+                Some(Wakeup::HandedOff(owned)) => {
+                    return Ok(owned.grant.loss().is_none().then_some(owned));
+                }
+                Some(Wakeup::AtHead {
+                    attempt,
+                    pause_until,
+                }) => (self.attempt, pause) = (attempt, pause_until),
+                Some(Wakeup::Failed(error)) => return Err(error),
+                None => return Err(locker.timed_out()),
             }
         }
 
-        let fresh = || Contest::new(store.backend.handle(&line.key, options));
-        let contest = self.contest.get_or_insert_with(fresh);
-        if let Some(pause) = pause.filter(|_| !patience.is_over()) {
-            let until = patience
-                .until
-                .map_or(pause.into(), |until| until.min(pause.into()));
-            before(Some(until), pending::<()>()).await;
+        let new_attempt = || AcquireAttempt::new(locker.backend.handle(&queue.key, options));
+        let attempt = self.attempt.get_or_insert_with(new_attempt);
+        if let Some(pause) = pause.filter(|_| !deadline.has_passed()) {
+            let until = (deadline.wait_until).map_or(pause.into(), |until| until.min(pause.into()));
+            timeout_at(Some(until), pending::<()>()).await;
         }
-        let report = |finding| line.report(place, options, finding);
-        let validity = contest.pursue(store, options, patience, report).await?;
+        let on_failure = |error| queue.on_try_failed(position, options, error);
+        let validity = attempt.run(locker, options, deadline, on_failure).await?;
 
-        let won = self.spot.take().zip(self.contest.take());
-        Ok(won.map(|((line, place), contest)| {
-            line.win(place, options.mode);
-            Hold::new(store.clone(), line, contest.handle, options, validity)
+        // There is no await from here on, so a cancellation cannot separate these steps.
+        let granted = self.position.take().zip(self.attempt.take());
+        Ok(granted.map(|((queue, position), attempt)| {
+            queue.on_acquired(position, options.mode);
+            OwnedGrant::new(locker.clone(), queue, attempt.handle, options, validity)
         }))
     }
 }
 
-/// `None` if even the overtime brings neither a turn nor a reason to be refused.
-async fn await_turn(
-    line: &Line<Hold, Contest>,
+/// Waits for a wake-up. After the end of its wait, the task stays for up to one request timeout to
+/// learn why it cannot have the key. `None` means that it did not learn that either.
+async fn wait_in_queue(
+    queue: &KeyQueue,
     index: usize,
-    patience: &Patience,
-) -> Option<Turn<Hold, Contest>> {
-    let turn = |overdue| poll_fn(move |cx| line.poll_turn(index, overdue, cx.waker()));
-    if !(patience.is_short && patience.is_over())
-        && let Some(turn) = before(patience.until, turn(false)).await
+    deadline: &WaitDeadline,
+) -> Option<Wakeup<OwnedGrant, AcquireAttempt>> {
+    let wakeup = |timed_out| poll_fn(move |cx| queue.poll_wakeup(index, timed_out, cx.waker()));
+    // Only a short wait can be over already, so the others need not read the clock.
+    if !(deadline.is_short_wait && deadline.has_passed())
+        && let Some(wakeup) = timeout_at(deadline.wait_until, wakeup(false)).await
     {
-        return Some(turn);
+        return Some(wakeup);
     }
-    before(patience.overtime, turn(true)).await
+    timeout_at(deadline.reply_until, wakeup(true)).await
 }
 
-impl Drop for Waiter<'_> {
+impl Drop for Acquire<'_> {
     fn drop(&mut self) {
-        let Some((line, place)) = self.spot.take() else {
+        let Some((queue, position)) = self.position.take() else {
             return;
         };
-        let left = line.leave(
-            place,
+        let cleanup = queue.leave(
+            position,
             self.options,
-            self.contest.take(),
-            Contest::is_worth_keeping,
+            self.attempt.take(),
+            AcquireAttempt::is_worth_continuing,
         );
-        drop(left.hold);
-        if let Some(contest) = left.contest {
-            drop(Release::new(Job {
-                owner: Arc::new(Quitter {
-                    store: self.store.clone(),
-                    line,
-                    handle: contest.handle,
-                }),
-                keep_until: None,
+        drop(cleanup.grant);
+        if let Some(attempt) = cleanup.attempt {
+            // A `Release` that is dropped runs in the background.
+            drop(Release::new(PendingRelease {
+                locker: self.locker.clone(),
+                queue,
+                handle: attempt.handle,
+                min_hold_until: None,
                 expiry: self.options.initial_expiry(),
-                asking: contest.asking,
+                in_flight_acquire: attempt.in_flight,
                 expects_to_hold: false,
                 is_tried: false,
             }));
         }
-    }
-}
-
-/// What is left of a waiter that gave up.
-struct Quitter {
-    store: Arc<Store>,
-    line: Line<Hold, Contest>,
-    handle: Arc<dyn LockHandle>,
-}
-
-impl Owner for Quitter {
-    fn store(&self) -> &Store {
-        &self.store
-    }
-
-    fn key(&self) -> &Arc<str> {
-        &self.line.key
-    }
-
-    fn handle(&self) -> &Arc<dyn LockHandle> {
-        &self.handle
-    }
-
-    fn tried(&self) {
-        self.line.released();
     }
 }

@@ -1,9 +1,11 @@
+//! Clocks, and a compact form of an instant.
+
 use std::num::NonZeroU64;
 use std::ops::{Add, Sub};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
-/// What a backend's leases are measured on.
+/// The clock that a store's time is measured on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Clock {
     /// The system's monotonic clock. A server does not pause when tokio's clock does.
@@ -21,27 +23,37 @@ impl Clock {
     }
 }
 
-/// The time since 1970, for what is stored. No lease depends on it.
+/// The time since 1970. It is for values that are stored, and no deadline depends on it.
 pub(crate) fn wall_clock() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
-/// An [`Instant`] in half the space, for what is kept about each held lock.
+/// An [`Instant`] in 8 bytes instead of 16, as a count of nanoseconds. Its arithmetic saturates.
+///
+/// With `Instant` in its place, a held lock would take 1,002 bytes instead of 930.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct CompactInstant(NonZeroU64);
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
-/// Stands for `EPOCH`, with room before it for a paused clock that is behind.
+/// The value that stands for `EPOCH`. It is large, because a paused tokio clock can be earlier.
 const ORIGIN: CompactInstant = CompactInstant(NonZeroU64::new(1 << 62).unwrap());
+
+/// The earlier of two times, where `None` means never.
+pub(crate) fn earliest(
+    a: Option<CompactInstant>,
+    b: Option<CompactInstant>,
+) -> Option<CompactInstant> {
+    a.into_iter().chain(b).min()
+}
 
 fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 impl CompactInstant {
-    /// The last multiple of `beat`, which is the same for all who ask.
-    pub(crate) fn floor(self, beat: Duration) -> Self {
-        self - Duration::from_nanos(self.0.get().checked_rem(nanos(beat)).unwrap_or(0))
+    /// Rounds down to a multiple of `interval`, so that nearby instants become equal.
+    pub(crate) fn floor(self, interval: Duration) -> Self {
+        self - Duration::from_nanos(self.0.get().checked_rem(nanos(interval)).unwrap_or(0))
     }
 }
 
@@ -85,7 +97,7 @@ impl Sub<Duration> for CompactInstant {
     }
 }
 
-/// Zero if `earlier` is not.
+/// The result is zero if `earlier` is in fact later.
 impl Sub for CompactInstant {
     type Output = Duration;
 

@@ -1,20 +1,22 @@
-//! Keeps the user's `tracing` subscriber off the library's thread.
+//! Keeps the user's `tracing` subscriber off the background thread, where a subscriber that blocks
+//! or panics would stop every renewal. Events from that thread are logged by a worker thread.
 
-use super::side_thread::SideThread;
 use super::thread;
+use super::worker_thread::WorkerThread;
 
-/// While the subscriber is this many events behind, more are dropped.
-const LONGEST_BACKLOG: usize = 10_000;
+/// While this many events wait for the subscriber, further ones are dropped.
+const MAX_BACKLOG: usize = 10_000;
 
-static LOGGER: SideThread = SideThread::new("distlock-log");
+static LOGGER: WorkerThread = WorkerThread::new("distlock-log");
 
-/// Runs `event`, which is a call of one of `tracing`'s macros. Every event that can arise on the
-/// library's thread goes through here. On any other thread it runs at once, so there
-/// the caller must hold no mutex.
+/// Runs `event`, which calls one of `tracing`'s macros. Every event that can arise on the background
+/// thread must go through here.
+///
+/// On any other thread `event` runs at once, so the caller must then hold no mutex.
 pub(crate) fn emit(event: impl FnOnce() + Send + 'static) {
     if !thread::is_current() {
         event();
-    } else if LOGGER.backlog() < LONGEST_BACKLOG {
+    } else if LOGGER.backlog() < MAX_BACKLOG {
         let _ = LOGGER.submit(Box::new(event));
     }
 }

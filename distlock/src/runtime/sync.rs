@@ -1,5 +1,5 @@
-//! The mutex of the local line and of a grant. In unit tests it is the model checker's, which
-//! may switch threads at each use.
+//! The mutex of the state that the model check explores. In unit tests it is shuttle's mutex, at
+//! which the scheduler may switch threads.
 
 #[cfg(not(test))]
 pub(crate) use parking_lot::Mutex;

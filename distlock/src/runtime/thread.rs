@@ -1,8 +1,11 @@
-//! The library's one thread. It renews leases and finishes releases, so that neither depends on an
-//! application runtime, which may be blocked, idle or gone.
+//! The background thread, which runs a tokio runtime of its own. There is one for the whole process.
 //!
-//! No code of the user's runs on it, since that could block or panic. Wakers are kept away by
-//! `wakers`, distlock's own events by `logging`, and the events of the stores' drivers here.
+//! It renews leases and finishes releases. Neither can be left to the application's runtime, which
+//! may be blocked, idle or shut down.
+//!
+//! None of the user's code may run on it, since that could block or panic. `wakers` keeps the user's
+//! wakers away, and `logging` keeps the `tracing` subscriber away from distlock's own events. This
+//! module discards the events that the stores' client libraries emit on the thread.
 
 use std::cell::{Cell, OnceCell as LocalOnceCell};
 use std::future::poll_fn;
@@ -22,19 +25,20 @@ thread_local! {
     static NO_SUBSCRIBER: LocalOnceCell<DefaultGuard> = const { LocalOnceCell::new() };
 }
 
-/// What the wakers of all tokio tasks have in common.
-static TASK_WAKERS: OnceLock<&'static RawWakerVTable> = OnceLock::new();
+/// The vtable that the wakers of all tokio tasks share. It is read from a task on this thread.
+static TASK_WAKER_VTABLE: OnceLock<&'static RawWakerVTable> = OnceLock::new();
 
-/// Whether this is the library's thread.
+/// Whether the caller is running on the background thread.
 pub(crate) fn is_current() -> bool {
     IS_CURRENT.get()
 }
 
-/// Whether `waker` is that of a tokio task, which only puts the task on its runtime's queue.
+/// Whether `waker` is that of a tokio task, which only schedules the task and runs no user code.
 pub(crate) fn is_task_waker(waker: &Waker) -> bool {
-    (TASK_WAKERS.get()).is_some_and(|&vtable| std::ptr::eq(vtable, waker.vtable()))
+    (TASK_WAKER_VTABLE.get()).is_some_and(|&vtable| std::ptr::eq(vtable, waker.vtable()))
 }
 
+/// The runtime of the background thread. The first call starts the thread.
 pub(crate) fn runtime() -> Result<&'static Handle> {
     static HANDLE: OnceCell<Handle> = OnceCell::new();
     HANDLE
@@ -43,16 +47,17 @@ pub(crate) fn runtime() -> Result<&'static Handle> {
 }
 
 fn start() -> std::io::Result<Handle> {
-    // Built on its own thread: dropping a runtime inside the caller's, on failure, would panic.
+    // The runtime is built on the new thread. If it were built here and the thread then failed to
+    // start, dropping it inside the caller's runtime would panic.
     let (started, handle) = std::sync::mpsc::channel();
     let mut builder = Builder::new_current_thread();
-    builder.enable_all().on_thread_unpark(hide_subscriber);
-    let serve = move || match builder.build() {
+    builder.enable_all().on_thread_unpark(disable_subscriber);
+    let run_thread = move || match builder.build() {
         Ok(runtime) => {
             IS_CURRENT.set(true);
-            hide_subscriber();
+            disable_subscriber();
             runtime.spawn(poll_fn(|cx| {
-                Poll::Ready(TASK_WAKERS.set(cx.waker().vtable()))
+                Poll::Ready(TASK_WAKER_VTABLE.set(cx.waker().vtable()))
             }));
             let _ = started.send(Ok(runtime.handle().clone()));
             runtime.block_on(std::future::pending::<()>());
@@ -61,13 +66,14 @@ fn start() -> std::io::Result<Handle> {
     };
     std::thread::Builder::new()
         .name("distlock".to_owned())
-        .spawn(serve)?;
+        .spawn(run_thread)?;
     handle.recv().map_err(std::io::Error::other)?
 }
 
-/// Discards what other crates log on this thread. It waits until the user has set a subscriber,
-/// because `tracing` stops passing events to the `log` crate once any thread has one.
-fn hide_subscriber() {
+/// Discards what other crates log on this thread. It does nothing until the user has set a
+/// subscriber, because `tracing` stops passing events to the `log` crate once any thread has one.
+/// So it is called again each time that the thread wakes.
+fn disable_subscriber() {
     if !dispatcher::get_default(Dispatch::is::<NoSubscriber>) {
         NO_SUBSCRIBER.with(|guard| {
             guard.get_or_init(|| dispatcher::set_default(&Dispatch::none()));
@@ -75,13 +81,14 @@ fn hide_subscriber() {
     }
 }
 
-/// Runs `work` on the library's thread. It goes on to its end even if the caller stops waiting.
+/// Runs `work` on the background thread. It runs to its end even if the caller stops waiting.
 pub(crate) async fn run<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
     joined(runtime()?.spawn(work)).await
 }
 
+/// Awaits a task on the background thread, and turns its panic into an error.
 pub(crate) async fn joined<T>(task: JoinHandle<Result<T>>) -> Result<T> {
     let outcome = task.await;
     outcome.map_err(|cause| Error::unavailable("the lease thread failed").with_source(cause))?

@@ -1,7 +1,8 @@
-//! Values by the time that they are due, in 40 bytes each and with no allocation of their own.
+//! Values ordered by the time at which they are due. Each takes 40 bytes and no allocation of its own.
 //!
-//! Nearly every alarm is cancelled. That frees its value at once, but leaves its mark in the heap
-//! until such marks are the majority, and are swept out together.
+//! The values are in a slab, and a binary heap has an entry for each. Cancelling a timer removes its
+//! value at once, but leaves its entry, because a heap cannot remove from the middle cheaply. When
+//! such entries are the majority, they are all removed together.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -10,83 +11,83 @@ use slab::Slab;
 
 use super::clock::CompactInstant;
 
-/// Fewer marks than this are not worth a sweep.
+/// This many entries of cancelled timers are not worth removing.
 const SLACK: usize = 64;
 
-/// Names a value, to cancel it.
+/// Identifies a timer. It is also the entry in the heap, where it is ordered by its time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Alarm {
+pub(crate) struct TimerId {
     at: CompactInstant,
-    /// Tells apart the values that have had one slot.
+    /// Tells this timer from others that use the same slot of the slab before or after it.
     serial: u32,
     slot: u32,
 }
 
-pub(crate) struct Schedule<T> {
+pub(super) struct TimerHeap<T> {
     values: Slab<(u32, T)>,
-    marks: BinaryHeap<Reverse<Alarm>>,
+    entries: BinaryHeap<Reverse<TimerId>>,
     serial: u32,
 }
 
-impl<T> Schedule<T> {
-    pub(crate) const fn new() -> Self {
+impl<T> TimerHeap<T> {
+    pub(super) const fn new() -> Self {
         Self {
             values: Slab::new(),
-            marks: BinaryHeap::new(),
+            entries: BinaryHeap::new(),
             serial: 0,
         }
     }
 
-    pub(crate) fn set(&mut self, at: CompactInstant, value: T) -> Alarm {
+    pub(super) fn insert(&mut self, at: CompactInstant, value: T) -> TimerId {
         self.serial = self.serial.wrapping_add(1);
         let serial = self.serial;
         let slot = self.values.insert((serial, value)) as u32;
-        let alarm = Alarm { at, serial, slot };
-        self.marks.push(Reverse(alarm));
-        alarm
+        let timer = TimerId { at, serial, slot };
+        self.entries.push(Reverse(timer));
+        timer
     }
 
-    /// `None` if it has been taken already.
-    pub(crate) fn cancel(&mut self, alarm: Alarm) -> Option<T> {
-        if !alarm.is_in(&self.values) {
+    /// Removes a timer and returns its value, or `None` if it has been removed before.
+    pub(super) fn cancel(&mut self, timer: TimerId) -> Option<T> {
+        if !timer.is_in(&self.values) {
             return None;
         }
-        let (_, value) = self.values.remove(alarm.slot as usize);
-        if self.marks.len() > self.values.len() * 2 + SLACK {
-            self.sweep();
+        let (_, value) = self.values.remove(timer.slot as usize);
+        if self.entries.len() > self.values.len() * 2 + SLACK {
+            self.remove_cancelled();
         }
         Some(value)
     }
 
-    fn sweep(&mut self) {
-        self.marks.retain(|mark| mark.0.is_in(&self.values));
+    fn remove_cancelled(&mut self) {
+        self.entries.retain(|entry| entry.0.is_in(&self.values));
     }
 
     /// Gives back the memory that a burst took.
-    pub(crate) fn shrink(&mut self) {
+    pub(super) fn shrink(&mut self) {
         if self.values.capacity() > (self.values.len() + SLACK) * 16 {
-            self.sweep();
+            self.remove_cancelled();
             self.values.shrink_to_fit();
-            self.marks.shrink_to_fit();
+            self.entries.shrink_to_fit();
         }
     }
 
-    /// When the first value is due.
-    pub(crate) fn next(&mut self) -> Option<CompactInstant> {
-        while !self.marks.peek()?.0.is_in(&self.values) {
-            self.marks.pop();
+    /// When the earliest timer is due.
+    pub(super) fn next_due(&mut self) -> Option<CompactInstant> {
+        while !self.entries.peek()?.0.is_in(&self.values) {
+            self.entries.pop();
         }
-        self.marks.peek().map(|mark| mark.0.at)
+        self.entries.peek().map(|entry| entry.0.at)
     }
 
-    pub(crate) fn take_due(&mut self, now: CompactInstant) -> Option<T> {
-        self.next().filter(|&at| at <= now)?;
-        let Reverse(alarm) = self.marks.pop()?;
-        self.cancel(alarm)
+    pub(super) fn take_due(&mut self, now: CompactInstant) -> Option<T> {
+        self.next_due().filter(|&at| at <= now)?;
+        let Reverse(timer) = self.entries.pop()?;
+        self.cancel(timer)
     }
 }
 
-impl Alarm {
+impl TimerId {
     fn is_in<T>(self, values: &Slab<(u32, T)>) -> bool {
         let value = values.get(self.slot as usize);
         value.is_some_and(|(serial, _)| *serial == self.serial)
@@ -115,36 +116,36 @@ mod tests {
         #[test]
         fn it_does_what_a_sorted_set_does(steps in prop::collection::vec((0..40, 0..20_u64), 2000)) {
             let start = Clock::Monotonic.now();
-            let (mut schedule, mut model) = (Schedule::new(), BTreeSet::new());
-            let mut alarms = Vec::new();
+            let (mut heap, mut model) = (TimerHeap::new(), BTreeSet::new());
+            let mut timers = Vec::new();
             for (kind, number) in steps {
                 let at = start + Duration::from_secs(number);
                 if kind == 0 {
                     let due = model.first().copied().filter(|&(due, _)| due <= at);
-                    prop_assert_eq!(schedule.take_due(at), due.map(|(_, id)| id));
+                    prop_assert_eq!(heap.take_due(at), due.map(|(_, id)| id));
                     model.retain(|&entry| Some(entry) != due);
-                    prop_assert!(schedule.next() == model.first().map(|&(due, _)| due));
+                    prop_assert!(heap.next_due() == model.first().map(|&(due, _)| due));
                 } else if kind < 14 {
-                    model.insert((at, alarms.len()));
-                    alarms.push(schedule.set(at, alarms.len()));
-                } else if let Some(id) = alarms.len().checked_sub(1 + number as usize) {
-                    // Often one that is gone, and whose slot another has.
-                    let was_set = model.remove(&(alarms[id].at, id));
-                    prop_assert_eq!(schedule.cancel(alarms[id]), was_set.then_some(id));
+                    model.insert((at, timers.len()));
+                    timers.push(heap.insert(at, timers.len()));
+                } else if let Some(id) = timers.len().checked_sub(1 + number as usize) {
+                    // This is often a timer that is gone, and whose slot has been reused.
+                    let was_set = model.remove(&(timers[id].at, id));
+                    prop_assert_eq!(heap.cancel(timers[id]), was_set.then_some(id));
                 }
-                prop_assert!(schedule.marks.len() <= model.len() * 2 + SLACK);
+                prop_assert!(heap.entries.len() <= model.len() * 2 + SLACK);
             }
         }
     }
 
     #[test]
     fn a_burst_leaves_little_behind() {
-        let (mut schedule, now) = (Schedule::new(), Clock::Monotonic.now());
-        let alarms = Vec::from_iter((0..100_000).map(|_| schedule.set(now, ())));
-        for alarm in alarms {
-            schedule.cancel(alarm);
+        let (mut heap, now) = (TimerHeap::new(), Clock::Monotonic.now());
+        let timers = Vec::from_iter((0..100_000).map(|_| heap.insert(now, ())));
+        for timer in timers {
+            heap.cancel(timer);
         }
-        schedule.shrink();
-        assert!(schedule.values.capacity() + schedule.marks.capacity() <= SLACK);
+        heap.shrink();
+        assert!(heap.values.capacity() + heap.entries.capacity() <= SLACK);
     }
 }

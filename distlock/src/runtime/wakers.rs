@@ -1,8 +1,8 @@
-//! Keeps the user's wakers off the library's thread.
+//! Keeps the user's wakers off the background thread.
 //!
-//! A waker is the user's code: waking, cloning or dropping it may block or panic. So every public
-//! future is [`isolated`]. The code below it sees only a relay, which holds the real waker and
-//! passes a wake-up from the library's thread to a side thread.
+//! A waker is the user's code, so waking, cloning or dropping it may block or panic. Therefore every
+//! public future is wrapped in [`isolated`]. The code inside gets a relay as its waker. The relay
+//! holds the real waker, and passes a wake-up from the background thread on to a worker thread.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,11 +11,12 @@ use std::task::{Context, Poll, Wake, Waker};
 use futures_util::FutureExt;
 use futures_util::task::AtomicWaker;
 
-use super::side_thread::{SideThread, ignoring_panics};
 use super::thread;
+use super::worker_thread::{WorkerThread, ignoring_panics};
 
-static WAKER: SideThread = SideThread::new("distlock-wake");
+static WAKER: WorkerThread = WorkerThread::new("distlock-wake");
 
+/// Holds the real waker from a poll until the next wake-up. The `AtomicWaker` synchronizes the two.
 #[derive(Default)]
 struct Relay(AtomicWaker);
 
@@ -29,7 +30,7 @@ impl Wake for Relay {
         if !thread::is_current() {
             ignoring_panics(|| waker.wake());
         } else if let Err(wake) = WAKER.submit(Box::new(|| waker.wake())) {
-            // The caller would otherwise sleep for ever.
+            // The worker thread cannot be started, and the caller would otherwise never wake.
             ignoring_panics(wake);
         }
     }
@@ -45,7 +46,7 @@ pub(crate) fn isolated<F: Future + Unpin>(future: F) -> Isolated<F> {
 
 pub(crate) struct Isolated<F> {
     future: F,
-    /// Made by the first poll that needs it.
+    /// The relay and a waker for it, which are created by the first poll that needs them.
     relay: Option<(Arc<Relay>, Waker)>,
 }
 
@@ -69,7 +70,7 @@ impl<F: Future + Unpin> Future for Isolated<F> {
 }
 
 impl<F> Drop for Isolated<F> {
-    /// The relay may live on and be dropped by the library's thread, so it must be left empty.
+    /// Drops the real waker here, because the relay may be dropped later on the background thread.
     fn drop(&mut self) {
         if let Some((relay, _)) = &self.relay {
             drop(relay.0.take());

@@ -3,10 +3,10 @@
 /// One fact about a store's setup.
 #[derive(Debug)]
 pub struct Diagnostic {
-    /// What was looked at.
+    /// The setting or property that was checked.
     pub topic: &'static str,
-    /// What was seen.
+    /// What the check found.
     pub seen: String,
-    /// What to do, if it is a risk to locks.
+    /// What to change, if the finding is a risk to locks.
     pub remedy: Option<String>,
 }

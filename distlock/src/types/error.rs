@@ -1,10 +1,12 @@
+//! The one error type of the library.
+
 use std::sync::Arc;
 
 use super::status::Holder;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a lock was not taken, or not kept.
+/// Why a lock could not be acquired or kept.
 ///
 /// The message names the cause and may name the key and the server, but never a password.
 ///
@@ -22,7 +24,7 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error(Box<Detail>);
 
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{}{message}", subject(.key.as_deref()))]
+#[error("{}{message}", message_start(.key.as_deref()))]
 struct Detail {
     kind: ErrorKind,
     key: Option<Arc<str>>,
@@ -30,7 +32,7 @@ struct Detail {
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
-fn subject(key: Option<&str>) -> String {
+fn message_start(key: Option<&str>) -> String {
     key.map(|key| format!("lock {key:?}: ")).unwrap_or_default()
 }
 
@@ -64,7 +66,7 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    /// For spans and metrics.
+    /// The name of the kind in spans and metrics.
     pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Busy => "busy",
@@ -143,7 +145,7 @@ impl Error {
         Self::new(ErrorKind::Unsupported, message)
     }
 
-    /// The cause goes into the message too, since most logs print nothing else.
+    /// Attaches a cause. It is added to the message too, since most logs print only the message.
     pub(crate) fn with_source(
         mut self,
         cause: impl std::error::Error + Send + Sync + 'static,

@@ -1,4 +1,4 @@
-//! The limits on keys.
+//! Checks keys against their limits.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::error::{Error, Result};
 
-/// Sorted, without repeats, and never empty.
+/// The keys of one request. They are sorted and distinct, and there is at least one.
 pub(crate) type Keys = SmallVec<[Arc<str>; 1]>;
 
 const MAX_BYTES: usize = 4096;
@@ -22,7 +22,7 @@ pub(crate) fn parse(key: &str) -> Result<Arc<str>> {
     }
 }
 
-/// Callers that all take keys in one order cannot deadlock.
+/// Checks and sorts the keys. Callers that all acquire keys in the same order cannot deadlock.
 pub(crate) fn parse_all(keys: impl IntoIterator<Item: AsRef<str>>) -> Result<Keys> {
     let keys = keys.into_iter().take(MAX_KEYS + 1);
     let mut keys = keys

@@ -1,10 +1,10 @@
-//! What a caller asks of a lock, and the limits on that.
+//! The options of a lock, and their limits.
 
 use std::time::Duration;
 
 use super::error::{Error, Result};
 
-/// A shorter lease would be spent by the margin for drift and one round trip.
+/// The margin for clock drift and one round trip would use up a shorter lease.
 pub(crate) const MIN_TTL: Duration = Duration::from_millis(10);
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -16,7 +16,7 @@ pub(crate) enum Mode {
 }
 
 impl Mode {
-    /// For a store that has no other mode.
+    /// Fails with `Unsupported` unless the mode is exclusive. `store` is named in the error.
     pub(crate) fn require_exclusive(self, store: &str) -> Result<()> {
         match self {
             Self::Exclusive => Ok(()),
@@ -25,7 +25,7 @@ impl Mode {
         }
     }
 
-    /// How many holders of this same mode fit at once.
+    /// How many holders of this mode the lock admits at once.
     pub(crate) fn capacity(self) -> usize {
         match self {
             Self::Exclusive => 1,
@@ -35,17 +35,18 @@ impl Mode {
     }
 }
 
+/// The options that decide what the store does. `wait` and `on_lost` concern only the caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct LockOptions {
     pub(crate) mode: Mode,
     pub(crate) ttl: Duration,
     pub(crate) max_hold: Option<Duration>,
-    /// Zero for none.
+    /// Is zero if there is no minimum.
     pub(crate) min_hold: Duration,
 }
 
 impl LockOptions {
-    /// Exclusive, with no limit on the hold.
+    /// Whether a lease with these options may be handed off between the tasks of one process.
     pub(crate) fn allows_local_handoff(&self) -> bool {
         self.mode == Mode::Exclusive && !self.has_hold_limit()
     }
@@ -70,21 +71,22 @@ impl LockOptions {
         Ok(self)
     }
 
-    /// Whether the hold is measured from its own grant, so that no borrowed or partial one serves.
+    /// Whether `max_hold` or `min_hold` is set. Both count from the call's own grant, so such a call
+    /// cannot use a lease that began for someone else.
     pub(crate) fn has_hold_limit(&self) -> bool {
         self.max_hold.is_some() || !self.min_hold.is_zero()
     }
 
-    /// The key's first expiry, which lets `min_hold` outlast the process.
+    /// The expiry to acquire the key with. It covers `min_hold`, in case the process dies.
     pub(crate) fn initial_expiry(&self) -> Duration {
         self.ttl.max(self.min_hold)
     }
 }
 
-pub(crate) fn check_duration(name: &str, value: Duration, least: Duration) -> Result<()> {
-    if value < least {
+pub(crate) fn check_duration(name: &str, value: Duration, minimum: Duration) -> Result<()> {
+    if value < minimum {
         return Err(Error::invalid(format!(
-            "{name} is {value:?}; it must be at least {least:?}"
+            "{name} is {value:?}; it must be at least {minimum:?}"
         )));
     }
     if value > MAX_DURATION {

@@ -1,3 +1,5 @@
+//! What `Locker::status` and `Locker::list` report.
+
 use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -17,14 +19,15 @@ use std::time::Duration;
 pub struct Status {
     /// The key, without the prefix.
     pub key: String,
-    /// Who holds it, or one of several holders. `None` if the store does not tell, as for a lock
-    /// taken by another library.
+    /// The holder, or one of them if there are several. It is `None` if the store does not tell,
+    /// such as for a lock that another library took.
     pub holder: Option<Holder>,
     /// How long ago it was granted, if the store tells.
     pub held_for: Option<Duration>,
     /// How long until it expires unless it is renewed. `None` where locks do not expire.
     pub time_left: Option<Duration>,
-    /// This `Locker`'s waiting tasks, plus one for each other process in the store's queue.
+    /// How many wait for it: each waiting task of this `Locker`, and each other process in the
+    /// store's queue.
     pub waiters: usize,
 }
 

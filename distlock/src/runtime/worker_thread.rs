@@ -1,5 +1,5 @@
-//! A thread that runs the user's code in place of the library's thread, where code that blocks or
-//! panics would stop every renewal.
+//! A thread that runs the user's code on behalf of the background thread. If that code blocks or
+//! panics here, the renewals go on.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -9,15 +9,16 @@ use once_cell::sync::OnceCell;
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// It is started by its first job, and runs its jobs in order.
-pub(crate) struct SideThread {
+/// The thread is started for its first job, and runs its jobs in order.
+pub(super) struct WorkerThread {
     name: &'static str,
     jobs: OnceCell<Sender<Job>>,
+    /// Only limits the memory that jobs take, so it needs no ordering.
     backlog: AtomicUsize,
 }
 
-impl SideThread {
-    pub(crate) const fn new(name: &'static str) -> Self {
+impl WorkerThread {
+    pub(super) const fn new(name: &'static str) -> Self {
         Self {
             name,
             jobs: OnceCell::new(),
@@ -26,12 +27,12 @@ impl SideThread {
     }
 
     /// How many jobs have not ended yet.
-    pub(crate) fn backlog(&self) -> usize {
+    pub(super) fn backlog(&self) -> usize {
         self.backlog.load(Ordering::Relaxed)
     }
 
-    /// Never blocks. It gives the job back if the system has no thread to spare.
-    pub(crate) fn submit(&'static self, job: Job) -> Result<(), Job> {
+    /// Queues a job without waiting for it. It gives the job back if the thread cannot be started.
+    pub(super) fn submit(&'static self, job: Job) -> Result<(), Job> {
         let Ok(jobs) = self.jobs.get_or_try_init(|| self.start()) else {
             return Err(job);
         };
@@ -41,18 +42,18 @@ impl SideThread {
 
     fn start(&'static self) -> std::io::Result<Sender<Job>> {
         let (sender, jobs) = channel::<Job>();
-        let serve = move || {
+        let run_thread = move || {
             for job in jobs {
                 ignoring_panics(job);
                 self.backlog.fetch_sub(1, Ordering::Relaxed);
             }
         };
         let thread = std::thread::Builder::new().name(self.name.to_owned());
-        thread.spawn(serve).map(|_| sender)
+        thread.spawn(run_thread).map(|_| sender)
     }
 }
 
-/// The panic hook has reported the panic by then, and there is no caller to pass it to.
-pub(crate) fn ignoring_panics(job: impl FnOnce()) {
+/// Runs `job` and discards its panic. The panic hook has reported that, and no caller could handle it.
+pub(super) fn ignoring_panics(job: impl FnOnce()) {
     let _ = catch_unwind(AssertUnwindSafe(job));
 }

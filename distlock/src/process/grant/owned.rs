@@ -1,0 +1,161 @@
+//! The ownership of a grant, and the two ways in which its owner gives it up.
+//!
+//! An owner that is done first tries a *local hand-off*: the next waiting task of this process
+//! becomes the owner, and the store is not involved. If that is not possible, the key is released.
+//!
+//! # Invariants
+//!
+//! - A grant has one owner at a time. A hand-off creates the next [`OwnedGrant`] only when the
+//!   present one is released or dropped, which is after its body has been dropped.
+//! - Every owner ends in a hand-off or a release, even if it is only dropped.
+//! - A grant is handed off only within `local_handoff` of being granted, so other processes wait
+//!   for no longer than that plus one body.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::{Grant, Loss, Phase};
+use crate::backend::{LockHandle, Validity};
+use crate::process::release::{PendingRelease, Release};
+use crate::process::{KeyQueue, LockerState};
+use crate::runtime::clock::CompactInstant;
+use crate::types::error::Result;
+use crate::types::options::LockOptions;
+
+/// The longest that the waiters of this process pause after a release, to let other processes in.
+const MAX_FAIRNESS_PAUSE: Duration = Duration::from_millis(100);
+
+/// The right to use a grant, and the duty to give it up.
+pub(crate) struct OwnedGrant {
+    pub(crate) grant: Arc<Grant>,
+    /// Is set by `release`, so that `drop` does not give the grant up a second time.
+    is_given_up: bool,
+}
+
+impl OwnedGrant {
+    /// Starts the lease of a key that the store has just granted.
+    pub(in crate::process) fn new(
+        locker: Arc<LockerState>,
+        queue: Arc<KeyQueue>,
+        handle: Arc<dyn LockHandle>,
+        options: &LockOptions,
+        validity: Validity,
+    ) -> Self {
+        Self::of(Grant::start(locker, queue, handle, options, validity))
+    }
+
+    fn of(grant: Arc<Grant>) -> Self {
+        Self {
+            grant,
+            is_given_up: false,
+        }
+    }
+
+    /// Hands the grant off, or releases it and waits for the store's reply. It fails with `Lost` if
+    /// the lease had ended. If it is cancelled, the release goes on in the background.
+    pub(crate) async fn release(mut self) -> Result<()> {
+        self.is_given_up = true;
+        let grant = &self.grant;
+        if grant.try_hand_off() {
+            return Ok(());
+        }
+        let mut release = grant.begin_release();
+        let loss = match (&mut release, grant.loss()) {
+            (Some(release), Some(Loss::Released)) => match release.run().await {
+                Ok(true) => return Ok(()),
+                Ok(false) => Loss::NotOurs,
+                Err(error) => return Err(error.for_key(grant.key())),
+            },
+            // The store would keep the key for `stop_grace` longer. Waiting for the release lets
+            // the call return with the key free.
+            (Some(release), Some(Loss::MaxHold)) => {
+                let _ = Box::pin(tokio::time::timeout(grant.stop_grace(), release.run())).await;
+                Loss::MaxHold
+            }
+            // Any other loss is reported at once, because the server may not be answering.
+            (_, loss) => loss.unwrap_or(Loss::Released),
+        };
+        Err(loss.error(grant.key()))
+    }
+}
+
+impl Drop for OwnedGrant {
+    fn drop(&mut self) {
+        if !self.is_given_up && !self.grant.try_hand_off() {
+            drop(self.grant.begin_release());
+        }
+    }
+}
+
+impl Grant {
+    /// Makes the head waiter the grant's owner, and returns whether it did.
+    fn try_hand_off(self: &Arc<Self>) -> bool {
+        // The mutex is held throughout, so that a loss comes wholly before the hand-off or after it.
+        let state = self.state.lock();
+        if !state.allows_handoff || state.min_hold_until.is_some() {
+            return false;
+        }
+        let suits = |next: &LockOptions| {
+            next.allows_local_handoff()
+                && next.ttl.min(self.handle.max_ttl()) == self.ttl
+                && self.now() - self.received_at < self.locker.settings.local_handoff
+                && self.loss_in(&state).is_none()
+        };
+        let Some(wakers) = self.queue.hand_off(suits, || OwnedGrant::of(self.clone())) else {
+            return false;
+        };
+        drop(state);
+        wakers.into_iter().for_each(Waker::wake);
+        true
+    }
+
+    /// Ends the lease and returns its release, or `None` if the release has begun before.
+    pub(super) fn begin_release(self: &Arc<Self>) -> Option<Release> {
+        let mut state = self.state.lock();
+        let is_logged = match state.phase {
+            Phase::Held => false,
+            Phase::Lost(_) => true,
+            Phase::Released(_) => return None,
+        };
+        let loss = self.loss_in(&state);
+        state.phase = Phase::Released(loss.unwrap_or(Loss::Released));
+        // A key that is no longer ours must not be kept, nor be restored after a server's restart.
+        let min_hold_until =
+            (state.min_hold_until).filter(|_| !matches!(loss, Some(Loss::NotOurs)));
+        self.reset_timer(&mut state);
+        // The body needs no wake-up. Either it has ended, or `mark_lost` has woken it.
+        let (_body_waker, listeners) = (state.body_waker.take(), state.listeners.take());
+        drop(state);
+        if let Some(loss) = loss.filter(|_| !is_logged) {
+            self.log_loss(loss);
+        }
+        listeners.inspect(|all| all.notify_waiters());
+
+        self.queue.begin_release(self.mode, self.fairness_pause());
+        Some(Release::new(PendingRelease {
+            locker: self.locker.clone(),
+            queue: self.queue.clone(),
+            handle: self.handle.clone(),
+            min_hold_until,
+            expiry: min_hold_until.map_or(self.ttl, |until| self.ttl.max(until - self.received_at)),
+            in_flight_acquire: None,
+            expects_to_hold: loss.is_none(),
+            is_tried: false,
+        }))
+    }
+
+    /// Until when the next waiter here should stay away from the store.
+    ///
+    /// If the store has no queue, other processes poll, and one that acquires again at once would
+    /// starve them. The pause is an eighth of the time that the key was held, divided by the number
+    /// of holders that the lock admits.
+    fn fairness_pause(&self) -> Option<CompactInstant> {
+        if self.locker.capabilities.is_fair {
+            return None;
+        }
+        let now = self.now();
+        let holders = self.mode.capacity().try_into().unwrap_or(u32::MAX);
+        Some(now + ((now - self.received_at) / 8).min(MAX_FAIRNESS_PAUSE) / holders)
+    }
+}

@@ -1,0 +1,54 @@
+//! Counts unfinished work, so that a shutdown can wait for it.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+#[derive(Default)]
+pub(crate) struct WaitGroup {
+    unfinished: AtomicUsize,
+    /// How much work has succeeded. It only decides when to give up, so it needs no ordering.
+    progress: AtomicUsize,
+    /// Is notified whenever `unfinished` falls to zero.
+    emptied: Notify,
+}
+
+impl WaitGroup {
+    /// Counts one more piece of work. [`done`](Self::done) must follow.
+    pub(crate) fn add(&self) {
+        self.unfinished.fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub(crate) fn done(&self) {
+        if self.unfinished.fetch_sub(1, Ordering::SeqCst) == 1 {
+            self.emptied.notify_waiters();
+        }
+    }
+
+    /// Records a success, which shows that the rest of the work is worth waiting for.
+    pub(crate) fn note_progress(&self) {
+        self.progress.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Waits until no work is left. It returns false if a whole `timeout` passes with no progress.
+    pub(crate) async fn wait(&self, timeout: Duration) -> bool {
+        loop {
+            let progress = self.progress.load(Ordering::Relaxed);
+            if (tokio::time::timeout(timeout, self.until_empty()).await).is_ok() {
+                return true;
+            }
+            if self.progress.load(Ordering::Relaxed) == progress {
+                return false;
+            }
+        }
+    }
+
+    pub(crate) async fn until_empty(&self) {
+        // Listen before checking, or a last `done` between the two steps would be missed.
+        let emptied = self.emptied.notified();
+        if self.unfinished.load(Ordering::SeqCst) > 0 {
+            emptied.await;
+        }
+    }
+}
