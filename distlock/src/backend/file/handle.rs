@@ -1,0 +1,204 @@
+//! Acquires and releases one key by locking its file.
+//!
+//! # Algorithm
+//!
+//! To acquire, a handle opens or creates the key's file and tries to lock it. It then checks that
+//! the file is still at its path, because the previous holder may have removed it after this handle
+//! opened it. If the file has gone, the handle starts again. Last, it writes its [`Record`], unless
+//! the old record says that the key is still kept for `min_hold`.
+//!
+//! To release, the last holder removes the file while it still has it locked. If the key must stay
+//! taken for `min_hold`, the holder writes the end of that time in the record and leaves the file.
+//!
+//! # Invariants
+//!
+//! - A handle holds the key only while it has a lock on the file that is now at the key's path. A
+//!   lock on a removed file means nothing.
+//! - A release removes the file only while it has it locked exclusively, so it never removes the
+//!   file of another holder. [`lock_directory`] keeps that true during a force release.
+//! - A holder locks the file in the mode that its record names. Whoever locks the file for a moment
+//!   without holding the key uses the other mode. That is a `status` or `list`, or the last shared
+//!   holder as it removes the file. An acquire waits for such a lock to end, and is not `Busy`.
+
+use std::fs::{self, File};
+use std::future::ready;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::fence::next_fence;
+use super::os_lock::{OpenFile, lock_directory, retry, store_error, try_lock};
+use super::record::Record;
+use crate::backend::{AcquireResult, BackendFuture, LockHandle, Validity};
+use crate::types::options::{LockOptions, Mode};
+
+pub(super) struct FileHandle {
+    path: PathBuf,
+    prefixed_key: String,
+    options: LockOptions,
+    /// The locked file, from the grant until the release. A renewal or `set_min_hold` keeps this
+    /// mutex while it uses the file, so that a release cannot unlock the file under it.
+    locked_file: Mutex<Option<OpenFile>>,
+}
+
+impl FileHandle {
+    pub(super) fn new(path: PathBuf, prefixed_key: String, options: &LockOptions) -> Self {
+        Self {
+            path,
+            prefixed_key,
+            options: *options,
+            locked_file: Mutex::new(None),
+        }
+    }
+
+    fn holds_key(&self) -> io::Result<bool> {
+        match &*self.locked_file.lock() {
+            Some(locked) => locked.is_at(&self.path),
+            None => Ok(false),
+        }
+    }
+
+    /// Tries to lock `file` in this handle's mode, and returns whether it did. It is pending if the
+    /// lock that is in the way is not a holder's.
+    fn try_lock_file(&self, file: &File) -> io::Result<Poll<bool>> {
+        let mode = self.options.mode;
+        if try_lock(file, mode)? {
+            return Ok(Poll::Ready(true));
+        }
+        // Find the mode of the lock that is in the way. Only an exclusive lock refuses a shared
+        // try, but either mode refuses an exclusive one. If we can get a shared lock, nobody has
+        // or can get an exclusive one, so a second refusal must come from a shared lock.
+        let other_is_shared = mode == Mode::Exclusive && try_lock(file, Mode::Shared)?;
+        if other_is_shared && try_lock(file, mode)? {
+            return Ok(Poll::Ready(true));
+        }
+        Ok(match Record::read(file) {
+            Some(record) if record.is_shared != other_is_shared && !record.is_kept() => {
+                Poll::Pending
+            }
+            _ => Poll::Ready(false),
+        })
+    }
+
+    /// Tries once to acquire the key. It is pending when [`Self::try_lock_file`] is.
+    fn acquire_now(&self) -> io::Result<Poll<AcquireResult>> {
+        let busy = |record: Option<Record>| {
+            Ok(Poll::Ready(AcquireResult::Busy {
+                holder: record.map(|record| record.holder),
+                retry: None,
+            }))
+        };
+        let locked = loop {
+            let opened = OpenFile::open_or_create(&self.path)?;
+            match self.try_lock_file(opened.as_file())? {
+                Poll::Pending => return Ok(Poll::Pending),
+                Poll::Ready(false) => return busy(Record::read(opened.as_file())),
+                Poll::Ready(true) if opened.is_at(&self.path)? => break opened,
+                // The file was removed after we opened it.
+                Poll::Ready(true) => {}
+            }
+        };
+        if let Some(record) = Record::read(locked.as_file()).filter(Record::is_kept) {
+            return busy(Some(record));
+        }
+        let mut record = self.new_record();
+        record.keep_for(self.options.min_hold);
+        record.write(locked.as_file())?;
+        *self.locked_file.lock() = Some(locked);
+        Ok(Poll::Ready(AcquireResult::Granted(Validity::Unlimited)))
+    }
+
+    fn new_record(&self) -> Record {
+        Record::new(&self.prefixed_key, self.options.mode)
+    }
+
+    /// Records that the key stays taken for at least `keep`, and returns whether it is still ours.
+    fn write_min_hold(&self, locked: &OpenFile, keep: Duration) -> io::Result<bool> {
+        let file = locked.as_file();
+        let mut record = Record::read(file).unwrap_or_else(|| self.new_record());
+        record.keep_for(keep);
+        record.write(file)?;
+        locked.is_at(&self.path)
+    }
+
+    /// Returns whether the key was ours. On every path the file is unlocked as `locked` is dropped.
+    fn release_now(&self, keep: Duration) -> io::Result<bool> {
+        let Some(locked) = self.locked_file.lock().take() else {
+            return Ok(false);
+        };
+        if !keep.is_zero() {
+            return self.write_min_hold(&locked, keep);
+        }
+        let directory_lock = lock_directory(&self.path, Mode::Shared);
+        if !locked.is_at(&self.path)? {
+            return Ok(false);
+        }
+        let file = locked.as_file();
+        if directory_lock.is_pending() {
+            // A force release is running, so it is not safe to remove the file. It stays until the
+            // key's next use. An exclusive holder erases the record, but a shared holder leaves it
+            // for the others.
+            return match self.options.mode {
+                Mode::Shared => Ok(true),
+                _ => file.set_len(0).map(|()| true),
+            };
+        }
+        if self.options.mode == Mode::Shared {
+            // Only the last shared holder may remove the file, and an exclusive lock proves that we
+            // are the last. While the file is unlocked, someone else may acquire the key and then
+            // remove the file or keep it for `min_hold`, so both are checked afterwards.
+            file.unlock()?;
+            if !try_lock(file, Mode::Exclusive)?
+                || !locked.is_at(&self.path)?
+                || Record::read(file).is_some_and(|record| record.is_kept())
+            {
+                return Ok(true);
+            }
+        }
+        fs::remove_file(&self.path).map(|()| true)
+    }
+
+    fn ready_future<T: Send + 'static>(&self, result: io::Result<T>) -> BackendFuture<'static, T> {
+        let result = result.map_err(|cause| store_error(&self.path, cause));
+        Box::pin(ready(result))
+    }
+}
+
+impl LockHandle for FileHandle {
+    fn try_acquire(self: Arc<Self>, _enqueue: bool) -> BackendFuture<'static, AcquireResult> {
+        Box::pin(async move { retry(&self.path, || self.acquire_now()).await })
+    }
+
+    /// A file lock does not expire, so this only checks that the file has not been removed.
+    fn renew(&self, _expiry: Duration) -> BackendFuture<'_, bool> {
+        self.ready_future(self.holds_key())
+    }
+
+    fn set_min_hold(&self, min_hold: Duration) -> BackendFuture<'_, bool> {
+        self.ready_future(match &*self.locked_file.lock() {
+            Some(locked) => self.write_min_hold(locked, min_hold),
+            None => Ok(false),
+        })
+    }
+
+    fn fence(&self) -> BackendFuture<'_, Option<u64>> {
+        Box::pin(async move {
+            // The number is taken first. If the key is still ours after that, every later holder
+            // gets a higher one.
+            let number = next_fence(&self.path).await?;
+            Ok(self.ready_future(self.holds_key()).await?.then_some(number))
+        })
+    }
+
+    fn release(self: Arc<Self>, keep: Duration) -> BackendFuture<'static, bool> {
+        self.ready_future(self.release_now(keep))
+    }
+
+    fn needs_release(&self) -> bool {
+        self.locked_file.lock().is_some()
+    }
+}

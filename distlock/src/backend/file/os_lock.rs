@@ -1,0 +1,117 @@
+//! The operating system's file locks.
+//!
+//! Nothing here blocks on a file lock, because its holder may be frozen. A function that meets a
+//! lock which others hold only for a moment returns `Poll::Pending`, and [`retry`] calls it again
+//! after a pause. No waker is involved.
+
+use std::fs::{File, TryLockError};
+use std::io;
+use std::path::Path;
+use std::task::Poll;
+use std::time::Duration;
+
+use crate::runtime::backoff::backoff;
+use crate::runtime::timeout;
+use crate::types::error::{Error, Result};
+use crate::types::options::Mode;
+
+/// The longest pause of [`retry`], before jitter.
+const MAX_PAUSE: Duration = Duration::from_millis(4);
+
+/// An open file or directory, which is unlocked when this is dropped.
+pub(super) struct OpenFile(same_file::Handle);
+
+impl OpenFile {
+    /// Opens the file, and creates it if it is missing. It does not lock it.
+    pub(super) fn open_or_create(path: &Path) -> io::Result<Self> {
+        let mut options = File::options();
+        let file = options.read(true).write(true).create(true).open(path)?;
+        same_file::Handle::from_file(file).map(Self)
+    }
+
+    pub(super) fn as_file(&self) -> &File {
+        self.0.as_file()
+    }
+
+    /// Whether `path` still names this file, which may have been removed or replaced.
+    pub(super) fn is_at(&self, path: &Path) -> io::Result<bool> {
+        let current = none_if_missing(same_file::Handle::from_path(path))?;
+        Ok(current.is_some_and(|current| current == self.0))
+    }
+}
+
+impl Drop for OpenFile {
+    fn drop(&mut self) {
+        // Closing is not enough. A child process that is being spawned may have a copy of the
+        // descriptor, and that copy would keep the lock.
+        let _ = self.as_file().unlock();
+    }
+}
+
+/// Tries once to lock `file`, and returns whether it did.
+pub(super) fn try_lock(file: &File, mode: Mode) -> io::Result<bool> {
+    let result = match mode {
+        Mode::Shared => file.try_lock_shared(),
+        _ => file.try_lock(),
+    };
+    match result {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+/// Tries once to lock the directory that contains `lock_file`.
+///
+/// A release checks that its file is still at its path, and then removes it. If a force release
+/// and a new acquire came between those steps, it would remove the next holder's file. To prevent
+/// that, a release locks the directory in shared mode, and a force release locks it exclusively.
+///
+/// This is pending while a conflicting lock is held. It returns `None` where a directory cannot be
+/// locked, and the caller then goes on without this protection.
+pub(super) fn lock_directory(lock_file: &Path, mode: Mode) -> Poll<Option<OpenFile>> {
+    let Some(Ok(directory)) = lock_file.parent().map(same_file::Handle::from_path) else {
+        return Poll::Ready(None);
+    };
+    match try_lock(directory.as_file(), mode) {
+        Ok(true) => Poll::Ready(Some(OpenFile(directory))),
+        Ok(false) => Poll::Pending,
+        Err(_) => Poll::Ready(None),
+    }
+}
+
+/// Calls `operation` until it is ready, with pauses that do not block the thread. It never gives
+/// up, so the caller must apply a timeout. `path` is only for the error message.
+pub(super) async fn retry<T>(
+    path: &Path,
+    operation: impl Fn() -> io::Result<Poll<T>>,
+) -> Result<T> {
+    let mut pauses = None;
+    loop {
+        if let Poll::Ready(output) = operation().map_err(|cause| store_error(path, cause))? {
+            return Ok(output);
+        }
+        let pause = pauses.get_or_insert_with(|| backoff(MAX_PAUSE)).next();
+        timeout::sleep(pause.unwrap_or(MAX_PAUSE)).await;
+    }
+}
+
+/// Turns the error for a file that does not exist into `None`.
+pub(super) fn none_if_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// Reports an I/O error as `Config` if a retry cannot help, and as `Unavailable` otherwise.
+pub(super) fn store_error(path: &Path, cause: io::Error) -> Error {
+    let message = format!("cannot use the lock file {path:?}");
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+            Error::config(message)
+        }
+        _ => Error::unavailable(message),
+    }
+    .with_source(cause)
+}
