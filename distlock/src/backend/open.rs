@@ -1,41 +1,48 @@
-//! Which backend a URL's scheme names, and which cargo features that takes.
+//! Chooses the store that a URL's scheme names, and checks that its cargo features are enabled.
 
 use std::time::Duration;
 
 use super::url::{DeploymentKind, StoreUrl, wants_tls};
 use super::{Backend, DEFAULT_PREFIX};
 use crate::types::error::{Error, Result};
+use crate::types::key::check_prefix;
 
-/// Picks the backend by the URL's scheme. It makes no request.
+/// Opens the store that `url` names. It sends no request, so it succeeds while a server is down.
+///
+/// A `prefix` that is given here overrides the URL's `prefix` option.
 pub(crate) fn open(
     url: &str,
     prefix: Option<String>,
     request_timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
     let mut store_url = StoreUrl::parse(url)?;
-    let kind = kind(store_url.url.scheme())?;
+    let kind = store_kind(store_url.url.scheme())?;
+    // The option is taken even if it is overridden, or it would be reported as unknown.
     let prefix = prefix.or(store_url.take("prefix"));
-    crate::types::key::check_prefix(prefix.as_deref().unwrap_or_default())?;
+    check_prefix(prefix.as_deref().unwrap_or_default())?;
     let or_default = |prefix: Option<String>| prefix.unwrap_or_else(|| DEFAULT_PREFIX.to_owned());
     match kind {
-        Kind::Memory => super::memory::open(&store_url),
-        Kind::File => super::file::open(&store_url, or_default(prefix)),
+        StoreKind::Memory => super::memory::open(&store_url),
+        StoreKind::File => super::file::open(&store_url, or_default(prefix)),
         #[cfg(feature = "redis")]
-        Kind::Redis(form) => super::redis::open(store_url, form, prefix, request_timeout),
-        #[cfg(feature = "mysql")]
-        Kind::MySql => {
-            super::sql::open::<super::sql::MySql>(store_url, or_default(prefix), request_timeout)
+        StoreKind::Redis(deployment) => {
+            super::redis::open(store_url, deployment, prefix, request_timeout)
         }
+        #[cfg(feature = "mysql")]
+        StoreKind::MySql => super::sql::open_mysql(store_url, or_default(prefix), request_timeout),
         #[cfg(feature = "postgres")]
-        Kind::Postgres => {
-            super::sql::open::<super::sql::Postgres>(store_url, or_default(prefix), request_timeout)
+        StoreKind::Postgres => {
+            super::sql::open_postgres(store_url, or_default(prefix), request_timeout)
         }
         #[cfg(feature = "zookeeper")]
-        Kind::ZooKeeper => super::zookeeper::open(&store_url, or_default(prefix), request_timeout),
+        StoreKind::ZooKeeper => {
+            super::zookeeper::open(&store_url, or_default(prefix), request_timeout)
+        }
     }
 }
 
-pub(super) enum Kind {
+/// The stores that this build contains.
+enum StoreKind {
     Memory,
     File,
     #[cfg(feature = "redis")]
@@ -48,53 +55,56 @@ pub(super) enum Kind {
     ZooKeeper,
 }
 
-macro_rules! kind_behind {
+/// Gives `Ok($kind)` if the feature is enabled, and otherwise an error that names the feature. It
+/// is a macro because the variant in `$kind` does not exist without the feature.
+macro_rules! if_feature {
     ($feature:literal, $kind:expr, $scheme:expr) => {{
         #[cfg(feature = $feature)]
         let kind = Ok($kind);
         #[cfg(not(feature = $feature))]
-        let kind = Err(missing($scheme, $feature));
+        let kind = Err(missing_feature($scheme, $feature));
         kind
     }};
 }
 
-pub(super) fn kind(scheme: &str) -> Result<Kind> {
-    let need = |feature: &str, is_on: bool| match is_on {
+fn store_kind(scheme: &str) -> Result<StoreKind> {
+    let require = |feature: &str, is_enabled: bool| match is_enabled {
         true => Ok(()),
-        false => Err(missing(scheme, feature)),
+        false => Err(missing_feature(scheme, feature)),
     };
-    let form = match scheme.split_once('+').unwrap_or((scheme, "")) {
-        ("memory", "") => return Ok(Kind::Memory),
-        ("file", "") => return Ok(Kind::File),
-        ("mysql" | "mariadb", "") => return kind_behind!("mysql", Kind::MySql, scheme),
-        ("postgres" | "postgresql", "") => return kind_behind!("postgres", Kind::Postgres, scheme),
-        ("zookeeper", "") => return kind_behind!("zookeeper", Kind::ZooKeeper, scheme),
+    let deployment = match scheme.split_once('+').unwrap_or((scheme, "")) {
+        ("memory", "") => return Ok(StoreKind::Memory),
+        ("file", "") => return Ok(StoreKind::File),
+        ("mysql" | "mariadb", "") => return if_feature!("mysql", StoreKind::MySql, scheme),
+        ("postgres" | "postgresql", "") => {
+            return if_feature!("postgres", StoreKind::Postgres, scheme);
+        }
+        ("zookeeper", "") => return if_feature!("zookeeper", StoreKind::ZooKeeper, scheme),
         ("redlock", "") => DeploymentKind::Redlock,
         ("redis" | "valkey", "unix") => DeploymentKind::Socket,
-        ("redis" | "rediss" | "valkey" | "valkeys", form) => match form {
+        ("redis" | "rediss" | "valkey" | "valkeys", suffix) => match suffix {
             "" => DeploymentKind::Server,
-            "sentinel" => {
-                need("sentinel", cfg!(feature = "sentinel")).map(|()| DeploymentKind::Sentinel)?
-            }
+            "sentinel" => require("sentinel", cfg!(feature = "sentinel"))
+                .map(|()| DeploymentKind::Sentinel)?,
             "cluster" => {
-                need("cluster", cfg!(feature = "cluster")).map(|()| DeploymentKind::Cluster)?
+                require("cluster", cfg!(feature = "cluster")).map(|()| DeploymentKind::Cluster)?
             }
             "redlock" => DeploymentKind::Redlock,
-            _ => return Err(unknown(scheme)),
+            _ => return Err(unknown_scheme(scheme)),
         },
-        _ => return Err(unknown(scheme)),
+        _ => return Err(unknown_scheme(scheme)),
     };
-    need("tls", cfg!(feature = "tls") || !wants_tls(scheme))?;
-    kind_behind!("redis", Kind::Redis(form), scheme)
+    require("tls", cfg!(feature = "tls") || !wants_tls(scheme))?;
+    if_feature!("redis", StoreKind::Redis(deployment), scheme)
 }
 
-fn missing(scheme: &str, feature: &str) -> Error {
+fn missing_feature(scheme: &str, feature: &str) -> Error {
     Error::config(format!(
         "{scheme}:// needs distlock's cargo feature {feature:?}"
     ))
 }
 
-fn unknown(scheme: &str) -> Error {
+fn unknown_scheme(scheme: &str) -> Error {
     Error::config(format!(
         "unknown URL scheme {scheme:?}; use redis, rediss, valkey, redis+unix, redis+sentinel, \
          redis+cluster, redlock, mysql, postgres, zookeeper, file or memory"
@@ -103,12 +113,12 @@ fn unknown(scheme: &str) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use super::kind;
+    use super::store_kind;
 
-    /// `.ci/run` also runs this with the features off.
+    /// `.ci/run` also runs this with the features off, and selects it by the word "scheme".
     #[test]
     fn a_scheme_is_known_with_its_feature_and_names_it_without() {
-        for (scheme, feature, is_on) in [
+        for (scheme, feature, is_enabled) in [
             ("redis", "redis", cfg!(feature = "redis")),
             ("redlock", "redis", cfg!(feature = "redis")),
             ("rediss", "tls", cfg!(feature = "tls")),
@@ -119,9 +129,9 @@ mod tests {
             ("postgresql", "postgres", cfg!(feature = "postgres")),
             ("zookeeper", "zookeeper", cfg!(feature = "zookeeper")),
         ] {
-            let refusal = kind(scheme).err().map(|error| error.to_string());
+            let error = store_kind(scheme).err().map(|error| error.to_string());
             let expected = format!("{scheme}:// needs distlock's cargo feature {feature:?}");
-            assert_eq!(refusal, (!is_on).then_some(expected));
+            assert_eq!(error, (!is_enabled).then_some(expected));
         }
     }
 }

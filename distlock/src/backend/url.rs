@@ -1,30 +1,39 @@
-//! A URL, split into what backends need. No error here repeats the URL: it may hold a password.
+//! Parses a store's URL into its hosts, credentials and options.
+//!
+//! The `url` crate does not accept a list of hosts, as in `scheme://h1,h2/path`. So the list is
+//! split here, and that crate parses one URL for each host.
+//!
+//! No error message repeats the URL, because it may contain a password.
 
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
 use crate::types::error::{Error, Result};
 
-pub(crate) struct StoreUrl {
+/// A parsed URL. A store removes each option that it knows with [`Self::take`], and then calls
+/// [`Self::finish`] to reject the rest.
+pub(super) struct StoreUrl {
     /// The URL with its first host only.
-    pub(crate) url: Url,
-    /// One URL for each host of `scheme://h1,h2/path`.
-    pub(crate) hosts: Vec<Url>,
-    /// The options that nothing has taken yet.
+    pub(super) url: Url,
+    /// One URL for each host of `scheme://h1,h2/path`. It is never empty.
+    pub(super) hosts: Vec<Url>,
+    /// The names and values of the options that have not been taken yet, with %-escapes decoded.
     options: Vec<(String, String)>,
 }
 
 impl StoreUrl {
-    pub(crate) fn parse(text: &str) -> Result<Self> {
+    pub(super) fn parse(text: &str) -> Result<Self> {
         let Some((scheme, rest)) = text.trim().split_once("://") else {
             return Err(Error::config(
                 "the URL has no scheme; write it like redis://127.0.0.1:6379",
             ));
         };
         let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-        let is_cut_password = authority.contains(':') && ends_a_login(tail);
-        if tail.contains('#') || is_cut_password {
+        let (credentials, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
+        // An unescaped `/` or `?` in a password ends the authority early, and the user's name would
+        // then be taken for the host.
+        let has_split_password = authority.contains(':') && has_misplaced_at_sign(tail);
+        if tail.contains('#') || has_split_password {
             return Err(Error::config(
                 "the URL has a stray `#` or `@`; in a password or an option write \
                  # as %23, / as %2F, ? as %3F and @ as %40",
@@ -32,7 +41,7 @@ impl StoreUrl {
         }
         let hosts = hosts
             .split(',')
-            .map(|host| Url::parse(&format!("{scheme}://{login}{}{tail}", host.trim())))
+            .map(|host| Url::parse(&format!("{scheme}://{credentials}{}{tail}", host.trim())))
             .collect::<Result<Vec<_>, _>>()
             .map_err(|cause| Error::config("the URL is not valid").with_source(cause))?;
         let url = hosts[0].clone();
@@ -44,18 +53,20 @@ impl StoreUrl {
         })
     }
 
-    pub(crate) fn take(&mut self, name: &str) -> Option<String> {
+    /// Removes the option `name`, and returns its value.
+    pub(super) fn take(&mut self, name: &str) -> Option<String> {
         let index = self.options.iter().position(|(key, _)| key == name)?;
         Some(self.options.remove(index).1)
     }
 
+    /// Whether the option `name` has this value and has not been taken.
     #[cfg(feature = "postgres")]
-    pub(crate) fn has(&self, name: &str, value: &str) -> bool {
+    pub(super) fn has(&self, name: &str, value: &str) -> bool {
         (self.options.iter()).any(|option| option.0 == name && option.1 == value)
     }
 
-    /// Refuses whatever option is left, so that a misspelt one is never ignored.
-    pub(crate) fn finish(&self) -> Result<()> {
+    /// Fails if any option has not been taken, so that a misspelt one is never ignored.
+    pub(super) fn finish(&self) -> Result<()> {
         match self.options.first() {
             None => Ok(()),
             Some((name, _)) => Err(Error::config(format!(
@@ -65,15 +76,21 @@ impl StoreUrl {
         }
     }
 
-    /// The user and the password.
-    pub(crate) fn login(&self) -> Result<(Option<String>, Option<String>)> {
+    /// The user and the password, with %-escapes decoded.
+    pub(super) fn login(&self) -> Result<(Option<String>, Option<String>)> {
         let user = Some(self.url.username()).filter(|user| !user.is_empty());
         let password = self.url.password().map(decode).transpose()?;
         Ok((user.map(decode).transpose()?, password))
     }
 
-    /// The path of a URL such as `file:///var/lock/app`.
-    pub(crate) fn local_path(&self) -> Result<std::path::PathBuf> {
+    /// The decoded path without its outer slashes, such as the name of a database. It may be empty.
+    #[cfg(any(feature = "mysql", feature = "postgres", feature = "zookeeper"))]
+    pub(super) fn trimmed_path(&self) -> Result<String> {
+        decode(self.url.path().trim_matches('/'))
+    }
+
+    /// The path of a URL such as `file:///var/lock/app`. The root directory is not accepted.
+    pub(super) fn local_path(&self) -> Result<std::path::PathBuf> {
         let path = self.url.to_file_path().ok();
         path.filter(|path| path.parent().is_some() && self.hosts.len() == 1)
             .ok_or_else(|| {
@@ -85,8 +102,8 @@ impl StoreUrl {
     }
 }
 
-/// Without the brackets of an IPv6 address.
-pub(crate) fn host(url: &Url) -> Result<String> {
+/// The URL's host name or IP address. An IPv6 address is returned without its brackets.
+pub(super) fn host(url: &Url) -> Result<String> {
     match url.host() {
         Some(Host::Ipv6(ip)) => Ok(ip.to_string()),
         Some(host) => decode(&host.to_string()),
@@ -94,15 +111,17 @@ pub(crate) fn host(url: &Url) -> Result<String> {
     }
 }
 
-/// Whether an `@` stands where only a password with a bare `/` or `?` would put it.
-fn ends_a_login(tail: &str) -> bool {
+/// Whether `tail`, the text after the authority, has an `@` before the value of its first option.
+/// That is where the `@` that ends a password lands if the password has an unescaped `/` or `?`.
+fn has_misplaced_at_sign(tail: &str) -> bool {
     tail.split('=').next().is_some_and(|t| t.contains('@'))
 }
 
 fn parse_options(query: &str) -> Result<Vec<(String, String)>> {
     let mut options: Vec<(String, String)> = Vec::new();
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        // Not as a form: a `+` in a prefix or a password is a `+`.
+        // `Url::query_pairs` is not used, because it would turn a `+` in a prefix or a password
+        // into a space.
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
         let name = decode(name)?;
         if options.iter().any(|(seen, _)| *seen == name) {
@@ -113,22 +132,38 @@ fn parse_options(query: &str) -> Result<Vec<(String, String)>> {
     Ok(options)
 }
 
-pub(crate) fn decode(part: &str) -> Result<String> {
+/// Decodes the %-escapes in one part of a URL.
+pub(super) fn decode(part: &str) -> Result<String> {
     match percent_decode_str(part).decode_utf8() {
         Ok(text) => Ok(text.into_owned()),
         Err(_) => Err(Error::config("a %-escape in the URL is not UTF-8")),
     }
 }
 
+/// The error for a file that the URL option `option` names and that cannot be read.
+#[cfg(any(feature = "tls", feature = "mysql", feature = "postgres"))]
+pub(super) fn unreadable_file(option: &str, path: &str) -> Error {
+    Error::config(format!(
+        "cannot read the file {path:?} of URL option {option}"
+    ))
+}
+
+/// The kind of Redis deployment that a URL's scheme names.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum DeploymentKind {
+    /// One server, reached over TCP.
     Server,
+    /// One server, reached over a Unix socket.
     Socket,
+    /// A primary that is found through Sentinel.
     Sentinel,
+    /// A Redis Cluster.
     Cluster,
+    /// Independent servers, of which a majority must grant each lock.
     Redlock,
 }
 
+/// Whether a Redis scheme, such as `rediss+cluster`, selects TLS.
 pub(super) fn wants_tls(scheme: &str) -> bool {
     scheme.starts_with("rediss") || scheme.starts_with("valkeys")
 }

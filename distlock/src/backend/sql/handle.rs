@@ -1,9 +1,29 @@
-//! One attempt at a session lock.
+//! Acquires, renews and releases one key on a SQL server.
 //!
-//! Each ask tries the lock on the common session. A refused waiter also blocks on a session of its
-//! own; the tries go on beside that, since a blocked session cannot show that its link has died.
-//! A lease counts from the sending of a statement that its session answered, since the server's
-//! idle timeout starts afresh after each.
+//! # Algorithm
+//!
+//! A [`Claim`] is one request for the lock on one session. A handle has at most two.
+//!
+//! 1. Each `try_acquire` makes a claim on a multiplexed session, which is granted or refused at
+//!    once.
+//! 2. If it is refused and the caller wants to wait, a second claim blocks on a dedicated session.
+//!    The tries go on beside it, because a blocked session cannot show that its connection has
+//!    died.
+//! 3. When the server grants the blocking claim, the waiter is notified. Its next `try_acquire`
+//!    finds the claim held, pings that session and reports the grant.
+//!
+//! A renewal is a ping on the session that holds the lock.
+//!
+//! # Invariants
+//!
+//! - A lease counts from the time at which we sent a statement that the holding session then
+//!   replied to. The server restarts its idle timeout after each statement, and that timeout is at
+//!   least `ttl`, so the session does not time out during the lease.
+//! - A claim is stored in the handle and sent to its session under one hold of the handle's mutex,
+//!   and none is made after the release. So the release sees every claim, and its request reaches
+//!   each session after the acquire, even if that acquire is still in flight.
+//! - The handle's mutex is taken before those of the pool and of a claim, and is never held across
+//!   an await.
 
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
@@ -13,236 +33,264 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join, join_all};
 use parking_lot::Mutex;
 
-use super::dialect::{Dialect, Lock};
+use super::dialect::{Dialect, ServerLock};
 use super::pool::Pool;
-use super::session::Session;
-use super::session::claim::{Claim, LONGEST_LEASE, Standing};
-use super::session::request::Booking;
+use super::session::{Claim, ClaimKind, ClaimState, InUseGuard, Session};
 use crate::backend::{AcquireResult, BackendFuture, LockHandle, LossListener, Validity};
 use crate::runtime::thread;
 use crate::types::error::{Error, Result};
 
-/// How often a blocked waiter tries as well.
-const RECHECK: Duration = Duration::from_millis(500);
+/// The longest lease. Both servers accept an idle timeout of this length.
+const MAX_TTL: Duration = Duration::from_secs(24 * 60 * 60);
 
-pub(crate) struct SessionTicket<D> {
+/// How often a waiter that blocks on a dedicated session also tries on a multiplexed one.
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) struct SqlHandle<D> {
     pool: Arc<Pool<D>>,
-    lock: Lock,
+    lock: ServerLock,
+    /// At most [`MAX_TTL`].
     ttl: Duration,
     state: Mutex<State>,
 }
 
+/// The handle's mutex protects every field.
 #[derive(Default)]
 struct State {
-    /// The last try, or the claim that has won.
-    seat: Option<Seat>,
-    blocked: Option<Seat>,
-    /// Whether the lock was ours. Set by the release, after which no ask may go out.
-    released: Option<Shared<BoxFuture<'static, bool>>>,
+    /// The claim of the latest try. After a grant, it is the claim that holds the lock.
+    current: Option<SessionClaim>,
+    /// The claim that blocks on a dedicated session.
+    waiting: Option<SessionClaim>,
+    /// Is set by the first call of `release`, and gives each call the same result: whether the lock
+    /// was ours. No claim may be made once it is set.
+    release: Option<Shared<BoxFuture<'static, bool>>>,
 }
 
-struct Seat {
+/// A claim, and the session on which it was made.
+struct SessionClaim {
     session: Arc<Session>,
     claim: Arc<Claim>,
-    booking: Booking,
+    in_use: InUseGuard,
 }
 
-impl Seat {
-    fn is(&self, standing: Standing) -> bool {
-        self.claim.standing() == standing
+impl SessionClaim {
+    fn is_held(&self) -> bool {
+        self.claim.state() == ClaimState::Held
+    }
+
+    fn has_ended(&self) -> bool {
+        self.claim.state() == ClaimState::Ended
     }
 }
 
-impl<D: Dialect> SessionTicket<D> {
-    pub(crate) fn new(pool: Arc<Pool<D>>, lock: Lock, ttl: Duration) -> Self {
+impl<D: Dialect> SqlHandle<D> {
+    pub(super) fn new(pool: Arc<Pool<D>>, lock: ServerLock, ttl: Duration) -> Self {
         Self {
             pool,
             lock,
-            ttl: ttl.min(LONGEST_LEASE),
+            ttl: ttl.min(MAX_TTL),
             state: Mutex::default(),
         }
     }
 
-    /// Gives a claim up, awaited or not. The answer is whether it was held until now.
-    fn vacate(&self, seat: Seat) -> BoxFuture<'static, bool> {
-        let Seat {
-            session,
-            claim,
-            booking,
-        } = seat;
-        let standing = claim.end();
-        let blocker = session
-            .identity()
-            .filter(|_| claim.blocks && standing == Standing::Asking);
-        let (Some(blocker), Ok(runtime)) = (blocker, thread::runtime()) else {
-            let freed = session.free(claim, booking);
-            return freed
-                .map(move |freed| freed.is_ok() && standing == Standing::Held)
-                .boxed();
-        };
-        // A cancel could come too early or too late; ending the session settles any race with the
-        // grant. That may take effect at any time, so the session is never lent again.
-        let (pool, doomed) = (self.pool.clone(), session.condition.book());
-        let freed = session.free(claim, booking);
-        let ending = runtime.spawn(async move {
-            let _ = join(pool.on_common(|common| common.end(blocker)), freed).await;
-            pool.discard(&session);
-            drop(doomed);
-        });
-        ending.map(|_| false).boxed()
-    }
-
-    /// The session and the claim that have the lock, if any do. A blocked claim is not needed then.
-    fn winner(&self) -> Option<(Arc<Session>, Arc<Claim>)> {
-        let mut state = self.state.lock();
-        let State { seat, blocked, .. } = &mut *state;
-        let has_won = |seat: &Option<Seat>| seat.as_ref().is_some_and(|it| it.is(Standing::Held));
-        if !has_won(seat) && has_won(blocked) {
-            std::mem::swap(seat, blocked);
-        }
-        let seat = seat.as_ref().filter(|seat| seat.is(Standing::Held))?;
-        self.dismiss(blocked.take());
-        Some((seat.session.clone(), seat.claim.clone()))
-    }
-
-    /// Makes a request of the session that has the lock. `None` if the lock is not ours after it.
-    async fn as_holder<T>(
-        &self,
-        request: impl FnOnce(&Session) -> BackendFuture<'static, T>,
-    ) -> Result<Option<T>> {
-        let Some((session, claim)) = self.winner() else {
-            return Ok(None);
-        };
-        claim.touch();
-        let answer = request(&session).await;
-        match claim.standing() {
-            Standing::Held => answer.map(Some),
-            _ => Ok(None),
-        }
-    }
-
-    async fn try_on(&self, session: Arc<Session>) -> Result<Arc<Claim>> {
-        let claim = Claim::new(self.lock, self.ttl, false);
-        let answer = {
-            let mut state = self.state.lock();
-            if state.released.is_some() {
-                return Err(Error::unavailable("the attempt was given up"));
-            }
-            self.dismiss(state.seat.replace(Seat {
-                session: session.clone(),
-                claim: claim.clone(),
-                booking: session.condition.book(),
-            }));
-            session.take(claim.clone())
-        };
-        answer.await.map(|()| claim)
-    }
-
-    fn dismiss(&self, seat: Option<Seat>) {
-        // A claim that was refused, or whose session has ended, has nothing on the server.
-        let seat = seat.filter(|seat| !seat.is(Standing::Over));
-        drop(seat.map(|seat| self.vacate(seat)));
-    }
-
-    /// Whether a session of its own now waits for the lock.
-    fn block(&self) -> bool {
-        let mut state = self.state.lock();
-        let needs_one = state
-            .blocked
-            .as_ref()
-            .is_none_or(|it| it.is(Standing::Over));
-        if needs_one && state.released.is_none() {
-            self.dismiss(state.blocked.take());
-            state.blocked = self.pool.lend().map(|(session, booking)| {
-                let claim = Claim::new(self.lock, self.ttl, true);
-                drop(session.take(claim.clone()));
-                Seat {
-                    session,
-                    claim,
-                    booking,
-                }
-            });
-        }
-        state.blocked.is_some()
-    }
-
-    async fn acquire(&self, join: bool) -> Result<AcquireResult> {
+    async fn acquire(&self, enqueue: bool) -> Result<AcquireResult> {
         let granted = |sent| {
             let lease = self.ttl;
             Ok(AcquireResult::Granted(Validity::Until { sent, lease }))
         };
-        // Nobody knows when a wait was granted, so its lease starts with a ping.
+
+        // An earlier claim may have been granted since the last call. We do not know when the
+        // server did that, so the lease starts with a ping.
         let sent = Instant::now();
-        match self.pool.in_time(self.as_holder(Session::ping)).await {
+        let ping = self.request_as_holder(Session::ping);
+        match self.pool.with_timeout(ping).await {
             Ok(Some(())) => return granted(sent),
             Ok(None) => {}
             Err(error) => {
-                self.dismiss(self.state.lock().seat.take());
+                self.abandon(self.state.lock().current.take());
                 return Err(error);
             }
         }
 
         let sent = Instant::now();
-        let tried = self.pool.on_common(|session| self.try_on(session)).await;
-        if tried
-            .as_ref()
-            .is_ok_and(|it| it.standing() == Standing::Held)
-        {
-            self.dismiss(self.state.lock().blocked.take());
+        let tried = self.pool.on_multiplexed(|session| self.try_on(session));
+        let tried = tried.await;
+        if matches!(&tried, Ok(claim) if claim.state() == ClaimState::Held) {
+            self.abandon(self.state.lock().waiting.take());
             return granted(sent);
         }
-        self.dismiss(self.state.lock().seat.take());
+        // A try that timed out may still be granted, so it is released too.
+        self.abandon(self.state.lock().current.take());
         tried?;
         Ok(AcquireResult::Busy {
             holder: None,
-            retry: (join && self.block()).then_some(RECHECK),
+            retry: (enqueue && self.ensure_waiting()).then_some(RETRY_INTERVAL),
         })
+    }
+
+    /// Tries the lock on `session`. The state of the returned claim tells whether it was granted.
+    async fn try_on(&self, session: Arc<Session>) -> Result<Arc<Claim>> {
+        let claim = Claim::new(self.lock, self.ttl, ClaimKind::Try);
+        let reply = {
+            let mut state = self.state.lock();
+            if state.release.is_some() {
+                return Err(Error::unavailable("the attempt was given up"));
+            }
+            self.abandon(state.current.replace(SessionClaim {
+                session: session.clone(),
+                claim: claim.clone(),
+                in_use: session.mark_in_use(),
+            }));
+            session.acquire(claim.clone())
+        };
+        reply.await.map(|()| claim)
+    }
+
+    /// Starts a claim that blocks on a dedicated session, unless one is running or no session is
+    /// free. It returns whether the handle now has such a claim.
+    fn ensure_waiting(&self) -> bool {
+        let mut state = self.state.lock();
+        let needs_claim = state.waiting.as_ref().is_none_or(SessionClaim::has_ended);
+        if needs_claim && state.release.is_none() {
+            self.abandon(state.waiting.take());
+            state.waiting = self.pool.reserve_dedicated().map(|(session, in_use)| {
+                let claim = Claim::new(self.lock, self.ttl, ClaimKind::Wait);
+                // The reply is not needed, because the claim itself notifies the waiter.
+                drop(session.acquire(claim.clone()));
+                SessionClaim {
+                    session,
+                    claim,
+                    in_use,
+                }
+            });
+        }
+        state.waiting.is_some()
+    }
+
+    /// The claim that holds the lock, if there is one, and its session. That claim becomes
+    /// `current`, and the other one is abandoned.
+    fn held_claim(&self) -> Option<(Arc<Session>, Arc<Claim>)> {
+        let state = &mut *self.state.lock();
+        let is_held = |it: &Option<SessionClaim>| it.as_ref().is_some_and(SessionClaim::is_held);
+        if !is_held(&state.current) && is_held(&state.waiting) {
+            std::mem::swap(&mut state.current, &mut state.waiting);
+        }
+        let held = state.current.as_ref().filter(|it| it.is_held())?;
+        self.abandon(state.waiting.take());
+        Some((held.session.clone(), held.claim.clone()))
+    }
+
+    /// Sends a request on the session that holds the lock. It returns `None` unless the lock is
+    /// ours both before the request and after its reply.
+    async fn request_as_holder<T>(
+        &self,
+        request: impl FnOnce(&Session) -> BackendFuture<'static, T>,
+    ) -> Result<Option<T>> {
+        let Some((session, claim)) = self.held_claim() else {
+            return Ok(None);
+        };
+        claim.mark_used();
+        let reply = request(&session).await;
+        match claim.state() {
+            ClaimState::Held => reply.map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    /// Releases a claim without waiting for the result.
+    fn abandon(&self, claim: Option<SessionClaim>) {
+        // A claim that has ended needs no release. It was refused, or its session has ended, or the
+        // session's task is already unlocking it.
+        if let Some(claim) = claim.filter(|claim| !claim.has_ended()) {
+            drop(self.release_claim(claim));
+        }
+    }
+
+    /// Ends a claim, and removes its lock or its wait from the server. That work goes on even if
+    /// the future is dropped. The future returns whether the claim held the lock until now.
+    fn release_claim(&self, session_claim: SessionClaim) -> BoxFuture<'static, bool> {
+        let SessionClaim {
+            session,
+            claim,
+            in_use,
+        } = session_claim;
+        let previous = claim.end();
+        // A session that has no identity yet has sent nothing, and will skip the ended claim.
+        let may_be_blocked = claim.kind == ClaimKind::Wait && previous == ClaimState::Pending;
+        let blocked = session.identity().filter(|_| may_be_blocked);
+        let (Some(blocked), Ok(runtime)) = (blocked, thread::runtime()) else {
+            return session
+                .release(claim, in_use)
+                .map(move |reply| reply.is_ok() && previous == ClaimState::Held)
+                .boxed();
+        };
+
+        // A request to cancel the blocked statement could arrive before the statement or after the
+        // grant. Terminating the whole session leaves no lock in either case. That may take effect
+        // at any later time, so a second guard keeps the session from being reserved again until it
+        // has left the pool.
+        let (pool, until_discarded) = (self.pool.clone(), session.mark_in_use());
+        let released = session.release(claim, in_use);
+        let cleanup = runtime.spawn(async move {
+            let terminated = pool.on_multiplexed(|other| other.terminate(blocked));
+            let _ = join(terminated, released).await;
+            pool.discard(&session);
+            drop(until_discarded);
+        });
+        cleanup.map(|_| false).boxed()
     }
 }
 
-impl<D: Dialect> LockHandle for SessionTicket<D> {
-    fn try_acquire(self: Arc<Self>, join: bool) -> BackendFuture<'static, AcquireResult> {
-        Box::pin(async move { self.acquire(join).await })
+impl<D: Dialect> LockHandle for SqlHandle<D> {
+    fn try_acquire(self: Arc<Self>, enqueue: bool) -> BackendFuture<'static, AcquireResult> {
+        Box::pin(async move { self.acquire(enqueue).await })
     }
 
     fn poll_notification(&self, cx: &mut Context<'_>) -> Poll<()> {
-        match &self.state.lock().blocked {
-            Some(seat) => seat.claim.poll_granted(cx),
+        match &self.state.lock().waiting {
+            Some(waiting) => waiting.claim.poll_granted(cx),
             None => Poll::Pending,
         }
     }
 
     fn max_ttl(&self) -> Duration {
-        LONGEST_LEASE
+        MAX_TTL
     }
 
-    fn on_loss(&self, lease: Weak<dyn LossListener>) {
-        let claim = (self.state.lock().seat.as_ref()).map(|seat| seat.claim.clone());
-        claim
-            .into_iter()
-            .for_each(|claim| claim.on_loss(lease.clone()));
+    fn on_loss(&self, listener: Weak<dyn LossListener>) {
+        // The mutex is unlocked first, because the claim may call the listener at once.
+        let claim = (self.state.lock().current.as_ref()).map(|current| current.claim.clone());
+        if let Some(claim) = claim {
+            claim.on_loss(listener);
+        }
     }
 
     fn renew(&self, _expiry: Duration) -> BackendFuture<'_, bool> {
-        Box::pin(async move { Ok(self.as_holder(Session::ping).await?.is_some()) })
+        Box::pin(async move { Ok(self.request_as_holder(Session::ping).await?.is_some()) })
     }
 
+    /// The fencing number is the server's clock, read by the session that holds the lock.
     fn fence(&self) -> BackendFuture<'_, Option<u64>> {
-        Box::pin(self.as_holder(|session| session.clock(self.lock.name)))
+        Box::pin(self.request_as_holder(|session| session.fence(self.lock.name)))
     }
 
     fn release(self: Arc<Self>, _keep: Duration) -> BackendFuture<'static, bool> {
+        // Ending the held claim calls its loss listener under this mutex. That is harmless only
+        // because a grant ignores a loss once its release has begun.
         let mut state = self.state.lock();
-        let seats = [state.seat.take(), state.blocked.take()];
-        let released = state.released.get_or_insert_with(|| {
-            let all = join_all(seats.into_iter().flatten().map(|seat| self.vacate(seat)));
-            all.map(|held| held.contains(&true)).boxed().shared()
+        let claims = [state.current.take(), state.waiting.take()];
+        let release = state.release.get_or_insert_with(|| {
+            let claims = claims.into_iter().flatten();
+            join_all(claims.map(|claim| self.release_claim(claim)))
+                .map(|was_held| was_held.contains(&true))
+                .boxed()
+                .shared()
         });
-        Box::pin(released.clone().map(Ok))
+        Box::pin(release.clone().map(Ok))
     }
 
     fn needs_release(&self) -> bool {
         let state = self.state.lock();
-        state.seat.is_some() || state.blocked.is_some() || state.released.is_some()
+        state.current.is_some() || state.waiting.is_some() || state.release.is_some()
     }
 }

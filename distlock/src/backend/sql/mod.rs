@@ -1,70 +1,95 @@
-//! MySQL, MariaDB and PostgreSQL, whose locks belong to a session and end with it.
+//! MySQL, MariaDB and PostgreSQL, through the locks that those servers offer to a session.
 //!
-//! One common session holds any number of locks and never blocks, so holding and releasing need no
-//! free connection. A waiter borrows a session of its own to block on, and spins if there is none.
+//! A session is one connection, and the server frees its locks when it ends. A lock has no expiry
+//! of its own, so the lease comes from the session's idle timeout: the server ends a session that
+//! has sent nothing for the `ttl` of its locks.
+//!
+//! One *multiplexed* session holds any number of locks and never blocks on the server, so holding
+//! and releasing a lock never need a free connection. A waiter takes a *dedicated* session, and
+//! blocks on it in the server's wait queue. If none is free, the waiter polls instead.
+//!
+//! Each of these modules uses only those after it:
+//!
+//! - `handle.rs` acquires, renews and releases one key.
+//! - `pool.rs` opens the sessions and limits their number.
+//! - `session/` runs one connection, and knows which locks it holds.
+//! - `dialect/` has the statements and the URL options of each server.
 
 mod dialect;
 mod handle;
 mod pool;
 mod session;
 
-#[cfg(feature = "mysql")]
-pub(super) use self::dialect::mysql::MySql;
-#[cfg(feature = "postgres")]
-pub(super) use self::dialect::postgres::Postgres;
-
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::dialect::{Dialect, Lock};
-use self::handle::SessionTicket;
-use self::pool::Pool;
+use self::dialect::{Dialect, ServerLock};
+use self::handle::SqlHandle;
+use self::pool::{MAX_MULTIPLEXED, Pool};
 use super::url::StoreUrl;
 use super::{Backend, BackendFuture, Capabilities, LockHandle, digest};
 use crate::types::error::{Error, Result};
 use crate::types::options::{LockOptions, Mode};
 use crate::types::status::Status;
 
+/// The default of the URL option `connections`.
 const DEFAULT_CONNECTIONS: usize = 10;
 
-pub(super) fn open<D: Dialect>(
+#[cfg(feature = "mysql")]
+pub(super) fn open_mysql(
+    store_url: StoreUrl,
+    prefix: String,
+    request_timeout: Duration,
+) -> Result<Box<dyn Backend>> {
+    open::<dialect::MySql>(store_url, prefix, request_timeout)
+}
+
+#[cfg(feature = "postgres")]
+pub(super) fn open_postgres(
+    store_url: StoreUrl,
+    prefix: String,
+    request_timeout: Duration,
+) -> Result<Box<dyn Backend>> {
+    open::<dialect::Postgres>(store_url, prefix, request_timeout)
+}
+
+fn open<D: Dialect>(
     mut store_url: StoreUrl,
     prefix: String,
-    timeout: Duration,
+    request_timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
     let connections = match store_url.take("connections").map(|count| count.parse()) {
         None => DEFAULT_CONNECTIONS,
-        Some(Ok(count @ pool::COMMON..)) => count,
+        Some(Ok(count @ MAX_MULTIPLEXED..)) => count,
         Some(_) => {
-            let least = pool::COMMON;
             return Err(Error::config(format!(
-                "URL option connections must be a number, at least {least}"
+                "URL option connections must be a number, at least {MAX_MULTIPLEXED}"
             )));
         }
     };
-    let dialect = D::of(&mut store_url)?;
+    let dialect = D::from_url(&mut store_url)?;
     store_url.finish()?;
-    let pool = Arc::new(Pool::new(dialect, connections, timeout)?);
-    Ok(Box::new(Sql { pool, prefix }))
+    let pool = Arc::new(Pool::new(dialect, connections, request_timeout)?);
+    Ok(Box::new(SqlBackend { pool, prefix }))
 }
 
-struct Sql<D> {
+struct SqlBackend<D> {
     pool: Arc<Pool<D>>,
     prefix: String,
 }
 
-impl<D: Dialect> Sql<D> {
-    fn lock(&self, key: &str, mode: Mode) -> Lock {
-        Lock {
-            name: D::name(digest(&self.prefix, key)),
-            shared: mode == Mode::Shared,
+impl<D: Dialect> SqlBackend<D> {
+    fn server_lock(&self, key: &str, mode: Mode) -> ServerLock {
+        ServerLock {
+            name: D::lock_name(digest(&self.prefix, key)),
+            is_shared: mode == Mode::Shared,
         }
     }
 }
 
 // `list` is not supported, because the server knows only the digests of the keys. Neither is
 // `force_release`: ending the holder's session would take its other locks too, without warning.
-impl<D: Dialect> Backend for Sql<D> {
+impl<D: Dialect> Backend for SqlBackend<D> {
     fn name(&self) -> &'static str {
         D::STORE
     }
@@ -74,14 +99,14 @@ impl<D: Dialect> Backend for Sql<D> {
     }
 
     fn ping(&self) -> BackendFuture<'_, ()> {
-        Box::pin(self.pool.on_common(|session| session.ping()))
+        Box::pin(self.pool.on_multiplexed(|session| session.ping()))
     }
 
     fn supports(&self, options: &LockOptions) -> Result<()> {
         let option = match options.mode {
             Mode::Permits(_) => "permits",
-            Mode::Shared if !D::HAS_SHARED => "shared",
-            // It must outlast the process, which nothing in a session does.
+            Mode::Shared if !D::HAS_SHARED_LOCKS => "shared",
+            // `min_hold` must outlast the process, but a session's locks end with it.
             _ if !options.min_hold.is_zero() => "min_hold",
             _ => return Ok(()),
         };
@@ -89,20 +114,20 @@ impl<D: Dialect> Backend for Sql<D> {
     }
 
     fn handle(&self, key: &Arc<str>, options: &LockOptions) -> Arc<dyn LockHandle> {
-        let lock = self.lock(key, options.mode);
-        Arc::new(SessionTicket::new(self.pool.clone(), lock, options.ttl))
+        let lock = self.server_lock(key, options.mode);
+        Arc::new(SqlHandle::new(self.pool.clone(), lock, options.ttl))
     }
 
     fn status<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async move {
-            let name = self.lock(key, Mode::Exclusive).name;
-            let seen = self.pool.on_common(|session| session.inspect(name)).await?;
-            Ok(seen.map(|seen| Status {
+            let name = self.server_lock(key, Mode::Exclusive).name;
+            let info = self.pool.on_multiplexed(|session| session.inspect(name));
+            Ok(info.await?.map(|info| Status {
                 key: key.to_owned(),
-                holder: seen.holder,
+                holder: info.holder,
                 held_for: None,
                 time_left: None,
-                waiters: self.pool.count_others(&seen.waiters),
+                waiters: self.pool.count_other_waiters(&info.waiters),
             }))
         })
     }

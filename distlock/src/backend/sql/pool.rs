@@ -1,4 +1,29 @@
-//! The sessions of one `Locker`, and the bound on their number.
+//! The sessions of one `Locker`, and the limit on their number.
+//!
+//! # Algorithm
+//!
+//! Sessions are opened when they are first needed, and there are two kinds.
+//!
+//! - A *multiplexed* session serves all handles at once, and runs only statements that do not
+//!   block. Normally there is one. If it stalls, it cannot be closed while it holds locks, so a
+//!   second one takes the new requests.
+//! - A *dedicated* session serves one claim at a time. It blocks on the server until the lock is
+//!   granted, and then holds that lock until the release.
+//!
+//! # Invariants
+//!
+//! - The pool has at most [`MAX_MULTIPLEXED`] multiplexed sessions, and at most `connections`
+//!   sessions in all.
+//! - A dedicated session is given out only while it holds no lock and has no claim, so a wait
+//!   never delays the renewal or the release of another lock.
+//! - No caller waits for a free session.
+//!
+//! # Why this is not `deadpool` or `bb8`
+//!
+//! Those pools lend a connection to one user at a time, and treat all connections as alike. But a
+//! lock belongs to the session that acquired it, and must be renewed and released there. Each held
+//! lock would have to keep a connection checked out, so the size of the pool would limit the number
+//! of locks. Here many locks share one session, and their requests share its statements.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,101 +32,121 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::dialect::Dialect;
-use super::session::Session;
-use super::session::request::Booking;
+use super::session::{InUseGuard, Session};
 use crate::runtime::{thread, timeout};
 use crate::types::error::Result;
 
-/// One common session, and one to go on with while that is silent and still has locks.
-pub(super) const COMMON: usize = 2;
+/// One session for normal use, and one for when the first has stalled.
+pub(super) const MAX_MULTIPLEXED: usize = 2;
 
 pub(super) struct Pool<D> {
     dialect: Arc<D>,
+    /// The runtime of the background thread, on which the sessions' tasks run.
     runtime: &'static Handle,
-    patience: Duration,
-    common: Mutex<Vec<Arc<Session>>>,
-    /// Each serves one claim at a time, from its wait to its release.
-    lent: Mutex<Vec<Arc<Session>>>,
-    most_lent: usize,
+    request_timeout: Duration,
+    /// Oldest first. The mutex is held from the search for a session until a new one has been
+    /// added, so that two callers cannot exceed the limit.
+    multiplexed: Mutex<Vec<Arc<Session>>>,
+    /// The mutex is held in the same way, and also until the chosen session is marked as in use, so
+    /// that two waiters cannot get the same one.
+    dedicated: Mutex<Vec<Arc<Session>>>,
+    max_dedicated: usize,
 }
 
 impl<D: Dialect> Pool<D> {
-    pub(super) fn new(dialect: D, connections: usize, patience: Duration) -> Result<Self> {
+    /// `connections` must be at least [`MAX_MULTIPLEXED`].
+    pub(super) fn new(dialect: D, connections: usize, request_timeout: Duration) -> Result<Self> {
         Ok(Self {
             dialect: Arc::new(dialect),
             runtime: thread::runtime()?,
-            patience,
-            common: Mutex::default(),
-            lent: Mutex::default(),
-            most_lent: connections - COMMON,
+            request_timeout,
+            multiplexed: Mutex::default(),
+            dedicated: Mutex::default(),
+            max_dedicated: connections - MAX_MULTIPLEXED,
         })
     }
 
-    /// A session that `suits`, or a new one while there are fewer than `most`.
-    fn choose(
+    /// Forgets the closed sessions, and returns the first usable one. If there is none, it opens a
+    /// new one, unless there are already `limit`.
+    fn find_or_open(
         &self,
         sessions: &mut Vec<Arc<Session>>,
-        most: usize,
-        suits: impl Fn(&Session) -> bool,
+        limit: usize,
+        is_usable: impl Fn(&Session) -> bool,
     ) -> Option<Arc<Session>> {
         sessions.retain(|session| !session.is_closed());
-        let found = sessions.iter().find(|session| suits(session)).cloned();
-        found.or_else(|| (sessions.len() < most).then(|| self.add_to(sessions)))
-    }
-
-    fn add_to(&self, sessions: &mut Vec<Arc<Session>>) -> Arc<Session> {
-        let session = Session::open(self.runtime, self.dialect.clone(), self.patience);
+        if let Some(session) = sessions.iter().find(|session| is_usable(session)) {
+            return Some(session.clone());
+        }
+        if sessions.len() >= limit {
+            return None;
+        }
+        let session = Session::open(self.runtime, self.dialect.clone(), self.request_timeout);
         let session = Arc::new(session);
         sessions.push(session.clone());
-        session
+        Some(session)
     }
 
-    fn common(&self) -> Arc<Session> {
-        let mut sessions = self.common.lock();
-        let answers = |session: &Session| !session.is_silent_for(self.patience / 2);
-        let chosen = self.choose(&mut sessions, COMMON, answers);
-        chosen.unwrap_or_else(|| sessions[COMMON - 1].clone())
+    /// The first multiplexed session that has not stalled, or the newest if all have.
+    fn multiplexed_session(&self) -> Arc<Session> {
+        let mut sessions = self.multiplexed.lock();
+        let is_responsive = |session: &Session| !session.is_stalled_for(self.request_timeout / 2);
+        let found = self.find_or_open(&mut sessions, MAX_MULTIPLEXED, is_responsive);
+        found.unwrap_or_else(|| sessions[MAX_MULTIPLEXED - 1].clone())
     }
 
-    /// Makes a request of the common session, in bounded time.
-    pub(super) async fn on_common<T, Fut>(&self, request: impl Fn(Arc<Session>) -> Fut) -> Result<T>
+    /// Sends a request on a multiplexed session, and applies the request timeout.
+    pub(super) async fn on_multiplexed<T, Fut>(
+        &self,
+        request: impl Fn(Arc<Session>) -> Fut,
+    ) -> Result<T>
     where
         Fut: Future<Output = Result<T>>,
     {
-        self.in_time(async {
-            let session = self.common();
-            let was_open = session.identity().is_some();
+        self.with_timeout(async {
+            let session = self.multiplexed_session();
+            let was_connected = session.identity().is_some();
             match request(session.clone()).await {
-                // The server may have closed it long ago.
-                Err(_) if was_open && session.is_closed() => request(self.common()).await,
-                outcome => outcome,
+                // The server may have closed this connection long ago without our noticing. That
+                // does not mean that the server is down, so try once more on another session.
+                Err(_) if was_connected && session.is_closed() => {
+                    request(self.multiplexed_session()).await
+                }
+                result => result,
             }
         })
         .await
     }
 
-    pub(super) async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        timeout::with_timeout(self.patience, D::STORE, request).await
+    pub(super) async fn with_timeout<T>(
+        &self,
+        request: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        timeout::with_timeout(self.request_timeout, D::STORE, request).await
     }
 
-    /// A session with nothing else on it, if the bound allows one.
-    pub(super) fn lend(&self) -> Option<(Arc<Session>, Booking)> {
-        let mut sessions = self.lent.lock();
-        let is_vacant = |session: &Session| session.condition.is_vacant();
-        let session = self.choose(&mut sessions, self.most_lent, is_vacant)?;
-        let booking = session.condition.book();
-        Some((session, booking))
+    /// Reserves a dedicated session until the guard is dropped. It returns `None` if all are in use
+    /// and the limit allows no more.
+    pub(super) fn reserve_dedicated(&self) -> Option<(Arc<Session>, InUseGuard)> {
+        let mut sessions = self.dedicated.lock();
+        let session = self.find_or_open(&mut sessions, self.max_dedicated, Session::is_unused)?;
+        let in_use = session.mark_in_use();
+        Some((session, in_use))
     }
 
-    /// The session closes with its last handle.
+    /// Removes a dedicated session from the pool. It closes when its last `Arc` is dropped.
     pub(super) fn discard(&self, session: &Arc<Session>) {
-        (self.lent.lock()).retain(|other| !Arc::ptr_eq(other, session));
+        let mut sessions = self.dedicated.lock();
+        sessions.retain(|other| !Arc::ptr_eq(other, session));
     }
 
-    /// How many of these session ids are not this pool's.
-    pub(super) fn count_others(&self, ids: &[u64]) -> usize {
-        let sessions = self.lent.lock();
-        let own = || sessions.iter().filter_map(|session| session.identity());
-        (ids.iter().filter(|&&id| own().all(|own| own.id != id))).count()
+    /// Counts the waiting sessions that are not this pool's, given the server's ids for them.
+    pub(super) fn count_other_waiters(&self, session_ids: &[u64]) -> usize {
+        let sessions = self.dedicated.lock();
+        let is_ours = |id| {
+            let mut identities = sessions.iter().filter_map(|session| session.identity());
+            identities.any(|identity| identity.id == id)
+        };
+        session_ids.iter().filter(|&&id| !is_ours(id)).count()
     }
 }

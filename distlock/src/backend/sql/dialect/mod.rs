@@ -1,96 +1,117 @@
-//! What differs between the SQL stores. Only digests and numbers go into a statement, never text.
+//! What differs between the SQL servers: their URL options, their statements and their errors.
+//!
+//! A statement contains only digests and numbers, and never a user's text, so nothing is escaped.
 
 #[cfg(feature = "mysql")]
-pub(crate) mod mysql;
+mod mysql;
 #[cfg(feature = "postgres")]
-pub(crate) mod postgres;
+mod postgres;
 
 use std::time::Duration;
 
+#[cfg(feature = "mysql")]
+pub(super) use self::mysql::MySql;
+#[cfg(feature = "postgres")]
+pub(super) use self::postgres::Postgres;
 use crate::backend::url::StoreUrl;
 use crate::types::error::Result;
 use crate::types::status::Holder;
 
-/// As much of a key's digest as the server can take, padded with zeros.
-pub(crate) type Name = [u8; 32];
+/// As much of a key's digest as the server can use, padded with zeros. Two keys therefore have
+/// equal names here exactly when they are the same lock on the server.
+pub(super) type LockName = [u8; 32];
 
+/// A lock as the server sees it.
 #[derive(Clone, Copy)]
-pub(crate) struct Lock {
-    pub(crate) name: Name,
-    pub(crate) shared: bool,
+pub(super) struct ServerLock {
+    pub(super) name: LockName,
+    pub(super) is_shared: bool,
 }
 
-/// One column of a `SELECT`. All but `Clock` answer 1 for success.
+/// One column of a `SELECT`. Each step except `ReadClock` gives 1 if it succeeds.
 #[derive(Clone, Copy)]
-pub(crate) enum Step {
-    Try(Lock),
+pub(super) enum Step {
+    /// Acquires the lock if that is possible at once.
+    Try(ServerLock),
     /// Blocks until the lock is granted.
-    Wait(Lock),
-    /// Asks whether nobody waits for a shared lock that this session has.
-    Join(Lock),
-    Unlock(Lock),
-    /// The server's clock, in microseconds.
-    Clock,
+    Wait(ServerLock),
+    /// Checks that one more claim may use a shared lock that this session already holds. It fails
+    /// if any session waits for the lock, so that new shared holders cannot starve that waiter.
+    JoinShared(ServerLock),
+    Unlock(ServerLock),
+    /// Gives the server's time, in microseconds since 1970.
+    ReadClock,
 }
 
 impl Step {
-    /// What leaves the session without the step's lock, whether or not the step ran.
-    pub(crate) fn undo(&self) -> Option<Self> {
+    /// The step to run if this one's statement has failed. It leaves the session without the lock,
+    /// whether or not this step ran.
+    pub(super) fn cleanup(&self) -> Option<Self> {
         match *self {
             Self::Try(lock) | Self::Wait(lock) | Self::Unlock(lock) => Some(Self::Unlock(lock)),
-            Self::Join(_) | Self::Clock => None,
+            Self::JoinShared(_) | Self::ReadClock => None,
         }
     }
 }
 
-/// A session on the server.
+/// Identifies a session on the server.
 #[derive(Clone, Copy)]
-pub(crate) struct Identity {
-    pub(crate) id: u64,
-    /// Tells it from a later session with the same `id`, as after a restart.
-    pub(crate) proof: u64,
+pub(super) struct SessionIdentity {
+    /// The server's id for the session. The server may use it again, for example after a restart.
+    pub(super) id: u64,
+    /// Tells this session from a later one with the same `id`.
+    nonce: u64,
 }
 
-/// What the server shows of a lock that is held.
-pub(crate) struct Sighting {
-    pub(crate) holder: Option<Holder>,
-    /// The ids of the sessions that wait.
-    pub(crate) waiters: Vec<u64>,
+/// What the server shows about a lock that is held.
+pub(super) struct LockInfo {
+    pub(super) holder: Option<Holder>,
+    /// The ids of the sessions that wait for it.
+    pub(super) waiters: Vec<u64>,
 }
 
-pub(crate) trait Dialect: Sized + Send + Sync + 'static {
+/// One kind of SQL server, with the settings that are needed to connect to it.
+pub(super) trait Dialect: Sized + Send + Sync + 'static {
     type Connection: Connection;
 
+    /// The server's name in error messages.
     const STORE: &str;
-    const HAS_SHARED: bool;
-    /// The longest that a session with locks goes without a statement.
-    const PULSE: Duration;
 
-    /// Takes the options that it knows.
-    fn of(store_url: &mut StoreUrl) -> Result<Self>;
+    const HAS_SHARED_LOCKS: bool;
 
-    fn name(digest: [u8; 32]) -> Name;
+    /// The longest pause between two statements of a session that holds locks.
+    const KEEPALIVE: Duration;
 
-    fn connect(&self) -> impl Future<Output = Result<(Self::Connection, Identity)>> + Send;
+    /// Reads the settings from the URL, and takes the options that it knows.
+    fn from_url(store_url: &mut StoreUrl) -> Result<Self>;
+
+    fn lock_name(digest: [u8; 32]) -> LockName;
+
+    /// Opens a session, and checks that it can hold locks safely.
+    fn connect(&self) -> impl Future<Output = Result<(Self::Connection, SessionIdentity)>> + Send;
 }
 
-/// Dropping it closes the socket.
-pub(crate) trait Connection: Send + 'static {
-    /// Runs the steps in order, and answers with a number for each. With none it is a ping.
+/// The connection of one session. Dropping it closes the socket.
+pub(super) trait Connection: Send + 'static {
+    /// Runs the steps in order in one statement, and returns a number for each. With no steps it is
+    /// a ping. It fails if the statement reached another server session, as it can behind a proxy.
     fn run(&mut self, steps: &[Step]) -> impl Future<Output = Result<Vec<u64>>> + Send;
 
-    /// Has the server end the session once it has been idle for this long.
-    fn set_timeout(&mut self, seconds: u64) -> impl Future<Output = Result<()>> + Send;
+    /// Makes the server end this session once it has been idle for this long.
+    fn set_idle_timeout(&mut self, seconds: u64) -> impl Future<Output = Result<()>> + Send;
 
-    fn inspect(&mut self, name: Name) -> impl Future<Output = Result<Option<Sighting>>> + Send;
+    /// Who holds the lock and who waits for it, or `None` if it is free.
+    fn inspect(&mut self, name: LockName) -> impl Future<Output = Result<Option<LockInfo>>> + Send;
 
-    /// Ends another session of ours, if it is still there.
-    fn end(&mut self, other: Identity) -> impl Future<Output = Result<()>> + Send;
+    /// Ends another session of ours, if it still exists.
+    fn terminate(&mut self, other: SessionIdentity) -> impl Future<Output = Result<()>> + Send;
 
-    /// Resolves when the server has closed an idle connection, if the driver can tell.
+    /// Resolves when the server closes the connection between statements. If the driver cannot
+    /// detect that, it never resolves.
     fn closed(&mut self) -> impl Future<Output = ()> + Send;
 }
 
-pub(crate) fn new_proof() -> u64 {
+/// A random number with which a session marks itself on the server.
+fn new_nonce() -> u64 {
     uuid::Uuid::new_v4().as_u64_pair().1
 }

@@ -1,66 +1,81 @@
-//! Which locks a session has on the server, and for whom. It does no I/O.
+//! Which locks a session holds on the server, and for which claims. It does no I/O.
 //!
-//! Both servers let a session take a lock that it has, and count how often. So a name is taken
-//! there once at most, and other claims on it are decided here. That also makes a second unlock
-//! harmless.
+//! Both servers let a session acquire a lock that it already holds, and only count how often it
+//! did. So the server does not keep two handles apart if they share a session. This table does.
+//!
+//! # Invariants
+//!
+//! - The session acquires a name on the server at most once. A further claim on that name is
+//!   refused here, unless both it and the holders are shared. One unlock therefore always frees the
+//!   name, and a second one is harmless.
+//! - A name has either one exclusive claim, or one or more shared claims.
+//! - Dropping the table ends every claim in it, which tells the holders that their locks are lost.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::claim::{Claim, Standing};
-use crate::backend::sql::dialect::{Name, Step};
+use super::claim::{Claim, ClaimKind, ClaimState};
+use crate::backend::sql::dialect::{LockName, Step};
 
-/// No list is empty.
+/// Only the session's task uses this, so it needs no mutex. A claim that has ended stays here until
+/// the task runs its release.
 #[derive(Default)]
-pub(crate) struct Ledger(HashMap<Name, Vec<Arc<Claim>>>);
+pub(super) struct HeldLocks(HashMap<LockName, Vec<Arc<Claim>>>);
 
-impl Ledger {
-    pub(crate) fn is_empty(&self) -> bool {
+impl HeldLocks {
+    pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(crate) fn claims(&self) -> impl Iterator<Item = &Arc<Claim>> {
+    pub(super) fn claims(&self) -> impl Iterator<Item = &Arc<Claim>> {
         self.0.values().flatten()
     }
 
-    /// Whether closing the session would take a lock from someone who still counts on it.
-    pub(crate) fn is_relied_on(&self) -> bool {
-        (self.claims()).any(|claim| claim.standing() == Standing::Held)
+    /// Whether closing the session would take a lock from a handle that still relies on it.
+    pub(super) fn has_holder(&self) -> bool {
+        self.claims().any(|claim| claim.state() == ClaimState::Held)
     }
 
-    pub(crate) fn longest_timeout(&self) -> Option<u64> {
-        self.claims().map(|claim| claim.timeout).max()
+    pub(super) fn max_ttl_secs(&self) -> Option<u64> {
+        self.claims().map(|claim| claim.ttl_secs).max()
     }
 
-    /// What to ask the server for `claim`; `None` if it is refused here.
-    pub(crate) fn plan(&self, claim: &Claim) -> Option<Step> {
+    /// The step that acquires the lock for `claim`, or `None` if the claim has ended or conflicts
+    /// with another claim on this session.
+    pub(super) fn acquire_step(&self, claim: &Claim) -> Option<Step> {
+        if claim.state() == ClaimState::Ended {
+            return None;
+        }
         let lock = claim.lock;
         match self.0.get(&lock.name).and_then(|claims| claims.first()) {
-            _ if claim.standing() == Standing::Over => None,
-            None if claim.blocks => Some(Step::Wait(lock)),
+            None if claim.kind == ClaimKind::Wait => Some(Step::Wait(lock)),
             None => Some(Step::Try(lock)),
-            Some(other) => (lock.shared && other.lock.shared).then_some(Step::Join(lock)),
+            Some(holder) if lock.is_shared && holder.lock.is_shared => Some(Step::JoinShared(lock)),
+            Some(_) => None,
         }
     }
 
-    pub(crate) fn add(&mut self, claim: &Arc<Claim>) {
+    /// Adds a claim whose step has succeeded, and grants it.
+    pub(super) fn add(&mut self, claim: &Arc<Claim>) {
         let claims = self.0.entry(claim.lock.name).or_default();
         claims.push(claim.clone());
         claim.grant();
     }
 
-    /// The unlock to send, if `claim` was the last on its name.
-    pub(crate) fn remove(&mut self, claim: &Arc<Claim>) -> Option<Step> {
+    /// Removes `claim`. If it was the last claim on its name, this returns the unlock to send.
+    pub(super) fn remove(&mut self, claim: &Arc<Claim>) -> Option<Step> {
         let claims = self.0.get_mut(&claim.lock.name)?;
         claims.retain(|other| !Arc::ptr_eq(other, claim));
-        claims.is_empty().then_some(())?;
+        if !claims.is_empty() {
+            return None;
+        }
         self.0.remove(&claim.lock.name);
         crate::runtime::collections::shrink_if_sparse(&mut self.0);
         Some(Step::Unlock(claim.lock))
     }
 }
 
-impl Drop for Ledger {
+impl Drop for HeldLocks {
     fn drop(&mut self) {
         for claim in self.claims() {
             claim.end();

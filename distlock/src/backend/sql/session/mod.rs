@@ -1,9 +1,18 @@
-//! A handle on one connection. A request is on its way once it is made, awaited or not.
+//! One connection to the server, and the locks that it holds.
+//!
+//! A task on the background thread owns the connection (`task.rs`). [`Session`] is the other end of
+//! a channel to that task. Each of its methods queues a request as soon as it is called, and the
+//! requests run whether or not their futures are awaited. They run in the order of the calls,
+//! except that a fence may be put off (`request.rs`).
+//!
+//! Dropping the `Session` ends the task once it has run the queued requests, and that closes the
+//! connection.
 
-pub(crate) mod claim;
-pub(crate) mod held_locks;
-pub(crate) mod request;
-pub(crate) mod task;
+mod claim;
+mod held_locks;
+mod request;
+mod state;
+mod task;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,85 +21,110 @@ use futures_util::FutureExt;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
-use self::claim::Claim;
-use self::request::{Booking, Condition, Inbox, ReplySender, Request, Task};
-use super::dialect::{Dialect, Identity, Name, Sighting};
+pub(super) use self::claim::{Claim, ClaimKind, ClaimState};
+use self::request::{Operation, ReplySender, Request, RequestQueue};
+pub(super) use self::state::InUseGuard;
+use self::state::SessionState;
+use super::dialect::{Dialect, LockInfo, LockName, SessionIdentity};
 use crate::backend::BackendFuture;
 use crate::types::error::Error;
 
-pub(crate) struct Session {
+pub(super) struct Session {
     requests: mpsc::UnboundedSender<Request>,
-    pub(crate) condition: Arc<Condition>,
+    state: Arc<SessionState>,
 }
 
 impl Session {
-    pub(crate) fn open<D: Dialect>(runtime: &Handle, dialect: Arc<D>, patience: Duration) -> Self {
+    /// Starts the session's task, and returns before it has connected.
+    pub(super) fn open<D: Dialect>(
+        runtime: &Handle,
+        dialect: Arc<D>,
+        request_timeout: Duration,
+    ) -> Self {
         let (requests, receiver) = mpsc::unbounded_channel();
-        let condition = Arc::<Condition>::default();
-        let inbox = Inbox::new(receiver);
-        runtime.spawn(task::run(dialect, condition.clone(), inbox, patience));
-        Self {
-            requests,
-            condition,
-        }
+        let state = Arc::<SessionState>::default();
+        let queue = RequestQueue::new(receiver);
+        runtime.spawn(task::run(dialect, state.clone(), queue, request_timeout));
+        Self { requests, state }
     }
 
-    pub(crate) fn identity(&self) -> Option<Identity> {
-        self.condition.identity.get().copied()
+    /// Returns `None` until the session has connected.
+    pub(super) fn identity(&self) -> Option<SessionIdentity> {
+        self.state.identity.get().copied()
     }
 
-    pub(crate) fn is_closed(&self) -> bool {
-        self.condition.failure.get().is_some() || self.requests.is_closed()
+    pub(super) fn is_closed(&self) -> bool {
+        self.state.failure.get().is_some() || self.requests.is_closed()
     }
 
-    pub(crate) fn is_silent_for(&self, patience: Duration) -> bool {
-        let since = *self.condition.silent_since.lock();
-        since.is_some_and(|since| since.elapsed() > patience)
+    /// Whether the running statement has had no reply for longer than `limit`.
+    pub(super) fn is_stalled_for(&self, limit: Duration) -> bool {
+        let sent = *self.state.statement_sent.lock();
+        sent.is_some_and(|sent| sent.elapsed() > limit)
     }
 
-    fn submit<T: Send + 'static>(
+    pub(super) fn is_unused(&self) -> bool {
+        self.state.is_unused()
+    }
+
+    pub(super) fn mark_in_use(&self) -> InUseGuard {
+        self.state.mark_in_use()
+    }
+
+    /// Requests the claim's lock. After the reply, the claim's state tells whether it was granted.
+    pub(super) fn acquire(&self, claim: Arc<Claim>) -> BackendFuture<'static, ()> {
+        self.send_operation(Operation::Acquire(claim))
+    }
+
+    /// Gives up the claim's lock, if it has one, and then drops the guard.
+    pub(super) fn release(
         &self,
-        request: impl FnOnce(ReplySender<T>) -> Request,
-    ) -> BackendFuture<'static, T> {
-        let (answer, reply) = oneshot::channel();
-        if let Err(unsent) = self.requests.send(request(answer)) {
-            unsent.0.abandon();
-        }
-        let condition = self.condition.clone();
-        let failure = move || {
-            let unexplained = || Error::unavailable("the connection's task has failed");
-            condition.failure.get().cloned().unwrap_or_else(unexplained)
-        };
-        Box::pin(reply.map(move |reply| reply.unwrap_or_else(|_| Err(failure()))))
+        claim: Arc<Claim>,
+        _in_use: InUseGuard,
+    ) -> BackendFuture<'static, ()> {
+        self.send_operation(Operation::Release { claim, _in_use })
     }
 
-    fn batch(&self, task: Task) -> BackendFuture<'static, ()> {
-        let reply = self.submit(|answer| Request::Batched(task, answer));
+    /// Succeeds once the server has replied to a statement that was sent after this call.
+    pub(super) fn ping(&self) -> BackendFuture<'static, ()> {
+        self.send_operation(Operation::Ping)
+    }
+
+    /// Reads the server's clock, in microseconds, as a fencing number for the lock `name`.
+    pub(super) fn fence(&self, name: LockName) -> BackendFuture<'static, u64> {
+        self.send(|reply| Request::Batched(Operation::Fence(name), reply))
+    }
+
+    /// Who holds the lock and who waits for it, or `None` if it is free.
+    pub(super) fn inspect(&self, name: LockName) -> BackendFuture<'static, Option<LockInfo>> {
+        self.send(|reply| Request::Inspect(name, reply))
+    }
+
+    /// Makes the server end another session of ours.
+    pub(super) fn terminate(&self, other: SessionIdentity) -> BackendFuture<'static, ()> {
+        self.send(|reply| Request::Terminate(other, reply))
+    }
+
+    /// Sends an operation whose reply carries no value.
+    fn send_operation(&self, operation: Operation) -> BackendFuture<'static, ()> {
+        let reply = self.send(|reply| Request::Batched(operation, reply));
         Box::pin(reply.map(|reply| reply.map(drop)))
     }
 
-    /// The outcome is the claim's standing.
-    pub(crate) fn take(&self, claim: Arc<Claim>) -> BackendFuture<'static, ()> {
-        self.batch(Task::Take(claim))
-    }
-
-    pub(crate) fn free(&self, claim: Arc<Claim>, _booking: Booking) -> BackendFuture<'static, ()> {
-        self.batch(Task::Free { claim, _booking })
-    }
-
-    pub(crate) fn ping(&self) -> BackendFuture<'static, ()> {
-        self.batch(Task::Ping)
-    }
-
-    pub(crate) fn clock(&self, name: Name) -> BackendFuture<'static, u64> {
-        self.submit(|answer| Request::Batched(Task::Clock(name), answer))
-    }
-
-    pub(crate) fn inspect(&self, name: Name) -> BackendFuture<'static, Option<Sighting>> {
-        self.submit(|answer| Request::Inspect(name, answer))
-    }
-
-    pub(crate) fn end(&self, other: Identity) -> BackendFuture<'static, ()> {
-        self.submit(|answer| Request::End(other, answer))
+    /// Queues a request. If the session ends first, the future fails with the reason for that.
+    fn send<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(ReplySender<T>) -> Request,
+    ) -> BackendFuture<'static, T> {
+        let (sender, reply) = oneshot::channel();
+        if let Err(unsent) = self.requests.send(request(sender)) {
+            unsent.0.cancel();
+        }
+        let state = self.state.clone();
+        let failure = move || {
+            let unexplained = || Error::unavailable("the connection's task has failed");
+            state.failure.get().cloned().unwrap_or_else(unexplained)
+        };
+        Box::pin(reply.map(move |reply| reply.unwrap_or_else(|_| Err(failure()))))
     }
 }

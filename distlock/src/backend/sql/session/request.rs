@@ -1,89 +1,67 @@
-//! What passes between a session's users and the task that drives it.
+//! The requests that a session's task receives, and the queue in which they wait.
+//!
+//! # Invariants
+//!
+//! - Requests enter the backlog in the order in which they were sent, except for fences.
+//! - The backlog has at most one fence for each lock. Two readings of the clock in one statement
+//!   can be equal, and on MySQL always are, so each fence of a lock needs a statement of its own.
+//!   The later ones wait outside the backlog, where they do not delay the renewals behind them.
+//! - When the queue is dropped, the claim of every acquire that is still in it ends.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::claim::Claim;
-use crate::backend::sql::dialect::{Identity, Name, Sighting};
-use crate::types::error::{Error, Result};
+use super::state::InUseGuard;
+use crate::backend::sql::dialect::{LockInfo, LockName, SessionIdentity};
+use crate::types::error::Result;
 
-pub(crate) type ReplySender<T> = oneshot::Sender<Result<T>>;
+pub(super) type ReplySender<T> = oneshot::Sender<Result<T>>;
 
-pub(crate) enum Request {
-    /// Answered after a statement, with the number of its step if it needed one.
-    Batched(Task, ReplySender<u64>),
-    Inspect(Name, ReplySender<Option<Sighting>>),
-    End(Identity, ReplySender<()>),
+/// The methods of `Session` say what each request does.
+pub(super) enum Request {
+    /// Shares a statement with the requests around it. The reply is sent after that statement, and
+    /// is the value of the operation's column, or 0 if it needed none.
+    Batched(Operation, ReplySender<u64>),
+    Inspect(LockName, ReplySender<Option<LockInfo>>),
+    Terminate(SessionIdentity, ReplySender<()>),
 }
 
-pub(crate) enum Task {
-    Take(Arc<Claim>),
-    Free {
+pub(super) enum Operation {
+    Acquire(Arc<Claim>),
+    Release {
         claim: Arc<Claim>,
-        _booking: Booking,
+        /// Keeps the session in use until the unlock has run.
+        _in_use: InUseGuard,
     },
-    /// Reads the clock, as a fencing number for this lock.
-    Clock(Name),
+    Fence(LockName),
     Ping,
 }
 
 impl Request {
-    pub(crate) fn abandon(self) {
-        if let Self::Batched(Task::Take(claim), _) = self {
+    /// Drops a request that will get no reply. If it is an acquire, its claim ends.
+    pub(super) fn cancel(self) {
+        if let Self::Batched(Operation::Acquire(claim), _) = self {
             claim.end();
         }
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Condition {
-    /// Set before the first request runs.
-    pub(crate) identity: OnceLock<Identity>,
-    /// Why the session ended. Set before any caller hears that it has.
-    pub(crate) failure: OnceLock<Error>,
-    pub(crate) silent_since: Mutex<Option<Instant>>,
-    bookings: AtomicUsize,
+/// Only the session's task uses this, so it needs no mutex.
+pub(super) struct RequestQueue {
+    pub(super) receiver: mpsc::UnboundedReceiver<Request>,
+    /// The requests that have been received and have had no reply yet, including those that are
+    /// running.
+    pub(super) backlog: VecDeque<Request>,
+    /// For each lock that has a fence in the backlog, the fences that wait for that one.
+    later_fences: HashMap<LockName, VecDeque<ReplySender<u64>>>,
 }
 
-impl Condition {
-    /// Whether the session has no lock, and is about to take none.
-    pub(crate) fn is_vacant(&self) -> bool {
-        self.bookings.load(SeqCst) == 0
-    }
-
-    pub(crate) fn book(self: &Arc<Self>) -> Booking {
-        self.bookings.fetch_add(1, SeqCst);
-        Booking(self.clone())
-    }
-}
-
-/// Counts a claim, from before it is submitted until its lock is gone from the server.
-pub(crate) struct Booking(Arc<Condition>);
-
-impl Drop for Booking {
-    fn drop(&mut self) {
-        self.0.bookings.fetch_sub(1, SeqCst);
-    }
-}
-
-pub(crate) struct Inbox {
-    pub(crate) receiver: mpsc::UnboundedReceiver<Request>,
-    /// Received, and not yet answered.
-    pub(crate) backlog: VecDeque<Request>,
-    /// For each lock that has a fence in the backlog, the fences that wait for that one. Two
-    /// readings of the clock in one statement can be equal, and on MySQL always are. They wait
-    /// here so that they do not hold up the renewals behind them.
-    later_fences: HashMap<Name, VecDeque<ReplySender<u64>>>,
-}
-
-impl Inbox {
-    pub(crate) fn new(receiver: mpsc::UnboundedReceiver<Request>) -> Self {
+impl RequestQueue {
+    pub(super) fn new(receiver: mpsc::UnboundedReceiver<Request>) -> Self {
         Self {
             receiver,
             backlog: VecDeque::new(),
@@ -91,34 +69,45 @@ impl Inbox {
         }
     }
 
-    pub(crate) fn admit(&mut self, request: Request) {
-        let Request::Batched(Task::Clock(name), answer) = request else {
+    /// Adds a request to the backlog, unless it is a fence that must wait for an earlier one.
+    pub(super) fn push(&mut self, request: Request) {
+        let Request::Batched(Operation::Fence(name), reply) = request else {
             return self.backlog.push_back(request);
         };
         match self.later_fences.entry(name) {
-            Entry::Occupied(later) => later.into_mut().push_back(answer),
-            Entry::Vacant(none) => {
-                none.insert(VecDeque::new());
-                (self.backlog).push_back(Request::Batched(Task::Clock(name), answer));
-            }
+            Entry::Occupied(later) => later.into_mut().push_back(reply),
+            Entry::Vacant(_) => self.push_fence(name, reply, VecDeque::new()),
         }
     }
 
-    /// A fence of this lock has been answered, so the next that is still awaited may run.
-    pub(crate) fn admit_next_fence(&mut self, name: Name) {
+    /// Is called when a fence of this lock has had its reply. It moves the next one to the backlog,
+    /// and skips those whose callers have stopped waiting.
+    pub(super) fn push_next_fence(&mut self, name: LockName) {
         let mut later = self.later_fences.remove(&name).unwrap_or_default();
-        let next = std::iter::from_fn(|| later.pop_front()).find(|answer| !answer.is_closed());
-        if let Some(answer) = next {
-            self.later_fences.insert(name, later);
-            (self.backlog).push_back(Request::Batched(Task::Clock(name), answer));
+        let next = std::iter::from_fn(|| later.pop_front()).find(|reply| !reply.is_closed());
+        if let Some(reply) = next {
+            self.push_fence(name, reply, later);
         }
+    }
+
+    fn push_fence(
+        &mut self,
+        name: LockName,
+        reply: ReplySender<u64>,
+        later: VecDeque<ReplySender<u64>>,
+    ) {
+        self.later_fences.insert(name, later);
+        let request = Request::Batched(Operation::Fence(name), reply);
+        self.backlog.push_back(request);
     }
 }
 
-impl Drop for Inbox {
+impl Drop for RequestQueue {
     fn drop(&mut self) {
         self.receiver.close();
-        let rest = std::iter::from_fn(|| self.receiver.try_recv().ok());
-        (self.backlog.drain(..).chain(rest)).for_each(Request::abandon);
+        let unread = std::iter::from_fn(|| self.receiver.try_recv().ok());
+        for request in self.backlog.drain(..).chain(unread) {
+            request.cancel();
+        }
     }
 }

@@ -1,8 +1,25 @@
-//! The task that drives one connection, on the library's thread, where no caller's cancellation
-//! interrupts a statement. Whatever has been submitted when it runs goes out as one `SELECT`.
+//! The task that owns one connection. It runs on the background thread, so a caller that is
+//! cancelled never interrupts a statement.
 //!
-//! Closing a connection frees its locks. So a silent one stays open until no lease counts on it,
-//! and on any other end the leases are revoked first.
+//! # Algorithm
+//!
+//! The task connects, and then repeats these steps.
+//!
+//! 1. It takes the requests that have arrived, and plans one `SELECT` with a column for each that
+//!    needs one. If none arrives for a while, it plans an empty one to keep the session alive.
+//! 2. It sets the session's idle timeout, if the locks need a different one.
+//! 3. It runs the statement, records the results in [`HeldLocks`], and replies to the requests.
+//!
+//! # Invariants
+//!
+//! - The idle timeout is at least the `ttl` of every claim that holds a lock. It is raised before
+//!   the statement that acquires the lock.
+//! - Between batches, [`HeldLocks`] lists exactly the locks that the session holds for its claims.
+//!   After a failed statement the task unlocks whatever that may have acquired. If that fails too,
+//!   the session ends.
+//! - Closing the connection frees its locks at once. So the task never gives up on a stalled
+//!   statement while a claim is held. If the session ends for another reason, the holders are told
+//!   before the task closes the socket.
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -12,72 +29,90 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::claim::{Claim, Standing};
-use super::held_locks::Ledger;
-use super::request::{Condition, Inbox, Request, Task};
+use super::claim::{Claim, ClaimKind, ClaimState};
+use super::held_locks::HeldLocks;
+use super::request::{Operation, Request, RequestQueue};
+use super::state::SessionState;
 use crate::backend::sql::dialect::{Connection, Dialect, Step};
 use crate::types::error::{Error, Result};
 
-/// Requests in one statement.
-const BATCH: usize = 128;
-/// A session that has had no request for this long, and has no lock, closes.
-const IDLE: Duration = Duration::from_secs(60);
-/// How often the idle timeout is brought down to what the locks need, and stale grants are freed.
-const REVIEW: Duration = Duration::from_millis(250);
+/// The task stops reading requests while its backlog has this many, which limits the size of a
+/// statement.
+const MAX_BATCH: usize = 128;
 
-pub(crate) async fn run<D: Dialect>(
+/// An unused session closes when it has had no request for this long.
+const CLOSE_AFTER_IDLE: Duration = Duration::from_secs(60);
+
+/// The least time between two scans of all the held locks. A scan frees unused grants, lowers the
+/// idle timeout, or checks whether a stalled session is still needed.
+const SCAN_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Connects and serves requests until the session ends, and then records why it did.
+pub(super) async fn run<D: Dialect>(
     dialect: Arc<D>,
-    condition: Arc<Condition>,
-    inbox: Inbox,
-    patience: Duration,
+    state: Arc<SessionState>,
+    queue: RequestQueue,
+    request_timeout: Duration,
 ) {
-    let connected = timeout(patience, dialect.connect()).await;
+    let connected = timeout(request_timeout, dialect.connect())
+        .await
+        .unwrap_or_else(|_| Err(Error::timed_out(D::STORE, request_timeout)));
     let (connection, identity) = match connected {
-        Ok(Ok(connected)) => connected,
-        Ok(Err(error)) => return drop(condition.failure.set(error)),
-        Err(_) => return drop(condition.failure.set(Error::timed_out(D::STORE, patience))),
+        Ok(connected) => connected,
+        Err(error) => return drop(state.failure.set(error)),
     };
-    let _ = condition.identity.set(identity);
-    let mut driver = Driver::<D> {
-        ledger: Ledger::default(),
+    let _ = state.identity.set(identity);
+    let mut task = SessionTask::<D> {
+        held_locks: HeldLocks::default(),
         connection,
-        inbox,
-        condition: &condition,
-        patience,
-        timeout: None,
-        reviewed: Instant::now(),
+        queue,
+        state: &state,
+        request_timeout,
+        idle_timeout_secs: None,
+        last_scan: Instant::now(),
     };
-    let Err(error) = driver.serve().await;
-    let _ = condition.failure.set(error);
+    let Err(error) = task.serve().await;
+    let _ = state.failure.set(error);
 }
 
-/// Dropped in this order: the leases are revoked, the socket closes, and the callers hear of it.
-struct Driver<'a, D: Dialect> {
-    ledger: Ledger,
+/// The order of the first three fields matters, because they are dropped in it: the holders are
+/// told of their loss, then the socket closes, and then the remaining requests fail.
+struct SessionTask<'a, D: Dialect> {
+    held_locks: HeldLocks,
     connection: D::Connection,
-    inbox: Inbox,
-    condition: &'a Arc<Condition>,
-    patience: Duration,
-    /// The session's idle timeout in seconds, once it has been set.
-    timeout: Option<u64>,
-    reviewed: Instant,
+    queue: RequestQueue,
+    state: &'a Arc<SessionState>,
+    request_timeout: Duration,
+    /// The session's idle timeout on the server, once the task has set it.
+    idle_timeout_secs: Option<u64>,
+    /// When `plan_batch` last scanned the held locks.
+    last_scan: Instant,
 }
 
-impl<D: Dialect> Driver<'_, D> {
+/// The plan for one statement.
+struct Batch {
+    /// One entry for each request that the statement serves, from the front of the backlog. It is
+    /// `None` for a request that needs no column.
+    steps: Vec<Option<Step>>,
+    /// The idle timeout that the session must have first, or `None` if any will do.
+    idle_timeout_secs: Option<u64>,
+}
+
+impl<D: Dialect> SessionTask<'_, D> {
+    /// Returns only when the session must end.
     async fn serve(&mut self) -> Result<Infallible> {
         let closed = || Error::unavailable(format!("the connection to {} closed", D::STORE));
-        let mut used = Instant::now();
+        let mut last_request = Instant::now();
         loop {
-            if self.inbox.backlog.is_empty() {
-                let third = self.timeout.map_or(IDLE, Duration::from_secs).min(IDLE) / 3;
-                let pulse = (!self.ledger.is_empty()).then_some(D::PULSE);
+            if self.queue.backlog.is_empty() {
+                let keepalive = self.keepalive_interval();
                 tokio::select! {
-                    request = self.inbox.receiver.recv() => {
-                        self.inbox.admit(request.ok_or_else(closed)?);
+                    request = self.queue.receiver.recv() => {
+                        self.queue.push(request.ok_or_else(closed)?);
                     }
                     () = self.connection.closed() => return Err(closed()),
-                    () = sleep(pulse.map_or(third, |pulse| pulse.min(third))) => {
-                        if used.elapsed() > IDLE && self.condition.is_vacant() {
+                    () = sleep(keepalive) => {
+                        if last_request.elapsed() > CLOSE_AFTER_IDLE && self.state.is_unused() {
                             return Err(closed());
                         }
                         self.run_batch().await?;
@@ -85,70 +120,43 @@ impl<D: Dialect> Driver<'_, D> {
                     }
                 }
             }
-            while self.inbox.backlog.len() < BATCH
-                && let Ok(request) = self.inbox.receiver.try_recv()
+            while self.queue.backlog.len() < MAX_BATCH
+                && let Ok(request) = self.queue.receiver.try_recv()
             {
-                self.inbox.admit(request);
+                self.queue.push(request);
             }
             self.run_next().await?;
-            used = Instant::now();
+            last_request = Instant::now();
         }
     }
 
-    /// Runs a statement for as long as anyone needs the session, and at least the request timeout.
-    /// The outer error is for giving up.
-    async fn attend<T>(
-        &mut self,
-        statement: impl AsyncFnOnce(&mut D::Connection) -> Result<T>,
-    ) -> Result<Result<T>> {
-        let (ledger, first) = (&self.ledger, self.inbox.backlog.front());
-        let waiter = match first {
-            Some(Request::Batched(Task::Take(claim), _)) if claim.blocks => Some(claim.clone()),
-            _ => None,
-        };
-        let waits = |claim: &Arc<Claim>| claim.standing() == Standing::Asking;
-        let patience = self.patience;
-        let give_up = async {
-            sleep(patience).await;
-            while ledger.is_relied_on() || waiter.as_ref().is_some_and(waits) {
-                sleep(REVIEW).await;
-            }
-        };
-        *self.condition.silent_since.lock() = Some(Instant::now());
-        let outcome = tokio::select! {
-            biased;
-            outcome = statement(&mut self.connection) => outcome,
-            () = give_up => return Err(Error::timed_out(D::STORE, patience)),
-        };
-        *self.condition.silent_since.lock() = None;
-        Ok(outcome)
-    }
-
-    /// For a statement that takes no lock. If it fails, a ping tells whether the session has too.
-    async fn aside<T>(
-        &mut self,
-        statement: impl AsyncFnOnce(&mut D::Connection) -> Result<T>,
-    ) -> Result<Result<T>> {
-        let outcome = self.attend(statement).await?;
-        if outcome.is_err() {
-            self.attend(async |it| it.run(&[]).await).await??;
+    /// How long the task waits for a request before it pings the server. It is at most a third of
+    /// the idle timeout, so that the server does not end the session.
+    fn keepalive_interval(&self) -> Duration {
+        let idle_timeout = (self.idle_timeout_secs).map_or(CLOSE_AFTER_IDLE, Duration::from_secs);
+        let interval = idle_timeout.min(CLOSE_AFTER_IDLE) / 3;
+        match self.held_locks.is_empty() {
+            true => interval,
+            false => interval.min(D::KEEPALIVE),
         }
-        Ok(outcome)
     }
 
-    /// A request stays in the backlog until it is answered, so that it fails with the session.
+    /// Runs the request or the batch at the front of the backlog. A request stays there until it
+    /// gets its reply, so that it fails with the session if the session ends first.
     async fn run_next(&mut self) -> Result<()> {
-        match self.inbox.backlog.front() {
+        match self.queue.backlog.front() {
             Some(&Request::Inspect(name, _)) => {
-                let seen = self.aside(async |it| it.inspect(name).await).await?;
-                if let Some(Request::Inspect(_, answer)) = self.inbox.backlog.pop_front() {
-                    let _ = answer.send(seen);
+                let result = self.execute_non_locking(async |it| it.inspect(name).await);
+                let result = result.await?;
+                if let Some(Request::Inspect(_, reply)) = self.queue.backlog.pop_front() {
+                    let _ = reply.send(result);
                 }
             }
-            Some(&Request::End(other, _)) => {
-                let ended = self.aside(async |it| it.end(other).await).await?;
-                if let Some(Request::End(_, answer)) = self.inbox.backlog.pop_front() {
-                    let _ = answer.send(ended);
+            Some(&Request::Terminate(other, _)) => {
+                let result = self.execute_non_locking(async |it| it.terminate(other).await);
+                let result = result.await?;
+                if let Some(Request::Terminate(_, reply)) = self.queue.backlog.pop_front() {
+                    let _ = reply.send(result);
                 }
             }
             _ => self.run_batch().await?,
@@ -156,79 +164,161 @@ impl<D: Dialect> Driver<'_, D> {
         Ok(())
     }
 
-    /// A step or none for each of the first requests, and the idle timeout that they need.
-    fn plan(&mut self) -> (Vec<Option<Step>>, Option<u64>) {
-        let (mut names, mut plan, mut needed) = (HashSet::new(), Vec::new(), None);
-        for request in &self.inbox.backlog {
-            let Request::Batched(task, _) = request else {
-                break;
-            };
-            plan.push(match task {
-                // Its step depends on the answer to the earlier one.
-                Task::Take(claim) | Task::Free { claim, .. } if !names.insert(claim.lock.name) => {
-                    break;
-                }
-                // What has been asked before it must not wait with it.
-                Task::Take(claim) if claim.blocks && !plan.is_empty() => break,
-                Task::Take(claim) => {
-                    needed = needed.max(Some(claim.timeout));
-                    self.ledger.plan(claim)
-                }
-                Task::Free { claim, .. } => self.ledger.remove(claim),
-                Task::Clock(_) => Some(Step::Clock),
-                Task::Ping => None,
-            });
+    /// Runs one statement for the batched requests at the front of the backlog, or a ping if there
+    /// are none. An error means that the session must end.
+    async fn run_batch(&mut self) -> Result<()> {
+        let batch = self.plan_batch();
+        if let Some(seconds) = batch.idle_timeout_secs
+            && self.idle_timeout_secs != Some(seconds)
+        {
+            self.execute(async |it| it.set_idle_timeout(seconds).await)
+                .await??;
+            self.idle_timeout_secs = Some(seconds);
         }
-        if !self.ledger.is_empty() && self.reviewed.elapsed() < REVIEW {
-            return (plan, needed.max(self.timeout));
+        let steps: Vec<_> = batch.steps.iter().flatten().copied().collect();
+        let result = self.execute(async |it| it.run(&steps).await).await?;
+        if let Err(error) = &result {
+            // If the server cancels a statement or times it out, the session keeps the locks that
+            // the statement had acquired by then, and those that it had not yet unlocked.
+            let unlocks: Vec<_> = steps.iter().filter_map(Step::cleanup).collect();
+            let unlocked = self.execute(async |it| it.run(&unlocks).await).await?;
+            unlocked.map_err(|_| error.clone())?;
         }
-        self.reviewed = Instant::now();
-        for claim in self.ledger.claims().filter(|it| it.end_if_uncollected()) {
-            let (claim, _booking) = (claim.clone(), self.condition.book());
-            let free = Request::Batched(Task::Free { claim, _booking }, oneshot::channel().0);
-            self.inbox.backlog.push_back(free);
-        }
-        (plan, needed.max(self.ledger.longest_timeout()))
+        self.finish_batch(batch, result);
+        Ok(())
     }
 
-    async fn run_batch(&mut self) -> Result<()> {
-        let (plan, needed) = self.plan();
-        if let Some(seconds) = needed.filter(|_| needed != self.timeout) {
-            (self.attend(async |it| it.set_timeout(seconds).await)).await??;
-            self.timeout = needed;
-        }
-        let steps: Vec<_> = plan.iter().flatten().copied().collect();
-        let outcome = self.attend(async |it| it.run(&steps).await).await?;
-        if let Err(error) = &outcome {
-            // A statement that is cancelled or times out keeps the locks that it had got by then.
-            let undo: Vec<_> = steps.iter().filter_map(Step::undo).collect();
-            let undone = self.attend(async |it| it.run(&undo).await).await?;
-            undone.map_err(|_| error.clone())?;
+    /// Plans a statement for as many requests as can share one. The claims that it releases leave
+    /// `held_locks` now.
+    fn plan_batch(&mut self) -> Batch {
+        let (mut names, mut steps, mut max_ttl_secs) = (HashSet::new(), Vec::new(), None);
+        for request in &self.queue.backlog {
+            let Request::Batched(operation, _) = request else {
+                break;
+            };
+            steps.push(match operation {
+                // The step for a second request on one lock depends on the result of the first.
+                Operation::Acquire(claim) | Operation::Release { claim, .. }
+                    if !names.insert(claim.lock.name) =>
+                {
+                    break;
+                }
+                // The earlier requests must not be held up by a step that blocks.
+                Operation::Acquire(claim) if claim.kind == ClaimKind::Wait && !steps.is_empty() => {
+                    break;
+                }
+                Operation::Acquire(claim) => {
+                    max_ttl_secs = max_ttl_secs.max(Some(claim.ttl_secs));
+                    self.held_locks.acquire_step(claim)
+                }
+                Operation::Release { claim, .. } => self.held_locks.remove(claim),
+                Operation::Fence(_) => Some(Step::ReadClock),
+                Operation::Ping => None,
+            });
         }
 
-        let mut numbers = outcome.as_ref().map(|numbers| numbers.iter().copied());
+        // Between scans, the current timeout stands in for what the held locks need. It is never
+        // too short for them.
+        let mut needed_by_held_locks = self.idle_timeout_secs;
+        if self.held_locks.is_empty() || self.last_scan.elapsed() >= SCAN_INTERVAL {
+            self.last_scan = Instant::now();
+            self.release_unused_grants();
+            needed_by_held_locks = self.held_locks.max_ttl_secs();
+        }
+        Batch {
+            steps,
+            idle_timeout_secs: max_ttl_secs.max(needed_by_held_locks),
+        }
+    }
+
+    /// Queues a release for each claim that [`Claim::end_if_unused`] ends.
+    fn release_unused_grants(&mut self) {
+        for claim in self.held_locks.claims().filter(|it| it.end_if_unused()) {
+            let release = Operation::Release {
+                claim: claim.clone(),
+                _in_use: self.state.mark_in_use(),
+            };
+            let (reply, _) = oneshot::channel();
+            let request = Request::Batched(release, reply);
+            self.queue.backlog.push_back(request);
+        }
+    }
+
+    /// Grants or ends the claims of a batch that has run, and replies to its requests. `result` has
+    /// the value of each column.
+    fn finish_batch(&mut self, batch: Batch, result: Result<Vec<u64>>) {
+        let mut values = result.map(Vec::into_iter);
         let mut fenced = Vec::new();
-        for (request, step) in self.inbox.backlog.drain(..plan.len()).zip(plan) {
-            let Request::Batched(task, answer) = request else {
+        let requests = self.queue.backlog.drain(..batch.steps.len());
+        for (request, step) in requests.zip(batch.steps) {
+            let Request::Batched(operation, reply) = request else {
                 continue;
             };
-            let number = match &mut numbers {
-                Ok(numbers) => Ok(step.and_then(|_| numbers.next()).unwrap_or(0)),
-                Err(_) if matches!(task, Task::Free { .. } | Task::Ping) => Ok(0),
-                Err(error) => Err((*error).clone()),
+            let value = match &mut values {
+                Ok(values) => Ok(step.and_then(|_| values.next()).unwrap_or(0)),
+                // The cleanup after the failed statement succeeded. It has run the unlocks, and it
+                // has shown that the session is alive.
+                Err(_) if matches!(operation, Operation::Release { .. } | Operation::Ping) => Ok(0),
+                Err(error) => Err(error.clone()),
             };
-            match task {
-                Task::Take(claim) if matches!(number, Ok(1)) => self.ledger.add(&claim),
-                Task::Take(claim) => drop(claim.end()),
-                Task::Clock(name) => fenced.push(name),
-                // Its booking ends before its caller goes on.
-                task => drop(task),
+            match operation {
+                Operation::Acquire(claim) if matches!(value, Ok(1)) => self.held_locks.add(&claim),
+                Operation::Acquire(claim) => drop(claim.end()),
+                Operation::Fence(name) => fenced.push(name),
+                // A release drops its guard before the reply, so that its caller can reserve this
+                // session again at once.
+                operation => drop(operation),
             }
-            let _ = answer.send(number);
+            let _ = reply.send(value);
         }
         for name in fenced {
-            self.inbox.admit_next_fence(name);
+            self.queue.push_next_fence(name);
         }
-        Ok(())
+    }
+
+    /// Runs a statement. It waits for the request timeout, and after that for as long as a claim
+    /// holds a lock on this session or waits for one.
+    ///
+    /// The inner result is the statement's own. The outer error means that the task gave up
+    /// waiting, and that the session must end.
+    async fn execute<T>(
+        &mut self,
+        statement: impl AsyncFnOnce(&mut D::Connection) -> Result<T>,
+    ) -> Result<Result<T>> {
+        let waiter = match self.queue.backlog.front() {
+            Some(Request::Batched(Operation::Acquire(claim), _)) => Some(claim),
+            _ => None,
+        };
+        let is_waiting = |claim: &Arc<Claim>| {
+            claim.kind == ClaimKind::Wait && claim.state() == ClaimState::Pending
+        };
+        let (held_locks, request_timeout) = (&self.held_locks, self.request_timeout);
+        let give_up = async {
+            sleep(request_timeout).await;
+            while held_locks.has_holder() || waiter.is_some_and(is_waiting) {
+                sleep(SCAN_INTERVAL).await;
+            }
+        };
+        *self.state.statement_sent.lock() = Some(Instant::now());
+        let result = tokio::select! {
+            biased;
+            result = statement(&mut self.connection) => result,
+            () = give_up => return Err(Error::timed_out(D::STORE, request_timeout)),
+        };
+        *self.state.statement_sent.lock() = None;
+        Ok(result)
+    }
+
+    /// Like [`Self::execute`], for a statement that acquires and frees no lock. If it fails, a ping
+    /// tells whether the session has failed too.
+    async fn execute_non_locking<T>(
+        &mut self,
+        statement: impl AsyncFnOnce(&mut D::Connection) -> Result<T>,
+    ) -> Result<Result<T>> {
+        let result = self.execute(statement).await?;
+        if result.is_err() {
+            self.execute(async |it| it.run(&[]).await).await??;
+        }
+        Ok(result)
     }
 }

@@ -1,5 +1,11 @@
-//! MySQL and MariaDB: named locks. A name is `dl1:` and 60 hex digits of the key's digest, which
-//! fits MySQL's 64 characters, and means the same whether or not the server minds case.
+//! MySQL and MariaDB, through named locks (`GET_LOCK`). A session uses three kinds of name.
+//!
+//! - `dl1:<60 hex digits of the digest>` is the lock on a key. It fits MySQL's limit of 64
+//!   characters, and it means the same whether or not the server compares names by case.
+//! - `dl1/<nonce>` is held for the session's whole life. Every batch checks that its session holds
+//!   this lock, and `terminate` finds the session by it.
+//! - `dl1/<connection id>/<bit>` is held for each bit that is set in the client's process id. Other
+//!   sessions can test these locks, which is how `status` learns the holder's process id.
 
 mod tls;
 
@@ -8,13 +14,17 @@ use std::time::Duration;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, DriverError, IoError, OptsBuilder, Row};
 
-use super::{Connection, Dialect, Identity, Name, Sighting, Step, new_proof};
-use crate::backend::url::{StoreUrl, decode, host};
+use super::{Connection, Dialect, LockInfo, LockName, SessionIdentity, Step, new_nonce};
+use crate::backend::url::{StoreUrl, host};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::status::Holder;
 
-/// MariaDB has no wait without end. A year is the longest that both accept.
-const LONGEST_WAIT: u32 = 365 * 24 * 60 * 60;
+/// The timeout of a blocking `GET_LOCK`. MariaDB cannot wait without a limit, and a year is the
+/// longest that both servers accept.
+const MAX_WAIT_SECS: u32 = 365 * 24 * 60 * 60;
+
+/// How many bytes of a key's digest go into its lock's name.
+const NAME_BYTES: usize = 30;
 
 pub(crate) struct MySql {
     options: OptsBuilder,
@@ -22,20 +32,24 @@ pub(crate) struct MySql {
 }
 
 impl Dialect for MySql {
-    type Connection = Session;
+    type Connection = MySqlConnection;
 
     const STORE: &str = "MySQL";
-    const HAS_SHARED: bool = false;
-    /// The driver does not watch an idle socket, so only a statement finds a session killed.
-    const PULSE: Duration = Duration::from_millis(100);
 
-    fn of(store_url: &mut StoreUrl) -> Result<Self> {
+    const HAS_SHARED_LOCKS: bool = false;
+
+    /// This is short because the driver does not watch an idle socket. Only a statement can find
+    /// out that the session has been killed.
+    const KEEPALIVE: Duration = Duration::from_millis(100);
+
+    fn from_url(store_url: &mut StoreUrl) -> Result<Self> {
         if store_url.hosts.len() > 1 {
             return Err(Error::config("mysql:// takes one host"));
         }
         let (user, password) = store_url.login()?;
-        let database = decode(store_url.url.path().trim_matches('/'))?;
-        // Named locks belong to the whole server, and a statement here has only ASCII.
+        // The database does not affect the locks, which belong to the whole server.
+        let database = store_url.trimmed_path()?;
+        // This option is accepted and ignored, because every statement here is ASCII.
         store_url.take("charset");
         let options = OptsBuilder::default()
             .ip_or_hostname(host(&store_url.url)?)
@@ -45,18 +59,18 @@ impl Dialect for MySql {
             .user(user)
             .pass(password)
             .db_name(Some(database).filter(|name| !name.is_empty()));
-        let tls = tls::of(store_url)?;
+        let tls = tls::from_url(store_url)?;
         Ok(Self { options, tls })
     }
 
-    fn name(mut digest: [u8; 32]) -> Name {
-        digest[30..].fill(0);
+    fn lock_name(mut digest: [u8; 32]) -> LockName {
+        digest[NAME_BYTES..].fill(0);
         digest
     }
 
-    async fn connect(&self) -> Result<(Session, Identity)> {
-        let secured = self.options.clone().ssl_opts(self.tls.options.clone());
-        let connected = match Conn::new(secured).await {
+    async fn connect(&self) -> Result<(MySqlConnection, SessionIdentity)> {
+        let with_tls = self.options.clone().ssl_opts(self.tls.options.clone());
+        let connected = match Conn::new(with_tls).await {
             Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
                 if self.tls.is_optional =>
             {
@@ -64,84 +78,93 @@ impl Dialect for MySql {
             }
             connected => connected,
         };
-        let (proof, pid) = (new_proof(), std::process::id());
-        let connection = connected.map_err(failed)?;
-        let mut session = Session { connection, proof };
-        // In local time, the clock would repeat an hour each year.
+        let (nonce, pid) = (new_nonce(), std::process::id());
+        let connection = connected.map_err(store_error)?;
+        let mut session = MySqlConnection { connection, nonce };
+        // Fencing numbers come from the clock, which in local time can repeat an hour each year.
         session.query("SET time_zone = '+00:00'").await?;
 
-        // Others can see nothing of a session but its locks, so it spells its process id in them.
+        // Acquire the locks that identify this session and its process.
         let bits = (0..u32::BITS).filter(|bit| pid >> bit & 1 == 1);
-        let bits = bits.map(|bit| format!(", GET_LOCK({}, 0)", bit_name("CONNECTION_ID()", bit)));
+        let bits =
+            bits.map(|bit| format!(", GET_LOCK({}, 0)", pid_bit_name("CONNECTION_ID()", bit)));
         let setup = format!(
-            "SELECT CONNECTION_ID(), GET_LOCK('dl1/{proof}', 0){}",
+            "SELECT CONNECTION_ID(), GET_LOCK('dl1/{nonce}', 0){}",
             bits.collect::<String>()
         );
-        let id = number(&session.row(&setup).await?, 0);
+        let id = number_at(&session.query_row(&setup).await?, 0);
+        // An empty batch checks that the server is writable and has kept those locks.
         session.run(&[]).await?;
-        Ok((session, Identity { id, proof }))
+        Ok((session, SessionIdentity { id, nonce }))
     }
 }
 
-pub(crate) struct Session {
+pub(crate) struct MySqlConnection {
     connection: Conn,
-    /// Names a lock that it holds for all its life.
-    proof: u64,
+    /// The session holds the lock `dl1/<nonce>` for its whole life.
+    nonce: u64,
 }
 
-impl Session {
+impl MySqlConnection {
     async fn query(&mut self, statement: &str) -> Result<Vec<Row>> {
-        self.connection.query(statement).await.map_err(failed)
+        self.connection.query(statement).await.map_err(store_error)
     }
 
-    async fn row(&mut self, statement: &str) -> Result<Row> {
+    async fn query_row(&mut self, statement: &str) -> Result<Row> {
         let no_row = || Error::unavailable("MySQL answered with no row");
         self.query(statement).await?.pop().ok_or_else(no_row)
     }
 
-    /// The id of the session that has the named lock.
-    async fn user_of(&mut self, name: &str) -> Result<Option<u64>> {
-        let row = self.row(&format!("SELECT IS_USED_LOCK({name})")).await?;
-        Ok(Some(number(&row, 0)).filter(|&id| id != 0))
+    /// The id of the session that holds a lock. `name` must already be quoted.
+    async fn holder_id(&mut self, name: &str) -> Result<Option<u64>> {
+        let row = self
+            .query_row(&format!("SELECT IS_USED_LOCK({name})"))
+            .await?;
+        Ok(Some(number_at(&row, 0)).filter(|&id| id != 0))
     }
 }
 
-impl Connection for Session {
+impl Connection for MySqlConnection {
     async fn run(&mut self, steps: &[Step]) -> Result<Vec<u64>> {
+        // The three columns after the steps are the checks below.
         let columns = steps.iter().map(|step| column(step) + ", ");
         let statement = format!(
             "SELECT {}@@read_only, @@innodb_read_only, IS_USED_LOCK('dl1/{}') = CONNECTION_ID()",
             columns.collect::<String>(),
-            self.proof
+            self.nonce
         );
-        let row = self.row(&statement).await?;
-        // A replica grants named locks of its own, and a primary can become one at any time.
+        let row = self.query_row(&statement).await?;
+        // A replica grants named locks independently of its primary, and a primary can become a
+        // replica at any time.
         if !is_off(&row, steps.len()) || !is_off(&row, steps.len() + 1) {
             return Err(Error::unavailable(
                 "this MySQL server is read-only, so it may be a replica; locks need the primary",
             ));
         }
-        if number(&row, steps.len() + 2) != 1 {
+        if number_at(&row, steps.len() + 2) != 1 {
             return Err(Error::config(
                 "the MySQL session does not keep its named locks, \
                  as behind a proxy that shares sessions, or before MySQL 5.7",
             ));
         }
-        Ok((0..steps.len()).map(|index| number(&row, index)).collect())
+        Ok((0..steps.len())
+            .map(|index| number_at(&row, index))
+            .collect())
     }
 
-    async fn set_timeout(&mut self, seconds: u64) -> Result<()> {
+    async fn set_idle_timeout(&mut self, seconds: u64) -> Result<()> {
         let statement = format!("SET SESSION wait_timeout = {seconds}");
         self.query(&statement).await.map(drop)
     }
 
-    async fn inspect(&mut self, name: Name) -> Result<Option<Sighting>> {
-        let name = quoted(name);
-        let Some(id) = self.user_of(&name).await? else {
+    async fn inspect(&mut self, name: LockName) -> Result<Option<LockInfo>> {
+        let name = quoted_name(name);
+        let Some(id) = self.holder_id(&name).await? else {
             return Ok(None);
         };
+        // The third column puts the holder's process id together from the locks for its bits.
         let bits = (0..u32::BITS).map(|bit| {
-            let name = bit_name(&id.to_string(), bit);
+            let name = pid_bit_name(&id.to_string(), bit);
             format!("(IS_USED_LOCK({name}) IS NOT NULL) << {bit}")
         });
         let statement = format!(
@@ -150,15 +173,16 @@ impl Connection for Session {
             bits.collect::<Vec<_>>().join(" | ")
         );
         let rows = self.query(&statement).await?;
-        let (held, waiting): (Vec<_>, Vec<_>) = rows.iter().partition(|row| number(row, 0) == id);
-        Ok(Some(Sighting {
-            holder: held.first().and_then(|row| holder(row)),
-            waiters: waiting.iter().map(|row| number(row, 0)).collect(),
+        let (held, waiting): (Vec<_>, Vec<_>) =
+            rows.iter().partition(|row| number_at(row, 0) == id);
+        Ok(Some(LockInfo {
+            holder: held.first().and_then(|row| parse_holder(row)),
+            waiters: waiting.iter().map(|row| number_at(row, 0)).collect(),
         }))
     }
 
-    async fn end(&mut self, other: Identity) -> Result<()> {
-        match self.user_of(&format!("'dl1/{}'", other.proof)).await? {
+    async fn terminate(&mut self, other: SessionIdentity) -> Result<()> {
+        match self.holder_id(&format!("'dl1/{}'", other.nonce)).await? {
             Some(id) => self.query(&format!("KILL {id}")).await.map(drop),
             None => Ok(()),
         }
@@ -169,55 +193,63 @@ impl Connection for Session {
     }
 }
 
-fn quoted(name: Name) -> String {
-    format!("'dl1:{}'", hex::encode(&name[..30]))
+fn quoted_name(name: LockName) -> String {
+    format!("'dl1:{}'", hex::encode(&name[..NAME_BYTES]))
 }
 
-fn bit_name(session: &str, bit: u32) -> String {
-    format!("CONCAT('dl1/', {session}, '/{bit}')")
+/// The SQL expression for the name of the lock that stands for one bit of a session's process id.
+fn pid_bit_name(session_id: &str, bit: u32) -> String {
+    format!("CONCAT('dl1/', {session_id}, '/{bit}')")
 }
 
+/// The SQL expression that performs `step`.
 fn column(step: &Step) -> String {
     match *step {
-        Step::Try(lock) => format!("GET_LOCK({}, 0)", quoted(lock.name)),
-        Step::Wait(lock) => format!("GET_LOCK({}, {LONGEST_WAIT})", quoted(lock.name)),
-        Step::Unlock(lock) => format!("RELEASE_LOCK({})", quoted(lock.name)),
-        // There are no shared locks to join.
-        Step::Join(_) => "0".to_owned(),
-        Step::Clock => "CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS UNSIGNED)".to_owned(),
+        Step::Try(lock) => format!("GET_LOCK({}, 0)", quoted_name(lock.name)),
+        Step::Wait(lock) => format!("GET_LOCK({}, {MAX_WAIT_SECS})", quoted_name(lock.name)),
+        Step::Unlock(lock) => format!("RELEASE_LOCK({})", quoted_name(lock.name)),
+        // MySQL has no shared locks, so this step is never planned.
+        Step::JoinShared(_) => "0".to_owned(),
+        Step::ReadClock => "CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS UNSIGNED)".to_owned(),
     }
 }
 
-fn number(row: &Row, index: usize) -> u64 {
+/// Returns 0 for a column that is missing, `NULL` or not a number.
+fn number_at(row: &Row, index: usize) -> u64 {
     row.get_opt(index).and_then(Result::ok).unwrap_or(0)
 }
 
-/// From MariaDB 12, `read_only` is an enum, whose every name equals 0 in SQL. Elsewhere it is 0 or 1.
+/// Whether a server variable such as `read_only` is off. It is usually 0 or 1. From MariaDB 12,
+/// `read_only` is an enum whose names all equal 0 in SQL, so the text is compared here instead.
 fn is_off(row: &Row, index: usize) -> bool {
     let value: Option<String> = row.get_opt(index).and_then(Result::ok);
     matches!(value.as_deref(), Some("0" | "OFF" | "FALSE"))
 }
 
-fn holder(row: &Row) -> Option<Holder> {
-    let store_url: String = row.get_opt(1)?.ok()?;
-    let host = store_url
-        .rsplit_once(':')
-        .map_or(&*store_url, |(host, _)| host);
+/// Reads the holder from a row of `inspect`: the session's id, its `host:port` and its process id.
+fn parse_holder(row: &Row) -> Option<Holder> {
+    let address: String = row.get_opt(1)?.ok()?;
+    let host = address.rsplit_once(':').map_or(&*address, |(host, _)| host);
     Some(Holder {
         host: host.to_owned(),
-        pid: u32::try_from(number(row, 2)).ok().filter(|&pid| pid != 0)?,
+        pid: u32::try_from(number_at(row, 2))
+            .ok()
+            .filter(|&pid| pid != 0)?,
     })
 }
 
-fn failed(error: mysql_async::Error) -> Error {
+/// Reports a driver's error as `Config` if a retry cannot help, and as `Unavailable` otherwise.
+fn store_error(error: mysql_async::Error) -> Error {
     use mysql_async::Error::{Driver, Io, Server};
     let is_config = match &error {
-        // A login, a right, a database that is not there, or a server without named locks.
-        Server(refusal) => {
-            ["28", "42"].iter().any(|class| refusal.state.starts_with(class))
-                && ![1203, 1226].contains(&refusal.code) // too many connections for this user
-                || [1130, 3159].contains(&refusal.code) // this host, or no TLS, is not allowed
+        // SQLSTATE classes 28 and 42 cover a failed login, a missing privilege, an unknown database
+        // and a server without named locks.
+        Server(server_error) => {
+            ["28", "42"].iter().any(|class| server_error.state.starts_with(class))
+                && ![1203, 1226].contains(&server_error.code) // too many connections for this user
+                || [1130, 3159].contains(&server_error.code) // host refused, or TLS required
         }
+        // rustls reports a failed handshake as `InvalidData`.
         Io(IoError::Io(cause)) => cause.kind() == std::io::ErrorKind::InvalidData,
         Io(_) | Driver(DriverError::NoClientSslFlagFromServer) => true,
         _ => false,

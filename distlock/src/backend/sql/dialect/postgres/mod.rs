@@ -1,4 +1,10 @@
-//! PostgreSQL: session advisory locks, on the first 64 bits of a key's digest.
+//! PostgreSQL, through session-level advisory locks. A lock's id is the first 64 bits of the key's
+//! digest.
+//!
+//! A pooler in transaction mode shares one server session among its clients, and each of them could
+//! then acquire the locks that the others hold. To detect that, a new connection stores a random
+//! marker in the setting `distlock.session`, and fails if one is already there. Each batch then
+//! runs only on a session that has this marker.
 
 mod tls;
 
@@ -10,10 +16,16 @@ use tokio_postgres::config::TargetSessionAttrs;
 use tokio_postgres::{Client, Config, SimpleQueryMessage, SimpleQueryRow};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Connection, Dialect, Identity, Lock, Name, Sighting, Step, new_proof};
-use crate::backend::url::{StoreUrl, decode, host};
+use super::{
+    Connection, Dialect, LockInfo, LockName, ServerLock, SessionIdentity, Step, new_nonce,
+};
+use crate::backend::url::{StoreUrl, host};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::status::Holder;
+
+/// The SQL expression for when a session in `pg_stat_activity` started, in microseconds. It serves
+/// as the session's nonce.
+const SESSION_START: &str = "(extract(epoch FROM backend_start) * 1000000)::int8";
 
 pub(crate) struct Postgres {
     config: Config,
@@ -21,15 +33,17 @@ pub(crate) struct Postgres {
 }
 
 impl Dialect for Postgres {
-    type Connection = Session;
+    type Connection = PostgresConnection;
 
     const STORE: &str = "PostgreSQL";
-    const HAS_SHARED: bool = true;
-    const PULSE: Duration = Duration::from_secs(1);
 
-    fn of(store_url: &mut StoreUrl) -> Result<Self> {
+    const HAS_SHARED_LOCKS: bool = true;
+
+    const KEEPALIVE: Duration = Duration::from_secs(1);
+
+    fn from_url(store_url: &mut StoreUrl) -> Result<Self> {
         let mut config = Config::new();
-        // The option may name the directory of a Unix socket.
+        // The `host` option replaces the URL's hosts, and may name the directory of a Unix socket.
         match store_url.take("host") {
             Some(host) => drop(config.host(host).port(store_url.url.port().unwrap_or(5432))),
             None => {
@@ -45,77 +59,83 @@ impl Dialect for Postgres {
         if let Some(password) = store_url.take("password").or(password) {
             config.password(password);
         }
-        let database = decode(store_url.url.path().trim_matches('/'))?;
+        let database = store_url.trimmed_path()?;
         if !database.is_empty() {
             config.dbname(database);
         }
-        // A standby grants advisory locks of its own, beside those of its primary.
+        // A standby grants advisory locks independently of its primary. So the server must be
+        // writable, whatever the URL says.
         store_url.take("target_session_attrs");
         config.target_session_attrs(TargetSessionAttrs::ReadWrite);
-        // It is how `status` learns who holds a lock.
+        // The URL's value is ignored here too, because `status` reads the holder from this name.
         store_url.take("application_name");
         let Holder { host, pid } = Holder::this_process();
         config.application_name(format!("distlock {pid} {host}"));
-        let (mode, tls) = tls::of(store_url)?;
+        let (mode, tls) = tls::from_url(store_url)?;
         config.ssl_mode(mode);
         Ok(Self { config, tls })
     }
 
-    fn name(mut digest: [u8; 32]) -> Name {
+    fn lock_name(mut digest: [u8; 32]) -> LockName {
         digest[8..].fill(0);
         digest
     }
 
-    async fn connect(&self) -> Result<(Session, Identity)> {
+    async fn connect(&self) -> Result<(PostgresConnection, SessionIdentity)> {
         let (client, socket) = self
             .config
             .connect(self.tls.clone())
             .await
-            .map_err(failed)?;
-        let session = Session {
+            .map_err(store_error)?;
+        let session = PostgresConnection {
             client,
             socket: tokio::spawn(socket),
-            mark: new_proof(),
+            marker: new_nonce(),
         };
-        // A pooler in transaction mode shares a server session among clients, each of which could
-        // then take the others' locks. So the session is marked as ours, unless it is marked already.
-        let (mark, proof) = (session.mark, STARTED);
+        // Mark the session, and turn off the timeouts that would cancel a blocking wait. If the
+        // session already has a marker, this changes nothing and returns no row.
+        let marker = session.marker;
         let setup = format!(
-            "SELECT pid, {proof}, set_config('distlock.session', '{mark}', false), \
+            "SELECT pid, {SESSION_START}, set_config('distlock.session', '{marker}', false), \
              set_config('statement_timeout', '0', false), set_config('lock_timeout', '0', false) \
              FROM pg_stat_activity WHERE pid = pg_backend_pid() \
              AND coalesce(current_setting('distlock.session', true), '') = ''"
         );
         let rows = session.query(&setup).await?;
-        let row = rows.first().ok_or_else(pooled)?;
-        let identity = Identity {
-            id: number(row, 0),
-            proof: number(row, 1),
+        let row = rows.first().ok_or_else(pooler_error)?;
+        let identity = SessionIdentity {
+            id: number_at(row, 0),
+            nonce: number_at(row, 1),
         };
-        // Without it a waiter outlives its socket. Not every platform has it.
-        let watchful = "set_config('client_connection_check_interval', '1s', false)";
-        let _ = session.select(watchful).await;
+        // Without this setting, a blocked session stays in the wait queue after its client has
+        // gone. Some platforms do not support it, so an error is ignored.
+        let check_connection = "set_config('client_connection_check_interval', '1s', false)";
+        let _ = session.select(check_connection).await;
         Ok((session, identity))
     }
 }
 
-const STARTED: &str = "(extract(epoch FROM backend_start) * 1000000)::int8";
-
-pub(crate) struct Session {
+pub(crate) struct PostgresConnection {
     client: Client,
+    /// The driver's task, which owns the socket and ends when the connection closes.
     socket: JoinHandle<Result<(), tokio_postgres::Error>>,
-    mark: u64,
+    /// The value of `distlock.session` on our server session.
+    marker: u64,
 }
 
-impl Drop for Session {
+impl Drop for PostgresConnection {
     fn drop(&mut self) {
         self.socket.abort();
     }
 }
 
-impl Session {
+impl PostgresConnection {
     async fn query(&self, statement: &str) -> Result<Vec<SimpleQueryRow>> {
-        let messages = self.client.simple_query(statement).await.map_err(failed)?;
+        let messages = self
+            .client
+            .simple_query(statement)
+            .await
+            .map_err(store_error)?;
         let rows = messages.into_iter().filter_map(|message| match message {
             SimpleQueryMessage::Row(row) => Some(row),
             _ => None,
@@ -123,45 +143,49 @@ impl Session {
         Ok(rows.collect())
     }
 
-    /// Evaluates `columns` on our own server session, and on no other.
+    /// Evaluates `columns` if the server session has our marker. On any other session it evaluates
+    /// nothing, and fails.
     async fn select(&self, columns: &str) -> Result<SimpleQueryRow> {
-        let mark = self.mark;
-        let statement =
-            format!("SELECT {columns} WHERE current_setting('distlock.session', true) = '{mark}'");
-        self.query(&statement).await?.pop().ok_or_else(pooled)
+        let marker = self.marker;
+        let statement = format!(
+            "SELECT {columns} WHERE current_setting('distlock.session', true) = '{marker}'"
+        );
+        self.query(&statement).await?.pop().ok_or_else(pooler_error)
     }
 }
 
-impl Connection for Session {
+impl Connection for PostgresConnection {
     async fn run(&mut self, steps: &[Step]) -> Result<Vec<u64>> {
         let columns: Vec<_> = steps.iter().map(column).collect();
         let row = self.select(&columns.join(", ")).await?;
-        Ok((0..steps.len()).map(|index| number(&row, index)).collect())
+        Ok((0..steps.len())
+            .map(|index| number_at(&row, index))
+            .collect())
     }
 
-    async fn set_timeout(&mut self, seconds: u64) -> Result<()> {
+    async fn set_idle_timeout(&mut self, seconds: u64) -> Result<()> {
         let column = format!("set_config('idle_session_timeout', '{seconds}s', false)");
         self.select(&column).await.map(drop)
     }
 
-    async fn inspect(&mut self, name: Name) -> Result<Option<Sighting>> {
+    async fn inspect(&mut self, name: LockName) -> Result<Option<LockInfo>> {
         let statement = format!(
             "SELECT granted::int, pid, application_name \
              FROM pg_locks LEFT JOIN pg_stat_activity USING (pid) WHERE {}",
-            is_lock(name)
+            pg_locks_filter(name)
         );
         let rows = self.query(&statement).await?;
-        let (held, waiting): (Vec<_>, Vec<_>) = rows.iter().partition(|row| number(row, 0) == 1);
-        Ok(held.first().map(|row| Sighting {
-            holder: row.try_get(2).ok().flatten().and_then(holder),
-            waiters: waiting.iter().map(|row| number(row, 1)).collect(),
+        let (held, waiting): (Vec<_>, Vec<_>) = rows.iter().partition(|row| number_at(row, 0) == 1);
+        Ok(held.first().map(|row| LockInfo {
+            holder: row.try_get(2).ok().flatten().and_then(parse_holder),
+            waiters: waiting.iter().map(|row| number_at(row, 1)).collect(),
         }))
     }
 
-    async fn end(&mut self, Identity { id, proof }: Identity) -> Result<()> {
+    async fn terminate(&mut self, SessionIdentity { id, nonce }: SessionIdentity) -> Result<()> {
         let statement = format!(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
-             WHERE pid = {id} AND {STARTED} = {proof}"
+             WHERE pid = {id} AND {SESSION_START} = {nonce}"
         );
         self.query(&statement).await.map(drop)
     }
@@ -171,42 +195,46 @@ impl Connection for Session {
     }
 }
 
-fn id(name: Name) -> i64 {
+fn advisory_id(name: LockName) -> i64 {
     i64::from_be_bytes(std::array::from_fn(|index| name[index]))
 }
 
-/// The condition on `pg_locks`, which shows the two halves of the number.
-fn is_lock(name: Name) -> String {
-    let (high, low) = ((id(name) >> 32) as u32, id(name) as u32);
+/// The condition that selects a lock's rows in `pg_locks`. That view shows the two halves of the id
+/// in separate columns.
+fn pg_locks_filter(name: LockName) -> String {
+    let (high, low) = ((advisory_id(name) >> 32) as u32, advisory_id(name) as u32);
     format!(
         "locktype = 'advisory' AND classid = {high} AND objid = {low} AND objsubid = 1 \
          AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
     )
 }
 
+/// The SQL expression that performs `step`.
 fn column(step: &Step) -> String {
-    let call = |function, lock: &Lock| {
-        let shared = if lock.shared { "_shared" } else { "" };
-        format!("{function}{shared}('{}'::int8)", id(lock.name))
+    let call = |function, lock: &ServerLock| {
+        let shared = if lock.is_shared { "_shared" } else { "" };
+        format!("{function}{shared}('{}'::int8)", advisory_id(lock.name))
     };
     match step {
         Step::Try(lock) => format!("{}::int", call("pg_try_advisory_lock", lock)),
         Step::Wait(lock) => format!("({} IS NOT NULL)::int", call("pg_advisory_lock", lock)),
         Step::Unlock(lock) => format!("{}::int", call("pg_advisory_unlock", lock)),
-        Step::Join(lock) => format!(
+        Step::JoinShared(lock) => format!(
             "(NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND {}))::int",
-            is_lock(lock.name)
+            pg_locks_filter(lock.name)
         ),
-        Step::Clock => "(extract(epoch FROM clock_timestamp()) * 1000000)::int8".to_owned(),
+        Step::ReadClock => "(extract(epoch FROM clock_timestamp()) * 1000000)::int8".to_owned(),
     }
 }
 
-fn number(row: &SimpleQueryRow, index: usize) -> u64 {
+/// Returns 0 for a column that is missing, `NULL` or not a number.
+fn number_at(row: &SimpleQueryRow, index: usize) -> u64 {
     let text = row.try_get(index).ok().flatten();
     text.and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
-fn holder(application_name: &str) -> Option<Holder> {
+/// Parses `distlock <pid> <host>`.
+fn parse_holder(application_name: &str) -> Option<Holder> {
     let (pid, host) = application_name
         .strip_prefix("distlock ")?
         .split_once(' ')?;
@@ -216,32 +244,35 @@ fn holder(application_name: &str) -> Option<Holder> {
     })
 }
 
-fn pooled() -> Error {
+fn pooler_error() -> Error {
     Error::config(
         "the PostgreSQL session is not ours alone, as behind a pooler in transaction mode; \
          connect directly, or in session mode",
     )
 }
 
-fn failed(error: tokio_postgres::Error) -> Error {
-    // A login, a database that is not there, a right, or a setting that the version lacks.
+/// Reports a driver's error as `Config` if a retry cannot help, and as `Unavailable` otherwise.
+fn store_error(error: tokio_postgres::Error) -> Error {
     let is_config = match error.code() {
+        // These SQLSTATE classes cover a failed login, an unknown database, a missing privilege and
+        // a setting that this version of the server lacks.
         Some(state) => ["28", "3D", "42"]
             .iter()
             .any(|class| state.code().starts_with(class)),
+        // The driver shows the kind of its own errors only in their text.
         None => {
             let text = error.to_string();
             ["TLS", "authentication", "configuration"]
                 .iter()
                 .any(|word| text.contains(word))
-                && error.source().is_none_or(|cause| !is_broken_link(cause))
+                && error.source().is_none_or(|cause| !is_network_error(cause))
         }
     };
     let kind = match is_config {
         true => ErrorKind::Config,
         false => ErrorKind::Unavailable,
     };
-    // Its own text is only a heading, such as "db error".
+    // The driver's text is only a heading, such as "db error". The details are in its source.
     let message = format!("PostgreSQL: {error}");
     match error.into_source() {
         Some(cause) => Error::new(kind, message).with_source(std::io::Error::other(cause)),
@@ -249,7 +280,9 @@ fn failed(error: tokio_postgres::Error) -> Error {
     }
 }
 
-fn is_broken_link(cause: &(dyn std::error::Error + 'static)) -> bool {
+/// Whether `cause` is an I/O error other than `InvalidData`, with which rustls reports a failed
+/// handshake.
+fn is_network_error(cause: &(dyn std::error::Error + 'static)) -> bool {
     let kind = cause.downcast_ref().map(std::io::Error::kind);
     kind.is_some_and(|kind| kind != std::io::ErrorKind::InvalidData)
 }

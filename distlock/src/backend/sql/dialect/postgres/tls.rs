@@ -1,4 +1,4 @@
-//! `sslmode` and its companions, with the meanings that libpq gives them.
+//! The URL options `sslmode`, `sslrootcert`, `sslcert` and `sslkey`, which follow libpq.
 
 use std::sync::Arc;
 
@@ -17,13 +17,14 @@ use crate::backend::tls::{Settings, settings};
 use crate::backend::url::StoreUrl;
 use crate::types::error::{Error, Result};
 
-pub(crate) fn of(store_url: &mut StoreUrl) -> Result<(SslMode, MakeRustlsConnect)> {
+pub(super) fn from_url(store_url: &mut StoreUrl) -> Result<(SslMode, MakeRustlsConnect)> {
     let wants_system_roots = store_url.has("sslrootcert", "system");
     let Settings { mut config, ca } = settings(store_url, ["sslrootcert", "sslcert", "sslkey"])?;
     let (mode, checks_name) = match store_url.take("sslmode").as_deref() {
         Some("disable") => (SslMode::Disable, false),
         Some("verify-full") => (SslMode::Require, true),
-        // A public CA vouches for nothing but the name.
+        // Anyone can get a certificate from a public CA, so it proves nothing unless the host name
+        // is checked too.
         _ if wants_system_roots => (SslMode::Require, true),
         Some("verify-ca") => (SslMode::Require, ca.is_none()),
         Some("require") => (SslMode::Require, false),
@@ -36,20 +37,21 @@ pub(crate) fn of(store_url: &mut StoreUrl) -> Result<(SslMode, MakeRustlsConnect
     };
     if !checks_name {
         let algorithms = config.crypto_provider().signature_verification_algorithms;
-        let verifier = Arc::new(AnyName { ca, algorithms });
+        let verifier = Arc::new(AnyNameVerifier { ca, algorithms });
         config.dangerous().set_certificate_verifier(verifier);
     }
     Ok((mode, MakeRustlsConnect::new(config)))
 }
 
-/// Accepts a certificate for any name: one that the CA has signed, or without a CA, any at all.
+/// Verifies a certificate without checking its host name. With a CA, the certificate must be signed
+/// by that CA. Without one, every certificate is accepted.
 #[derive(Debug)]
-struct AnyName {
+struct AnyNameVerifier {
     ca: Option<Arc<RootCertStore>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for AnyName {
+impl ServerCertVerifier for AnyNameVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
