@@ -1,7 +1,26 @@
-//! One attempt at a lock: an ephemeral sequential child of the lock's node.
+//! Acquires, renews and releases one key, through an ephemeral sequential child of its lock node.
 //!
-//! A lease counts from the sending of a write. A read proves nothing, since a server that is cut
-//! off from its leader still answers those while the leader expires the session.
+//! # Algorithm
+//!
+//! 1. The first `try_acquire` creates the child and reads the queue. A later one finds the same
+//!    child in the queue, or creates a new one if that has gone.
+//! 2. If the child is among the holders, the key is granted.
+//! 3. Otherwise a waiter sets a watch on what is in its way, and tries again when that fires. A
+//!    caller that will not wait deletes the child.
+//!
+//! A renewal checks that the child still exists, and a release deletes it.
+//!
+//! # Invariants
+//!
+//! - A lease counts from the time at which we sent a write. A read proves nothing, because a server
+//!   that is cut off from the leader still answers reads while the leader expires the session.
+//! - A lease is at most two thirds of the session's timeout, so it ends before the session expires.
+//! - A handle has at most one child in a live session. The child's unique name is recorded before
+//!   its creation is sent, so that it can be found and deleted even if the reply is lost.
+//! - Acquires and deletions run on the background thread, one at a time, and go on if their caller
+//!   is dropped. No acquire starts after the release.
+//! - A child does not expire while its session lives. So a timer deletes a child for which neither
+//!   another `try_acquire` nor a lease follows.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
@@ -12,383 +31,343 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
-use zookeeper_client::Error::{NoNode, NodeExists, SessionExpired};
-use zookeeper_client::{Client, CreateMode, MultiWriteResult, OneshotWatcher};
+use zookeeper_client::Error::{NoNode, SessionExpired};
+use zookeeper_client::{Client, MultiWriteResult};
 
-use super::queue::{Obstacle, Queue, stem};
-use super::sessions::{Reservation, Sessions, failed};
+use super::lock_node::LockNode;
+use super::queue::{Queue, child_name_prefix};
+use super::sessions::{Reservation, Sessions, store_error};
 use crate::backend::{AcquireResult, BackendFuture, LockHandle, LossListener, Validity};
 use crate::runtime::backoff::backoff;
 use crate::runtime::thread;
 use crate::types::error::{Error, Result};
 use crate::types::options::LockOptions;
 
-type ZkResult<T> = std::result::Result<T, zookeeper_client::Error>;
+/// How often a waiter tries again if its watch does not fire. Watches are not lost, so this only
+/// lets the waiter notice an outage, and shows the cleanup timer that it is still being polled.
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
-/// A watch is not lost, so this only keeps what a waiter knows of an outage fresh.
-const RECHECK: Duration = Duration::from_secs(5);
+/// The longest pause between two tries at deleting a child, before jitter.
+const MAX_DELETE_PAUSE: Duration = Duration::from_millis(250);
 
-pub(super) struct NodeTicket(Arc<Attempt>);
+/// The version number that matches every version of a node.
+const ANY_VERSION: i32 = -1;
 
-struct Attempt {
+/// Only `operation_lock` is held across an await. Each other mutex protects just its own field.
+pub(super) struct ZooKeeperHandle {
     sessions: Arc<Sessions>,
-    /// The lock's node, and its data.
-    path: String,
-    name: String,
+    node: LockNode,
     options: LockOptions,
-    /// Held through an ask or a release, so that neither overtakes the other.
-    turn: tokio::sync::Mutex<()>,
+    /// Is held for the whole of an acquire or a deletion, so that neither overtakes the other.
+    operation_lock: tokio::sync::Mutex<()>,
+    /// Our child, if the server may have one. It is changed only while `operation_lock` is held.
     child: Mutex<Option<Child>>,
-    was_asked: AtomicBool,
+    /// Whether `try_acquire` has been called. It is set before the acquire is spawned, so that
+    /// `needs_release` cannot miss an acquire that has not yet recorded its child.
+    has_tried: AtomicBool,
+    /// The watch that the last refused acquire set, until it fires.
     watch: Mutex<Option<BoxFuture<'static, ()>>>,
-    /// Removes the child unless another ask or a lease comes first.
-    expiry: Mutex<Option<AbortHandle>>,
-    /// Whether the lock was ours. Set by the release, after which no ask may go out.
-    released: Mutex<Option<Shared<BoxFuture<'static, bool>>>>,
+    /// The task that deletes the child unless another acquire or a lease comes first.
+    cleanup_timer: Mutex<Option<AbortHandle>>,
+    /// Is set by the first release, and gives each release the same result: whether the child was
+    /// still there. No acquire may start once it is set.
+    release: Mutex<Option<Shared<BoxFuture<'static, bool>>>>,
 }
 
-/// Noted before its creation is sent, since the reply may be lost.
+/// A child whose creation has been sent, or is about to be.
 #[derive(Clone)]
 struct Child {
-    client: Client,
+    /// The session that owns the child.
     reservation: Arc<Reservation>,
-    stem: String,
-    /// Known once it has been seen.
+    /// The child's name without its sequence number. No other child's name begins with it.
+    name_prefix: String,
+    /// The whole path, once the child has been seen in the queue.
     path: Option<String>,
 }
 
-impl NodeTicket {
-    pub(super) fn new(
-        sessions: Arc<Sessions>,
-        path: String,
-        name: String,
-        options: &LockOptions,
-    ) -> Self {
-        Self(Arc::new(Attempt {
-            sessions,
-            path,
-            name,
-            options: *options,
-            turn: Default::default(),
-            child: Mutex::default(),
-            was_asked: AtomicBool::new(false),
-            watch: Mutex::default(),
-            expiry: Mutex::default(),
-            released: Mutex::default(),
-        }))
+impl Child {
+    fn client(&self) -> &Client {
+        self.reservation.client()
+    }
+
+    /// The longest lease that ends before the session can expire. The leader learns that a session
+    /// is alive from its server's heartbeats, which may be a third of the timeout behind.
+    fn max_ttl(&self) -> Duration {
+        self.client().session_timeout() * 2 / 3
     }
 }
 
-/// The leader hears of a session through its server's heartbeats, which may be a third of the
-/// timeout behind.
-fn max_ttl(client: &Client) -> Duration {
-    client.session_timeout() * 2 / 3
+/// The two transactions that a holder runs on its child. Both fail if the child has gone.
+enum HolderRequest {
+    /// Changes nothing, but goes through the leader as a write does.
+    Check,
+    /// Writes to the child, to get a transaction id.
+    Write,
 }
 
-impl Attempt {
+impl ZooKeeperHandle {
+    pub(super) fn new(sessions: Arc<Sessions>, node: LockNode, options: &LockOptions) -> Self {
+        Self {
+            sessions,
+            node,
+            options: *options,
+            operation_lock: Default::default(),
+            child: Mutex::default(),
+            has_tried: AtomicBool::new(false),
+            watch: Mutex::default(),
+            cleanup_timer: Mutex::default(),
+            release: Mutex::default(),
+        }
+    }
+
     fn child(&self) -> Option<Child> {
         self.child.lock().clone()
     }
 
-    async fn queue(&self, client: &Client) -> Result<Queue> {
-        match client.list_children(&self.path).await {
-            Err(NoNode) => Ok(Queue::of(Vec::new())),
-            children => children.map(Queue::of).map_err(failed),
+    fn lease(&self, child: &Child) -> Duration {
+        self.options.ttl.min(child.max_ttl())
+    }
+
+    async fn acquire(&self, enqueue: bool) -> Result<AcquireResult> {
+        let _operation = self.operation_lock.lock().await;
+        if self.release.lock().is_some() {
+            return Err(Error::unavailable("the attempt was given up"));
         }
-    }
 
-    /// The server removes an empty container only if it has had a child. Ours may never follow, so
-    /// one comes and goes in the same transaction.
-    fn make_container<'a>(
-        &self,
-        client: &'a Client,
-    ) -> ZkResult<impl Future<Output = ZkResult<()>> + use<'a>> {
-        let (sessions, passing) = (&self.sessions, format!("{}/_", self.path));
-        let mut writer = client.new_multi_writer();
-        let container = sessions.options(CreateMode::Container);
-        writer.add_create(&self.path, self.name.as_bytes(), &container)?;
-        writer.add_create(&passing, &[], &sessions.options(CreateMode::Persistent))?;
-        writer.add_delete(&passing, None)?;
-        Ok(writer
-            .commit()
-            .map(|made| made.map(drop).map_err(Into::into)))
-    }
-
-    /// Sends the creation of the lock's node and of our child, and reads the queue, in one trip.
-    async fn enqueue(&self) -> Result<(Child, Queue)> {
-        let sessions = &self.sessions;
-        let stem = stem(self.options.mode, &sessions.next_ticket());
-        let path = format!("{}/{stem}", self.path);
-        let reservation = sessions.reserve(self.options.ttl, &path).await?;
-        let child = Child {
-            client: reservation.client().clone(),
-            reservation: Arc::new(reservation),
-            stem,
-            path: None,
-        };
-        *self.child.lock() = Some(child.clone());
-        let client = &child.client;
-        let sequential = sessions.options(CreateMode::EphemeralSequential);
-        loop {
-            let parent = self.make_container(client).map_err(failed)?;
-            let created = client.create(&path, &[], &sequential);
-            match tokio::join!(parent, created, self.queue(client)) {
-                (_, Ok(_), queue) => return Ok((child.clone(), queue?)),
-                (Err(NoNode), Err(NoNode), _) => sessions.make_root(client).await?,
-                // The last holder removed the node in between.
-                (Ok(()) | Err(NodeExists), Err(NoNode), _) => {}
-                (Err(cause), Err(NoNode), _) | (_, Err(cause), _) => return Err(failed(cause)),
-            }
-        }
-    }
-
-    /// The queue, if our child is still in it, read after a write.
-    async fn revisit(&self) -> Result<Option<(Child, Queue)>> {
-        let Some(child) = self.child().filter(|it| !it.client.state().is_terminated()) else {
-            return Ok(None);
-        };
-        // Being a write, this also comes after a creation whose reply was lost.
-        let (written, queue) = tokio::join!(
-            touch(&child.client, &self.sessions.root),
-            self.queue(&child.client)
-        );
-        let queue = written.and(queue)?;
-        Ok(queue.place_of(&child.stem).map(|_| (child, queue)))
-    }
-
-    async fn acquire(&self, join: bool) -> Result<AcquireResult> {
         let sent = Instant::now();
-        let known = self.revisit().await?;
-        let has_waited = known.is_some();
-        let (mut child, queue) = match known {
-            Some(known) => known,
-            None => self.enqueue().await?,
+        let existing = self.find_child().await?;
+        let has_waited = existing.is_some();
+        let (mut child, queue) = match existing {
+            Some(existing) => existing,
+            None => self.create_child().await?,
         };
         let removed = || Error::unavailable("the lock's ZooKeeper node was removed");
-        let place = queue.place_of(&child.stem).ok_or_else(removed)?;
-        child.path = Some(format!("{}/{}", self.path, queue.0[place].name));
+        let (position, entry) = queue.find(&child.name_prefix).ok_or_else(removed)?;
+        child.path = Some(self.node.child_path(&entry.name));
         *self.child.lock() = Some(child.clone());
-        if queue.0[place].has_overflowed() {
-            self.remove().await?;
+        if entry.has_overflowed() {
+            self.delete_child().await?;
             return Err(Error::unavailable(
                 "this lock's ZooKeeper sequence has run out; it starts afresh once the lock is free",
             ));
         }
 
-        let client = &child.client;
-        let Some(obstacle) = queue.obstacle(place) else {
+        let Some(target) = queue.watch_target(position) else {
             if has_waited {
-                // Stamps the time of the grant, for `status`.
-                drop(client.set_data(&self.path, self.name.as_bytes(), None));
+                self.node.record_grant_time(child.client());
             }
-            let lease = self.options.ttl.min(max_ttl(client));
+            let lease = self.lease(&child);
             return Ok(AcquireResult::Granted(Validity::Until { sent, lease }));
         };
-        match join {
-            true => *self.watch.lock() = Some(self.watch(client, &queue, obstacle).await?),
-            false => drop(self.remove().await?),
-        }
-        Ok(AcquireResult::Busy {
-            holder: queue.0.first().and_then(|first| first.holder()),
-            retry: Some(if join { RECHECK } else { Duration::ZERO }),
-        })
-    }
-
-    /// Resolves when the obstacle may be gone.
-    async fn watch(
-        &self,
-        client: &Client,
-        queue: &Queue,
-        obstacle: Obstacle<'_>,
-    ) -> Result<BoxFuture<'static, ()>> {
-        let watcher: Option<OneshotWatcher> = match obstacle {
-            // Unlike `exists`, this leaves no watch on a node that is gone for good.
-            Obstacle::Child(name) => {
-                match client
-                    .get_and_watch_data(&format!("{}/{name}", self.path))
-                    .await
-                {
-                    Err(NoNode) => None,
-                    watched => Some(watched.map_err(failed)?.2),
-                }
-            }
-            Obstacle::Children => {
-                let watched = client.list_and_watch_children(&self.path).await;
-                let (children, watcher) = watched.map_err(failed)?;
-                let holders = queue.holders();
-                (holders.iter().all(|it| children.contains(&it.name))).then_some(watcher)
-            }
+        let retry = if enqueue {
+            let watch = self.node.watch(child.client(), &queue, target).await?;
+            *self.watch.lock() = Some(watch);
+            RETRY_INTERVAL
+        } else {
+            self.delete_child().await?;
+            Duration::ZERO
         };
-        Ok(match watcher {
-            Some(watcher) => watcher.changed().map(drop).boxed(),
-            None => std::future::ready(()).boxed(),
+        Ok(AcquireResult::Busy {
+            holder: queue.first_holder(),
+            retry: Some(retry),
         })
     }
 
-    /// Deletes our child, and the lock's node if that empties it. True if the child was there.
-    async fn remove(&self) -> Result<bool> {
-        let Some(Child { client, path, .. }) = self.child() else {
+    /// Chooses a session, creates a new child in it, and reads the queue.
+    async fn create_child(&self) -> Result<(Child, Queue)> {
+        let (sessions, node) = (&self.sessions, &self.node);
+        let name_prefix = child_name_prefix(self.options.mode, &sessions.next_owner_token());
+        let path_prefix = node.child_path(&name_prefix);
+        let child = Child {
+            reservation: Arc::new(sessions.reserve(self.options.ttl, &path_prefix).await?),
+            name_prefix,
+            path: None,
+        };
+        *self.child.lock() = Some(child.clone());
+        let queue = node.create_child(sessions, child.client(), &child.name_prefix);
+        let queue = queue.await?;
+        Ok((child, queue))
+    }
+
+    /// Reads the queue again, and returns it if our child is in it.
+    async fn find_child(&self) -> Result<Option<(Child, Queue)>> {
+        let is_live = |child: &Child| !child.client().state().is_terminated();
+        let Some(child) = self.child().filter(is_live) else {
+            return Ok(None);
+        };
+        // The read follows a write for two reasons. A lease may start from it, and it must show a
+        // child whose creation was sent earlier but whose reply was lost.
+        let (written, queue) = tokio::join!(
+            empty_write(child.client(), &self.sessions.root),
+            self.node.read_queue(child.client())
+        );
+        let queue = written.and(queue)?;
+        let is_queued = queue.find(&child.name_prefix).is_some();
+        Ok(is_queued.then_some((child, queue)))
+    }
+
+    /// Tries once to delete our child, and returns whether it was there.
+    async fn delete_child(&self) -> Result<bool> {
+        let Some(child) = self.child() else {
             return Ok(false);
         };
-        let path = match path {
-            Some(path) => Some(path),
-            None => self.revisit().await?.and_then(|(child, queue)| {
-                let name = &queue.0[queue.place_of(&child.stem)?].name;
-                Some(format!("{}/{name}", self.path))
+        let path = match &child.path {
+            Some(path) => Some(path.clone()),
+            None => self.find_child().await?.and_then(|(_, queue)| {
+                let (_, entry) = queue.find(&child.name_prefix)?;
+                Some(self.node.child_path(&entry.name))
             }),
         };
-        let deleted = path.map(|path| client.delete(&path, None));
-        let parent = client.delete(&self.path, None);
-        let deleted = match deleted {
-            Some(deleted) => deleted.await,
-            None => Err(NoNode),
-        };
-        let _ = parent.await;
-        if let Err(cause) = &deleted
-            && *cause != NoNode
-            && !client.state().is_terminated()
-        {
-            return Err(failed(cause.clone()));
-        }
+        let was_there = self.node.delete_child(child.client(), path).await?;
         *self.child.lock() = None;
-        Ok(deleted.is_ok())
+        Ok(was_there)
     }
 
-    /// A child has no expiry of its own, so this goes on for as long as its session lives.
-    async fn remove_for_good(self: Arc<Self>) -> bool {
-        let _turn = self.turn.lock().await;
+    /// Deletes our child, and returns whether it was there. A child has no expiry of its own, so
+    /// this retries through an outage for as long as the session lives.
+    async fn delete_child_with_retry(self: Arc<Self>) -> bool {
+        let _operation = self.operation_lock.lock().await;
         *self.watch.lock() = None;
-        let mut may_have_run = false;
-        for pause in backoff(Duration::from_millis(250)) {
-            match self.remove().await {
-                Ok(was_there) => return was_there || may_have_run,
+        // A deletion whose reply was lost may have succeeded, and the next one then finds no child.
+        let mut may_have_deleted = false;
+        for pause in backoff(MAX_DELETE_PAUSE) {
+            match self.delete_child().await {
+                Ok(was_there) => return was_there || may_have_deleted,
                 Err(error) if !error.is_transient() => break,
-                Err(_) => may_have_run = true,
+                Err(_) => may_have_deleted = true,
             }
             tokio::time::sleep(pause).await;
         }
-        // The server refuses the deletion, so a child that was made stays in its session.
+        // The server refuses the deletion. A child that was created stays until its session ends,
+        // and must count against the session's capacity until then.
         if let Some(child) = self.child().filter(|child| child.path.is_some()) {
-            child.reservation.keep();
+            child.reservation.keep_until_session_ends();
         }
         false
     }
 
-    /// A waiter whose future is no longer polled would otherwise come to hold the lock for ever.
-    fn expire_later(self: &Arc<Self>) {
-        let expiry = self.child().map(|child| {
-            let (attempt, lease) = (self.clone(), self.options.ttl.min(max_ttl(&child.client)));
+    /// Starts the timer that deletes our child. Without it, a waiter whose future is no longer
+    /// polled would reach the front of the queue and then hold the key for ever.
+    ///
+    /// The delay is longer than a waiter's pause between tries, and longer than a lease that the
+    /// last try may have granted.
+    fn start_cleanup_timer(self: &Arc<Self>) {
+        let timer = self.child().map(|child| {
+            let (handle, delay) = (self.clone(), RETRY_INTERVAL + self.lease(&child));
             tokio::spawn(async move {
-                tokio::time::sleep(RECHECK + lease).await;
-                attempt.remove_for_good().await;
+                tokio::time::sleep(delay).await;
+                handle.delete_child_with_retry().await;
             })
         });
-        self.set_expiry(expiry.map(|task| task.abort_handle()));
+        self.replace_cleanup_timer(timer.map(|task| task.abort_handle()));
     }
 
-    fn set_expiry(&self, expiry: Option<AbortHandle>) {
-        let earlier = std::mem::replace(&mut *self.expiry.lock(), expiry);
-        earlier.iter().for_each(AbortHandle::abort);
+    fn cancel_cleanup_timer(&self) {
+        self.replace_cleanup_timer(None);
     }
 
-    /// Runs one transaction if our child is there. With `needs_id`, it writes to the child and
-    /// answers with the write's id, which rises through the whole ensemble whatever the node.
-    async fn as_holder(&self, needs_id: bool) -> Result<Option<u64>> {
-        let Some(Child {
-            client,
-            path: Some(path),
-            ..
-        }) = self.child()
-        else {
+    fn replace_cleanup_timer(&self, timer: Option<AbortHandle>) {
+        let previous = std::mem::replace(&mut *self.cleanup_timer.lock(), timer);
+        if let Some(previous) = previous {
+            previous.abort();
+        }
+    }
+
+    /// Runs one transaction on our child, and returns `None` if the child or its session has gone.
+    /// Otherwise it returns the transaction id of a `Write`, or 0 for a `Check`.
+    async fn request_as_holder(&self, request: HolderRequest) -> Result<Option<u64>> {
+        let Some(child) = self.child() else {
             return Ok(None);
         };
-        let mut writer = client.new_multi_writer();
-        match needs_id {
-            true => writer.add_set_data(&path, &[], None).map_err(failed)?,
-            false => writer.add_check_version(&path, -1).map_err(failed)?,
+        let Some(path) = &child.path else {
+            return Ok(None);
+        };
+        let mut transaction = child.client().new_multi_writer();
+        match request {
+            HolderRequest::Check => transaction.add_check_version(path, ANY_VERSION),
+            HolderRequest::Write => transaction.add_set_data(path, &[], None),
         }
-        match writer.commit().await.map_err(Into::into) {
+        .map_err(store_error)?;
+        match transaction.commit().await.map_err(Into::into) {
             Ok(results) => Ok(Some(match results.last() {
                 Some(MultiWriteResult::SetData { stat }) => stat.mzxid.unsigned_abs(),
                 _ => 0,
             })),
             Err(NoNode | SessionExpired) => Ok(None),
-            Err(cause) => Err(failed(cause)),
+            Err(cause) => Err(store_error(cause)),
         }
     }
 }
 
-/// A write that changes nothing.
-async fn touch(client: &Client, path: &str) -> Result<()> {
-    let mut writer = client.new_multi_writer();
-    writer.add_check_version(path, -1).map_err(failed)?;
-    match writer.commit().await.map_err(Into::into) {
+/// Runs a transaction that changes nothing, but goes through the leader as every write does.
+async fn empty_write(client: &Client, path: &str) -> Result<()> {
+    let mut transaction = client.new_multi_writer();
+    (transaction.add_check_version(path, ANY_VERSION)).map_err(store_error)?;
+    match transaction.commit().await.map_err(Into::into) {
         // A check that fails has been through the leader too.
         Ok(_) | Err(NoNode) => Ok(()),
-        Err(cause) => Err(failed(cause)),
+        Err(cause) => Err(store_error(cause)),
     }
 }
 
-impl LockHandle for NodeTicket {
-    fn try_acquire(self: Arc<Self>, join: bool) -> BackendFuture<'static, AcquireResult> {
-        let attempt = self.0.clone();
-        attempt.was_asked.store(true, SeqCst);
+impl LockHandle for ZooKeeperHandle {
+    fn try_acquire(self: Arc<Self>, enqueue: bool) -> BackendFuture<'static, AcquireResult> {
+        self.has_tried.store(true, SeqCst);
         Box::pin(thread::run(async move {
-            // A deletion that it has sent already runs before the requests of this ask.
-            attempt.set_expiry(None);
-            let asking = async {
-                let _turn = attempt.turn.lock().await;
-                if attempt.released.lock().is_some() {
-                    return Err(Error::unavailable("the attempt was given up"));
-                }
-                attempt.acquire(join).await
-            };
-            let answer = attempt.sessions.in_time(asking).await;
-            attempt.expire_later();
-            answer
+            // The timer may have sent its deletion already. The server runs that before the
+            // requests of this acquire, which then finds no child and creates a new one.
+            self.cancel_cleanup_timer();
+            let result = self.sessions.with_timeout(self.acquire(enqueue)).await;
+            self.start_cleanup_timer();
+            result
         }))
     }
 
-    fn on_loss(&self, _lease: Weak<dyn LossListener>) {
-        self.0.set_expiry(None);
-    }
-
     fn poll_notification(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut watch = self.0.watch.lock();
+        let mut watch = self.watch.lock();
         ready!(watch.as_mut().map_or(Poll::Pending, |it| it.poll_unpin(cx)));
         *watch = None;
         Poll::Ready(())
     }
 
     fn max_ttl(&self) -> Duration {
-        (self.0.child()).map_or(Duration::MAX, |child| max_ttl(&child.client))
+        self.child().map_or(Duration::MAX, |child| child.max_ttl())
+    }
+
+    /// This call shows that a lease has started, so a release will delete the child. The listener
+    /// is not used: a loss is found by a renewal, or by the end of the lease.
+    fn on_loss(&self, _listener: Weak<dyn LossListener>) {
+        self.cancel_cleanup_timer();
     }
 
     fn renew(&self, _expiry: Duration) -> BackendFuture<'_, bool> {
-        Box::pin(async move { Ok(self.0.as_holder(false).await?.is_some()) })
+        let checked = self.request_as_holder(HolderRequest::Check);
+        Box::pin(async move { Ok(checked.await?.is_some()) })
     }
 
+    /// The fencing number is the id of a write to our child. Those ids rise through the whole
+    /// ensemble, whichever node is written.
     fn fence(&self) -> BackendFuture<'_, Option<u64>> {
-        Box::pin(self.0.as_holder(true))
+        Box::pin(self.request_as_holder(HolderRequest::Write))
     }
 
     fn release(self: Arc<Self>, _keep: Duration) -> BackendFuture<'static, bool> {
         Box::pin(async move {
             let runtime = thread::runtime()?;
-            self.0.set_expiry(None);
+            self.cancel_cleanup_timer();
             let start = || {
-                let removal = runtime.spawn(self.0.clone().remove_for_good());
-                removal
-                    .map(|was_ours| was_ours.unwrap_or(false))
+                runtime
+                    .spawn(self.clone().delete_child_with_retry())
+                    .map(|was_there| was_there.unwrap_or(false))
                     .boxed()
                     .shared()
             };
-            let released = self.0.released.lock().get_or_insert_with(start).clone();
-            Ok(released.await)
+            let release = self.release.lock().get_or_insert_with(start).clone();
+            Ok(release.await)
         })
     }
 
     fn needs_release(&self) -> bool {
-        self.0.was_asked.load(SeqCst)
+        self.has_tried.load(SeqCst)
     }
 }

@@ -1,9 +1,24 @@
-//! ZooKeeper: a lock is a node under the root, named by its key's digest, and its queue is that
-//! node's ephemeral children.
+//! ZooKeeper, through its usual lock recipe of ephemeral sequential nodes.
+//!
+//! Each key has a *lock node* under the root, which is named by the key's digest. Each handle that
+//! holds the key or waits for it has a *child* of that node. The children, in the order of their
+//! sequence numbers, are the wait queue, and the first of them hold the key. The server deletes a
+//! child when its session ends.
+//!
+//! - `handle.rs` acquires, renews and releases one key. Its header gives the algorithm.
+//! - `lock_node.rs` has the requests on one lock node and its children.
+//! - `queue.rs` decides, from the children's names, who holds the key.
+//! - `sessions.rs` opens the sessions, and chooses one for each child.
+//!
+//! # Why this does not use `zookeeper_client::Client::lock`
+//!
+//! - That recipe grants the lock only to the first child, so it has no shared locks and no permits.
+//! - It returns only once it has the lock. It cannot report that a key is busy, nor who holds it.
+//! - It finds that the lock is granted by a read, and a lease can be counted only from a write.
+//!   `handle.rs` explains why.
 
-// Each module uses only those listed below it.
 mod handle;
-
+mod lock_node;
 mod queue;
 mod sessions;
 
@@ -14,9 +29,10 @@ use futures_util::future::try_join_all;
 use zookeeper_client::Client;
 use zookeeper_client::Error::NoNode;
 
-use self::handle::NodeTicket;
+use self::handle::ZooKeeperHandle;
+use self::lock_node::LockNode;
 use self::queue::Queue;
-use self::sessions::{STORE, Sessions, failed};
+use self::sessions::{STORE, Sessions, store_error};
 use super::url::StoreUrl;
 use super::{Backend, BackendFuture, Capabilities, LockHandle, digest};
 use crate::runtime::clock::wall_clock;
@@ -25,144 +41,154 @@ use crate::types::error::{Error, Result};
 use crate::types::options::LockOptions;
 use crate::types::status::Status;
 
-/// Locks that `list` looks at together.
-const PAGE: usize = 256;
+/// How many locks `list` reads concurrently, under one request timeout.
+const LIST_PAGE_SIZE: usize = 256;
 
 pub(super) fn open(
     store_url: &StoreUrl,
     prefix: String,
-    timeout: Duration,
+    request_timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
     store_url.finish()?;
-    let sessions = Arc::new(Sessions::new(store_url, timeout)?);
-    Ok(Box::new(ZooKeeper { sessions, prefix }))
+    let sessions = Arc::new(Sessions::new(store_url, request_timeout)?);
+    Ok(Box::new(ZooKeeperBackend { sessions, prefix }))
 }
 
-struct ZooKeeper {
+struct ZooKeeperBackend {
     sessions: Arc<Sessions>,
     prefix: String,
 }
 
-impl ZooKeeper {
+impl ZooKeeperBackend {
+    /// The path of the key's lock node.
     fn path(&self, key: &str) -> String {
         let name = hex::encode(digest(&self.prefix, key));
         format!("{}/{name}", self.sessions.root)
     }
 
-    /// A session whose reads are up to date.
-    async fn reader(&self) -> Result<Client> {
+    /// A client whose server has just caught up with the leader, so that its reads are up to date.
+    async fn synced_client(&self) -> Result<Client> {
         let sessions = self.sessions.clone();
-        let synced = async move {
-            let client = sessions.any().await?;
-            client.sync(&sessions.root).await.map_err(failed)?;
-            Ok(client)
-        };
-        let sessions = self.sessions.clone();
-        thread::run(async move { sessions.in_time(synced).await }).await
+        thread::run(async move {
+            let synced = async {
+                let client = sessions.admin_client().await?;
+                client.sync(&sessions.root).await.map_err(store_error)?;
+                Ok(client)
+            };
+            sessions.with_timeout(synced).await
+        })
+        .await
     }
 
-    /// The lock at `path`, if it is held and has our prefix.
-    async fn look(&self, client: &Client, path: String) -> Result<Option<(Status, Queue)>> {
-        let looking = async {
-            let ((name, lock), children) =
+    /// Reads the lock node at `path`. It returns `None` if the key is free or has another prefix.
+    async fn inspect(&self, client: &Client, path: String) -> Result<Option<(Status, Queue)>> {
+        let read = async {
+            let ((data, stat), children) =
                 tokio::try_join!(client.get_data(&path), client.list_children(&path))?;
-            let queue = Queue::of(children);
-            let first = format!("{path}/{}", queue.0.first().ok_or(NoNode)?.name);
+            let queue = Queue::new(children);
+            let first = format!("{path}/{}", queue.holders().first().ok_or(NoNode)?.name);
             let created = client.check_stat(&first).await?.map_or(0, |it| it.ctime);
-            Ok((name, queue, created.max(lock.mtime)))
+            // A holder that did not wait got the key when its child was created. One that waited
+            // wrote to the lock node when it got the key.
+            let granted_at = Duration::from_millis(created.max(stat.mtime).unsigned_abs());
+            Ok((data, queue, granted_at))
         };
-        let (name, queue, granted) = match looking.await {
+        let (data, queue, granted_at) = match read.await {
             Err(NoNode) => return Ok(None),
-            seen => seen.map_err(failed)?,
+            result => result.map_err(store_error)?,
         };
-        let name = String::from_utf8(name).unwrap_or_default();
-        let waiters = queue.0[queue.holders().len()..].iter();
-        let status = name.strip_prefix(&self.prefix).map(|key| Status {
+        let prefixed_key = String::from_utf8(data).unwrap_or_default();
+        let Some(key) = prefixed_key.strip_prefix(&self.prefix) else {
+            return Ok(None);
+        };
+        // The layers above count this `Locker`'s own waiters.
+        let other_waiters =
+            (queue.waiters().iter()).filter(|it| !it.name.contains(&self.sessions.locker_id));
+        let status = Status {
             key: key.to_owned(),
-            holder: queue.0.first().and_then(|first| first.holder()),
-            held_for: Some(
-                wall_clock().saturating_sub(Duration::from_millis(granted.unsigned_abs())),
-            ),
+            holder: queue.first_holder(),
+            held_for: Some(wall_clock().saturating_sub(granted_at)),
             time_left: None,
-            waiters: waiters
-                .filter(|it| !it.name.contains(&self.sessions.id))
-                .count(),
-        });
-        Ok(status.map(|status| (status, queue)))
+            waiters: other_waiters.count(),
+        };
+        Ok(Some((status, queue)))
     }
 }
 
-impl Backend for ZooKeeper {
+impl Backend for ZooKeeperBackend {
     fn capabilities(&self) -> Capabilities {
         Capabilities::server(true)
     }
 
+    /// Reads the root, which checks our access to it, or creates it if it is missing.
     fn ping(&self) -> BackendFuture<'_, ()> {
         Box::pin(async move {
-            let client = self.reader().await?;
-            let (sessions, root) = (&self.sessions, &self.sessions.root);
-            let checked = async {
-                match client.get_data(root).await {
-                    Err(NoNode) => sessions.make_root(&client).await,
-                    read => read.map(drop).map_err(failed),
+            let (client, sessions) = (self.synced_client().await?, &self.sessions);
+            let check_root = async {
+                match client.get_data(&sessions.root).await {
+                    Err(NoNode) => sessions.create_root(&client).await,
+                    result => result.map(drop).map_err(store_error),
                 }
             };
-            sessions.in_time(checked).await
+            sessions.with_timeout(check_root).await
         })
     }
 
     fn supports(&self, options: &LockOptions) -> Result<()> {
         match options.min_hold.is_zero() {
             true => Ok(()),
-            // It must outlast the process, and end by itself. No node does both.
+            // `min_hold` must outlast the process and then end by itself. An ephemeral node cannot
+            // do the first, and a persistent node cannot do the second.
             false => Err(Error::unsupported("min_hold", STORE)),
         }
     }
 
     fn handle(&self, key: &Arc<str>, options: &LockOptions) -> Arc<dyn LockHandle> {
-        let (sessions, name) = (self.sessions.clone(), format!("{}{key}", self.prefix));
-        Arc::new(NodeTicket::new(sessions, self.path(key), name, options))
+        let prefixed_key = format!("{}{key}", self.prefix);
+        let node = LockNode::new(self.path(key), prefixed_key);
+        Arc::new(ZooKeeperHandle::new(self.sessions.clone(), node, options))
     }
 
     fn status<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async move {
-            let seen = self.look(&self.reader().await?, self.path(key)).await?;
-            Ok(seen.map(|(status, _)| status))
+            let client = self.synced_client().await?;
+            let lock = self.inspect(&client, self.path(key)).await?;
+            Ok(lock.map(|(status, _)| status))
         })
     }
 
     fn list<'a>(&'a self, start: &'a str) -> BackendFuture<'a, Vec<Status>> {
         Box::pin(async move {
-            let (client, sessions) = (self.reader().await?, &self.sessions);
-            let names = async { client.list_children(&sessions.root).await.map_err(failed) };
-            let mut held = Vec::new();
-            let mut names = sessions.in_time(names).await?;
-            // The root may have other children, which are not ours to read.
+            let (client, sessions) = (self.synced_client().await?, &self.sessions);
+            let root = &sessions.root;
+            let names = async { client.list_children(root).await.map_err(store_error) };
+            let mut names = sessions.with_timeout(names).await?;
+            // The root may have children that belong to others. Ours are named by a digest.
             names.retain(|name| hex::decode_to_slice(name, &mut [0; 32]).is_ok());
-            for page in names.chunks(PAGE) {
-                let look = |name| self.look(&client, format!("{}/{name}", sessions.root));
-                let looks: Vec<_> = page.iter().map(look).collect();
-                let seen = sessions.in_time(try_join_all(looks)).await?;
-                held.extend(seen.into_iter().flatten().map(|(status, _)| status));
+            let mut held = Vec::new();
+            for page in names.chunks(LIST_PAGE_SIZE) {
+                let inspect = |name| self.inspect(&client, format!("{root}/{name}"));
+                let reads: Vec<_> = page.iter().map(inspect).collect();
+                let locks = sessions.with_timeout(try_join_all(reads)).await?;
+                held.extend(locks.into_iter().flatten().map(|(status, _)| status));
             }
             held.retain(|status| status.key.starts_with(start));
             Ok(held)
         })
     }
 
+    /// Deletes the holders' children. Each holder finds that out at its next renewal.
     fn force_release<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async move {
-            let (client, path) = (self.reader().await?, self.path(key));
-            let Some((status, queue)) = self.look(&client, path.clone()).await? else {
+            let (client, path) = (self.synced_client().await?, self.path(key));
+            let Some((status, queue)) = self.inspect(&client, path.clone()).await? else {
                 return Ok(None);
             };
             for holder in queue.holders() {
-                match client
-                    .delete(&format!("{path}/{}", holder.name), None)
-                    .await
-                {
+                let child_path = format!("{path}/{}", holder.name);
+                match client.delete(&child_path, None).await {
                     Ok(()) | Err(NoNode) => {}
-                    Err(cause) => return Err(failed(cause)),
+                    Err(cause) => return Err(store_error(cause)),
                 }
             }
             Ok(Some(status))

@@ -1,9 +1,22 @@
-//! A `Locker`'s sessions. A crashed holder's node lasts as long as its session does, so a lock goes
-//! to the session with the longest timeout within its `ttl`.
+//! The ZooKeeper sessions of one `Locker`, and the choice of a session for each child.
 //!
-//! The server ends a session in one transaction that lists all its ephemeral paths, and does not
-//! survive one above `jute.maxbuffer` (ZOOKEEPER-4306). So room for a path is reserved before it is
-//! created, and when a session is full, another is opened with the same timeout.
+//! # Algorithm
+//!
+//! A crashed holder's child lasts until its session times out, and a session has only one timeout.
+//! So there is a group of sessions for each of a few timeouts. A child goes to the group with the
+//! longest timeout that is within its `ttl`, or to the shortest if none is.
+//!
+//! The server ends a session with one transaction that lists the paths of all its ephemeral nodes.
+//! If that is larger than `jute.maxbuffer`, the server itself fails (ZOOKEEPER-4306). So the bytes
+//! of a path are reserved in a session before the child is created. When every session of a group
+//! is full, an extra one is opened, and it is closed again when it is no longer used.
+//!
+//! # Invariants
+//!
+//! - The paths that are reserved in one session never add up to more than [`SESSION_CAPACITY`].
+//! - A session is not closed from our side while it has a [`Reservation`].
+//! - Sessions are opened on the background thread. The client spawns its task on the runtime that
+//!   opens it, and the heartbeats must go on when an application's runtime is blocked or gone.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -12,44 +25,56 @@ use std::time::Duration;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use zookeeper_client::{Acls, Client, CreateMode, CreateOptions};
 
-use crate::backend::url::{StoreUrl, decode};
+use crate::backend::url::StoreUrl;
 use crate::runtime::timeout;
 use crate::types::error::{Error, ErrorKind, Result};
 
+/// The store's name in error messages.
 pub(super) const STORE: &str = "ZooKeeper";
 
-/// The timeouts that are asked for, in seconds. The server may grant others.
-const TIMEOUTS: [u64; 7] = [1, 2, 5, 10, 20, 30, 60];
+/// The session timeout that each group requests, in seconds. The server may grant a different one.
+const SESSION_TIMEOUTS: [u64; 7] = [1, 2, 5, 10, 20, 30, 60];
 
 /// The bytes that one session's paths may take: three quarters of the default `jute.maxbuffer`.
-const CAPACITY: u32 = 768 * 1024;
-/// What the transaction has for a path beside its text: a length, and the sequence number.
+const SESSION_CAPACITY: u32 = 768 * 1024;
+
+/// The bytes that a path takes in that transaction in addition to the part that we name: its length
+/// field and its sequence number.
 const PATH_OVERHEAD: usize = 4 + 11;
-/// How often an extra session is checked, and closed if it has no node.
-const IDLE_CHECK: Duration = Duration::from_secs(5);
+
+/// How often an extra session is checked. It is closed if it has no reservation.
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 struct Session {
     client: Client,
-    /// A permit for each free byte of its capacity.
-    room: Arc<Semaphore>,
+    /// Has one permit for each byte of [`SESSION_CAPACITY`] that is not reserved.
+    free_bytes: Arc<Semaphore>,
 }
 
-/// The sessions that have one timeout.
+/// The sessions that requested the same timeout. The group's mutex protects both fields.
 #[derive(Default)]
-struct Group {
+struct SessionGroup {
+    /// It stays open while it is idle, and is replaced when it has ended.
     first: Option<Arc<Session>>,
+    /// These are kept open by their reservations and by [`Session::close_when_idle`].
     extra: Vec<Weak<Session>>,
 }
 
-/// Room for one ephemeral node in a session. It must outlive the node.
+/// Room for one child's path in a session. It must not be dropped while the child exists.
 pub(super) struct Reservation {
     session: Arc<Session>,
+    /// Dropping this returns the bytes. The mutex only lets it be taken through a shared reference.
     bytes: parking_lot::Mutex<Option<OwnedSemaphorePermit>>,
 }
 
 impl Reservation {
+    /// Returns `None` if the session is full or has ended.
     fn new(session: Arc<Session>, bytes: u32) -> Option<Self> {
-        let bytes = session.room.clone().try_acquire_many_owned(bytes).ok()?;
+        let bytes = session
+            .free_bytes
+            .clone()
+            .try_acquire_many_owned(bytes)
+            .ok()?;
         session.is_open().then(|| Self {
             session,
             bytes: Some(bytes).into(),
@@ -60,8 +85,8 @@ impl Reservation {
         &self.session.client
     }
 
-    /// Leaves the room taken for as long as the session lasts.
-    pub(super) fn keep(&self) {
+    /// Never returns the bytes. This is for a child that could not be deleted.
+    pub(super) fn keep_until_session_ends(&self) {
         if let Some(bytes) = self.bytes.lock().take() {
             bytes.forget();
         }
@@ -73,29 +98,34 @@ impl Session {
         !self.client.state().is_terminated()
     }
 
-    /// Keeps an extra session open between locks that follow each other closely.
+    /// Keeps a reference to an extra session until a check finds that it is the only one. The
+    /// session therefore stays open between locks that follow each other closely.
     async fn close_when_idle(self: Arc<Self>) {
         while Arc::strong_count(&self) > 1 {
-            tokio::time::sleep(IDLE_CHECK).await;
+            tokio::time::sleep(IDLE_CHECK_INTERVAL).await;
         }
     }
 }
 
 pub(super) struct Sessions {
+    /// `host:port` for each server, separated by commas.
     hosts: String,
-    /// The node under which the locks are.
+    /// The path of the parent of all lock nodes.
     pub(super) root: String,
-    /// In the name of each child that they create.
-    pub(super) id: String,
-    /// `user:password`, for the `digest` scheme.
+    /// A random id, which is part of the name of every child that this `Locker` creates.
+    pub(super) locker_id: String,
+    /// `user:password`, for ZooKeeper's `digest` authentication.
     login: Option<String>,
-    serial: AtomicU64,
-    patience: Duration,
-    groups: [Mutex<Group>; TIMEOUTS.len()],
+    /// Numbers the owner tokens. They need only be distinct, so relaxed ordering is enough.
+    next_serial: AtomicU64,
+    request_timeout: Duration,
+    /// One group for each of [`SESSION_TIMEOUTS`]. A group's mutex is held while a session is being
+    /// opened, so that concurrent callers share that session and do not each open one.
+    groups: [Mutex<SessionGroup>; SESSION_TIMEOUTS.len()],
 }
 
 impl Sessions {
-    pub(super) fn new(store_url: &StoreUrl, patience: Duration) -> Result<Self> {
+    pub(super) fn new(store_url: &StoreUrl, request_timeout: Duration) -> Result<Self> {
         let host = |url: &url::Url| {
             let name = url
                 .host_str()
@@ -107,28 +137,30 @@ impl Sessions {
             .iter()
             .map(host)
             .collect::<Result<Vec<_>>>()?;
-        let root = decode(store_url.url.path().trim_matches('/'))?;
+        let root = store_url.trimmed_path()?;
         let (user, password) = store_url.login()?;
         Ok(Self {
             hosts: hosts.join(","),
             root: format!("/{}", if root.is_empty() { "distlock" } else { &root }),
-            id: uuid::Uuid::new_v4().simple().to_string(),
-            serial: AtomicU64::new(0),
+            locker_id: uuid::Uuid::new_v4().simple().to_string(),
+            next_serial: AtomicU64::new(0),
             login: user.map(|user| format!("{user}:{}", password.unwrap_or_default())),
-            patience,
+            request_timeout,
             groups: Default::default(),
         })
     }
 
-    /// Finds room for a sequential node whose path starts with `path`. It must run on the library's
-    /// thread, which then drives the session.
-    pub(super) async fn reserve(&self, ttl: Duration, path: &str) -> Result<Reservation> {
+    /// Reserves room for a child whose path is `path_prefix` and a sequence number. It must be
+    /// called on the background thread.
+    pub(super) async fn reserve(&self, ttl: Duration, path_prefix: &str) -> Result<Reservation> {
         let too_long = || Error::config("the ZooKeeper root's path is too long");
-        let bytes = u32::try_from(path.len() + PATH_OVERHEAD).ok();
-        let bytes = bytes.filter(|&it| it <= CAPACITY).ok_or_else(too_long)?;
+        let bytes = u32::try_from(path_prefix.len() + PATH_OVERHEAD).ok();
+        let bytes = bytes
+            .filter(|&it| it <= SESSION_CAPACITY)
+            .ok_or_else(too_long)?;
         let index = timeout_index(ttl);
         let mut group = self.groups[index].lock().await;
-        let first = self.first(&mut group, index).await?;
+        let first = self.first_session(&mut group, index).await?;
         let extra = group.extra.iter().filter_map(Weak::upgrade);
         let mut sessions = std::iter::once(first).chain(extra);
         if let Some(reservation) = sessions.find_map(|it| Reservation::new(it, bytes)) {
@@ -144,10 +176,11 @@ impl Sessions {
         group.extra.push(Arc::downgrade(&session));
         tokio::spawn(session.clone().close_when_idle());
         Reservation::new(session, bytes)
-            .ok_or_else(|| failed(zookeeper_client::Error::SessionExpired))
+            .ok_or_else(|| store_error(zookeeper_client::Error::SessionExpired))
     }
 
-    async fn first(&self, group: &mut Group, index: usize) -> Result<Arc<Session>> {
+    /// The group's first session, which is opened if there is none or it has ended.
+    async fn first_session(&self, group: &mut SessionGroup, index: usize) -> Result<Arc<Session>> {
         match group.first.as_ref().filter(|it| it.is_open()) {
             Some(session) => Ok(session.clone()),
             None => Ok(group.first.insert(self.open(index).await?).clone()),
@@ -155,60 +188,70 @@ impl Sessions {
     }
 
     async fn open(&self, index: usize) -> Result<Arc<Session>> {
-        let timeout = Duration::from_secs(TIMEOUTS[index]);
+        let timeout = Duration::from_secs(SESSION_TIMEOUTS[index]);
         let mut connector = Client::connector()
             .with_session_timeout(timeout)
-            // So that a silent host leaves time for the next.
-            .with_connection_timeout((self.patience / 2).min(timeout * 2 / 5))
+            // A host that does not reply must leave time to try the next one, within both the
+            // request timeout and the session timeout.
+            .with_connection_timeout((self.request_timeout / 2).min(timeout * 2 / 5))
             .with_fail_eagerly();
         if let Some(login) = &self.login {
             connector = connector.with_auth("digest", login.as_bytes());
         }
-        let client = connector.connect(&self.hosts).await.map_err(failed)?;
-        let room = Arc::new(Semaphore::new(CAPACITY as usize));
-        Ok(Arc::new(Session { client, room }))
+        let client = connector.connect(&self.hosts).await.map_err(store_error)?;
+        let free_bytes = Arc::new(Semaphore::new(SESSION_CAPACITY as usize));
+        Ok(Arc::new(Session { client, free_bytes }))
     }
 
-    /// A name that no other child has.
-    pub(super) fn next_ticket(&self) -> String {
+    /// A token that no other child has in its name, in this process or in any other.
+    pub(super) fn next_owner_token(&self) -> String {
         format!(
             "{}.{}",
-            self.id,
-            self.serial.fetch_add(1, Ordering::Relaxed)
+            self.locker_id,
+            self.next_serial.fetch_add(1, Ordering::Relaxed)
         )
     }
 
-    /// A session for what takes no lock. It too must be asked for on the library's thread.
-    pub(super) async fn any(&self) -> Result<Client> {
+    /// A client for requests that create no child, such as `status`. It must be called on the
+    /// background thread.
+    pub(super) async fn admin_client(&self) -> Result<Client> {
         let index = timeout_index(Duration::from_secs(30));
         let mut group = self.groups[index].lock().await;
-        Ok(self.first(&mut group, index).await?.client.clone())
+        Ok(self.first_session(&mut group, index).await?.client.clone())
     }
 
-    /// With a login, only that user may touch what is created.
-    pub(super) fn options(&self, mode: CreateMode) -> CreateOptions<'static> {
+    /// The options for a new node. If the URL has a login, only that user may access the node.
+    pub(super) fn create_options(&self, mode: CreateMode) -> CreateOptions<'static> {
         mode.with_acls(match self.login {
             Some(_) => Acls::creator_all(),
             None => Acls::anyone_all(),
         })
     }
 
-    pub(super) async fn make_root(&self, client: &Client) -> Result<()> {
-        let options = self.options(CreateMode::Persistent);
-        client.mkdir(&self.root, &options).await.map_err(failed)
+    pub(super) async fn create_root(&self, client: &Client) -> Result<()> {
+        let options = self.create_options(CreateMode::Persistent);
+        client
+            .mkdir(&self.root, &options)
+            .await
+            .map_err(store_error)
     }
 
-    pub(super) async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        timeout::with_timeout(self.patience, STORE, request).await
+    pub(super) async fn with_timeout<T>(
+        &self,
+        request: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        timeout::with_timeout(self.request_timeout, STORE, request).await
     }
 }
 
+/// The index of the longest session timeout that is within `ttl`, or of the shortest if none is.
 fn timeout_index(ttl: Duration) -> usize {
     let fits = |&seconds: &u64| seconds <= ttl.as_secs();
-    TIMEOUTS.iter().rposition(fits).unwrap_or(0)
+    SESSION_TIMEOUTS.iter().rposition(fits).unwrap_or(0)
 }
 
-pub(super) fn failed(cause: impl Into<zookeeper_client::Error>) -> Error {
+/// Reports a client's error as `Config` if a retry cannot help, and as `Unavailable` otherwise.
+pub(super) fn store_error(cause: impl Into<zookeeper_client::Error>) -> Error {
     use zookeeper_client::Error::{AuthFailed, BadArguments, InvalidAcl, NoAuth};
     let cause = cause.into();
     let kind = match cause {

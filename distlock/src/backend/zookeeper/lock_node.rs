@@ -1,0 +1,145 @@
+//! The requests on one key's lock node and its children. Nothing here keeps state between requests.
+//!
+//! The client sends a request as soon as its method is called, and the server runs the requests of
+//! a session in order. So several requests can share one round trip.
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use zookeeper_client::Error::{NoNode, NodeExists};
+use zookeeper_client::{Client, CreateMode, OneshotWatcher};
+
+use super::queue::{Queue, WatchTarget};
+use super::sessions::{Sessions, store_error};
+use crate::types::error::Result;
+
+type ZkResult<T> = std::result::Result<T, zookeeper_client::Error>;
+
+/// A key's lock node. It is a container node, which exists only while the key is in use.
+pub(super) struct LockNode {
+    path: String,
+    /// The node's data. `list` reads the key from it, since the path has only a digest.
+    prefixed_key: String,
+}
+
+impl LockNode {
+    pub(super) fn new(path: String, prefixed_key: String) -> Self {
+        Self { path, prefixed_key }
+    }
+
+    pub(super) fn child_path(&self, name: &str) -> String {
+        format!("{}/{name}", self.path)
+    }
+
+    pub(super) async fn read_queue(&self, client: &Client) -> Result<Queue> {
+        match client.list_children(&self.path).await {
+            Err(NoNode) => Ok(Queue::new(Vec::new())),
+            children => children.map(Queue::new).map_err(store_error),
+        }
+    }
+
+    /// Creates the lock node if it is missing, creates a child whose name begins with
+    /// `name_prefix`, and reads the queue. That normally takes one round trip.
+    pub(super) async fn create_child(
+        &self,
+        sessions: &Sessions,
+        client: &Client,
+        name_prefix: &str,
+    ) -> Result<Queue> {
+        let path_prefix = self.child_path(name_prefix);
+        let options = sessions.create_options(CreateMode::EphemeralSequential);
+        loop {
+            let node_created = self.create(sessions, client).map_err(store_error)?;
+            let child_created = client.create(&path_prefix, &[], &options);
+            match tokio::join!(node_created, child_created, self.read_queue(client)) {
+                (_, Ok(_), queue) => return queue,
+                (Err(NoNode), Err(NoNode), _) => sessions.create_root(client).await?,
+                // The lock node was removed between our two requests, so try again.
+                (Ok(()) | Err(NodeExists), Err(NoNode), _) => {}
+                (Err(cause), Err(NoNode), _) | (_, Err(cause), _) => {
+                    return Err(store_error(cause));
+                }
+            }
+        }
+    }
+
+    /// Sends the creation of the lock node.
+    ///
+    /// The server removes an empty container only if it has had a child, and this client may die
+    /// before it creates its own. So the same transaction creates and deletes a temporary child.
+    fn create<'a>(
+        &self,
+        sessions: &Sessions,
+        client: &'a Client,
+    ) -> ZkResult<impl Future<Output = ZkResult<()>> + use<'a>> {
+        let container = sessions.create_options(CreateMode::Container);
+        let persistent = sessions.create_options(CreateMode::Persistent);
+        let temporary_child = self.child_path("_");
+        let mut transaction = client.new_multi_writer();
+        transaction.add_create(&self.path, self.prefixed_key.as_bytes(), &container)?;
+        transaction.add_create(&temporary_child, &[], &persistent)?;
+        transaction.add_delete(&temporary_child, None)?;
+        let committed = transaction.commit();
+        Ok(committed.map(|result| result.map(drop).map_err(Into::into)))
+    }
+
+    /// Rewrites the node's data, so that `status` can read the time of the grant from its
+    /// modification time. It does not wait for the reply.
+    pub(super) fn record_grant_time(&self, client: &Client) {
+        drop(client.set_data(&self.path, self.prefixed_key.as_bytes(), None));
+    }
+
+    /// Sets a watch, and returns a future that resolves when the waiter should read the queue
+    /// again. That future is ready at once if what it would wait for has happened since `queue` was
+    /// read.
+    pub(super) async fn watch(
+        &self,
+        client: &Client,
+        queue: &Queue,
+        target: WatchTarget<'_>,
+    ) -> Result<BoxFuture<'static, ()>> {
+        let watcher: Option<OneshotWatcher> = match target {
+            // Unlike `exists`, a read of the data sets no watch if the child has gone. Such a watch
+            // would never fire, because a child's name is not used again.
+            WatchTarget::Child(name) => {
+                match client.get_and_watch_data(&self.child_path(name)).await {
+                    Err(NoNode) => None,
+                    result => Some(result.map_err(store_error)?.2),
+                }
+            }
+            WatchTarget::AllChildren => {
+                let result = client.list_and_watch_children(&self.path).await;
+                let (children, watcher) = result.map_err(store_error)?;
+                let has_same_holders = queue.holders().iter().all(|it| children.contains(&it.name));
+                has_same_holders.then_some(watcher)
+            }
+        };
+        Ok(match watcher {
+            Some(watcher) => watcher.changed().map(drop).boxed(),
+            None => std::future::ready(()).boxed(),
+        })
+    }
+
+    /// Deletes the child at `child_path`, if there is one, and then the lock node if it is empty.
+    /// It returns whether it deleted the child.
+    pub(super) async fn delete_child(
+        &self,
+        client: &Client,
+        child_path: Option<String>,
+    ) -> Result<bool> {
+        let child_deleted = child_path.map(|path| client.delete(&path, None));
+        // The server refuses this while the node has other children, so its result is ignored.
+        let node_deleted = client.delete(&self.path, None);
+        let result = match child_deleted {
+            Some(child_deleted) => child_deleted.await,
+            None => Err(NoNode),
+        };
+        let _ = node_deleted.await;
+        match result {
+            Ok(()) => Ok(true),
+            Err(NoNode) => Ok(false),
+            // The server deletes the children of a session that has ended.
+            Err(_) if client.state().is_terminated() => Ok(false),
+            Err(cause) => Err(store_error(cause)),
+        }
+    }
+}
