@@ -1,16 +1,85 @@
-//! Where a server is and how to log in, read from the URL.
+//! Reads a Redis URL: its options, its hosts and its credentials. docs/redis.md lists them all.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use url::Url;
 
-use crate::backend::url::DeploymentKind;
-use crate::backend::url::{StoreUrl, host};
+use crate::backend::url::{DeploymentKind, StoreUrl, host};
 use crate::types::error::{Error, Result};
 use crate::types::options::MAX_DURATION;
 
+/// How locks are stored, as the options `scripts=` and `layout=` choose.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Layout {
+    /// distlock's own format, through its Lua scripts. A Redlock also uses this.
+    Native,
+    /// The same keys without Lua, for `scripts=off`.
+    NoScripts,
+    /// The format of Redisson's `RLock`, for `layout=redisson`.
+    Redisson,
+}
+
+/// The URL options that change how locks behave.
+pub(super) struct RedisOptions {
+    pub(super) layout: Layout,
+    /// How many replicas must confirm a write before it counts.
+    pub(super) replicas: u32,
+    /// How long a server must have been up before it grants a lock.
+    pub(super) restart_grace: Option<Duration>,
+}
+
+impl RedisOptions {
+    /// Takes these options out of the URL, and rejects combinations that cannot work.
+    pub(super) fn from_url(store_url: &mut StoreUrl, kind: DeploymentKind) -> Result<Self> {
+        let replicas = match store_url.take("replicas") {
+            Some(count) => count
+                .parse()
+                .map_err(|_| Error::config("URL option replicas must be a number"))?,
+            None => 0,
+        };
+        let uses_scripts = match store_url.take("scripts").as_deref() {
+            None | Some("on") => true,
+            Some("off") => false,
+            Some(_) => return Err(Error::config("URL option scripts must be on or off")),
+        };
+        let is_redisson = match store_url.take("layout").as_deref() {
+            None | Some("distlock") => false,
+            Some("redisson") => true,
+            Some(_) => {
+                return Err(Error::config(
+                    "URL option layout must be distlock or redisson",
+                ));
+            }
+        };
+        let restart_grace = restart_grace(store_url)?;
+
+        let native_only_feature = if replicas > 0 {
+            Some("replicas")
+        } else {
+            (kind == DeploymentKind::Redlock).then_some("redlock://")
+        };
+        let layout = match (uses_scripts, is_redisson, native_only_feature) {
+            (true, false, _) => Ok(Layout::Native),
+            (true, true, None) => Ok(Layout::Redisson),
+            (false, false, None) => Ok(Layout::NoScripts),
+            (false, true, _) => Err(Error::unsupported("scripts=off", "layout=redisson")),
+            (true, true, Some(feature)) => Err(Error::unsupported(feature, "layout=redisson")),
+            (false, false, Some(feature)) => {
+                Err(Error::unsupported(feature, "Redis with scripts=off"))
+            }
+        }?;
+        Ok(Self {
+            layout,
+            replicas,
+            restart_grace,
+        })
+    }
+}
+
+/// The address of one server.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Endpoint {
     Tcp(String, u16),
@@ -18,12 +87,13 @@ pub(super) enum Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn of(url: &Url, default_port: u16) -> Result<Self> {
+    fn from_url(url: &Url, default_port: u16) -> Result<Self> {
         Ok(Self::Tcp(host(url)?, url.port().unwrap_or(default_port)))
     }
 
-    /// An address that this server gave. With no host it means this server's own.
-    pub(super) fn beside(&self, host: &str, port: u16) -> Option<Self> {
+    /// The endpoint for an address that this server announced. An empty host means this server's
+    /// own host, and `?` means that the server does not know it.
+    pub(super) fn resolve(&self, host: &str, port: u16) -> Option<Self> {
         match (host, self) {
             ("", Self::Tcp(own, _)) => Some(Self::Tcp(own.clone(), port)),
             ("" | "?", _) => None,
@@ -42,25 +112,26 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// How to open a connection, to whichever server.
+/// How to connect and log in. It is the same for every server of a deployment.
 #[derive(Clone)]
-pub(super) struct Login {
+pub(super) struct ConnectOptions {
     pub(super) user: Option<String>,
     pub(super) password: Option<String>,
     pub(super) database: u32,
+    /// The request timeout, which also limits the handshake.
     pub(super) timeout: Duration,
     #[cfg(feature = "tls")]
     pub(super) tls: Option<super::tls::Tls>,
 }
 
-impl Login {
-    pub(super) fn of(
+impl ConnectOptions {
+    pub(super) fn from_url(
         store_url: &mut StoreUrl,
-        form: DeploymentKind,
+        kind: DeploymentKind,
         timeout: Duration,
     ) -> Result<Self> {
-        let (user, password, database) = if form == DeploymentKind::Socket {
-            // A socket's URL has no place for these but its options.
+        let (user, password, database) = if kind == DeploymentKind::Socket {
+            // The URL of a Unix socket has only a path, so these are given as options.
             (
                 store_url.take("user"),
                 store_url.take("pass"),
@@ -69,7 +140,7 @@ impl Login {
         } else {
             let (user, password) = store_url.login()?;
             let path = store_url.url.path().trim_start_matches('/');
-            let database = match form {
+            let database = match kind {
                 DeploymentKind::Sentinel => {
                     path.split_once('/').map_or("", |(_, database)| database)
                 }
@@ -84,11 +155,12 @@ impl Login {
             timeout,
             #[cfg(feature = "tls")]
             tls: crate::backend::url::wants_tls(store_url.url.scheme())
-                .then(|| super::tls::Tls::of(store_url))
+                .then(|| super::tls::Tls::from_url(store_url))
                 .transpose()?,
         })
     }
 
+    /// The options for the Sentinels themselves, which have their own credentials and no databases.
     #[cfg(feature = "sentinel")]
     pub(super) fn for_sentinels(&self, store_url: &mut StoreUrl) -> Self {
         Self {
@@ -100,6 +172,18 @@ impl Login {
     }
 }
 
+/// The hosts in the URL.
+pub(super) fn endpoints(store_url: &StoreUrl, default_port: u16) -> Result<Vec<Endpoint>> {
+    let endpoints = (store_url.hosts.iter()).map(|url| Endpoint::from_url(url, default_port));
+    let endpoints = endpoints.collect::<Result<Vec<_>>>()?;
+    // A server that is named twice would have two votes, in a Redlock or among Sentinels.
+    if endpoints.iter().collect::<HashSet<_>>().len() < endpoints.len() {
+        return Err(Error::config("the URL names one server twice"));
+    }
+    Ok(endpoints)
+}
+
+/// The name under which the Sentinels know the primary.
 #[cfg(feature = "sentinel")]
 pub(super) fn primary_name(store_url: &StoreUrl) -> Result<String> {
     match store_url.url.path().split('/').nth(1) {
@@ -110,8 +194,8 @@ pub(super) fn primary_name(store_url: &StoreUrl) -> Result<String> {
     }
 }
 
-/// `None` if the option is missing or zero.
-pub(super) fn restart_grace(store_url: &mut StoreUrl) -> Result<Option<Duration>> {
+/// Returns `None` if the option is missing or zero.
+fn restart_grace(store_url: &mut StoreUrl) -> Result<Option<Duration>> {
     let Some(text) = store_url.take("restart_grace") else {
         return Ok(None);
     };

@@ -1,4 +1,17 @@
-//! Redis and Valkey, in each form that a URL can name. docs/redis-format.md describes what is stored.
+//! The stores on Redis and Valkey. docs/redis.md describes their URLs, and docs/redis-format.md
+//! describes what they store.
+//!
+//! A request moves down through these folders, and each may use only those after it:
+//!
+//! | Folder | Its job |
+//! | --- | --- |
+//! | `locks` | It implements the contract of a store, and decides what to send. |
+//! | `admin` | It lists locks and checks a server's settings. Locking does not go through it. |
+//! | `deployment` | It finds the server that has a key, and retries. |
+//! | `connection` | It batches requests onto one socket, and matches the replies to them. |
+//! | `protocol` | It has the key names, the operations, their encoding and the Lua scripts. |
+//!
+//! `config.rs` reads the URL, and this file assembles a backend from it.
 
 mod admin;
 mod config;
@@ -9,166 +22,127 @@ mod protocol;
 #[cfg(feature = "tls")]
 mod tls;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::config::{Endpoint, Login};
-use self::connection::handshake::Checks;
-use self::connection::pipeline::Replication;
-use self::deployment::Server;
-use self::deployment::node::Dialer;
-use self::deployment::router::Router;
-use self::deployment::topology::{Single, Topology};
-use self::locks::native::Scripted;
-use self::locks::no_scripts::Unscripted;
-use self::locks::redisson::Redisson;
-use self::locks::redlock::Quorum;
-use self::protocol::keys::Names;
-use super::url::DeploymentKind;
-use super::url::StoreUrl;
+use self::config::{ConnectOptions, Endpoint, Layout, RedisOptions, endpoints};
+use self::connection::{HandshakeChecks, Replication};
+use self::deployment::{ContentionHint, Deployment, NodeFactory, Router, Single, Topology};
+use self::locks::{Native, NoScripts, Redisson, Redlock};
+use self::protocol::KeySpace;
+use super::url::{DeploymentKind, StoreUrl};
 use super::{Backend, DEFAULT_PREFIX};
 use crate::types::error::{Error, Result};
 
+const REDIS_PORT: u16 = 6379;
+
+#[cfg(feature = "sentinel")]
+const SENTINEL_PORT: u16 = 26379;
+
+/// Builds the backend that the URL describes, without waiting for any server.
 pub(super) fn open(
     mut store_url: StoreUrl,
-    form: DeploymentKind,
+    kind: DeploymentKind,
     prefix: Option<String>,
     timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
-    let replicas = match store_url.take("replicas") {
-        Some(count) => count
-            .parse()
-            .map_err(|_| Error::config("URL option replicas must be a number"))?,
-        None => 0,
-    };
-    let scripts = match store_url.take("scripts").as_deref() {
-        None | Some("on") => true,
-        Some("off") => false,
-        Some(_) => return Err(Error::config("URL option scripts must be on or off")),
-    };
-    let is_redisson = match store_url.take("layout").as_deref() {
-        None | Some("distlock") => false,
-        Some("redisson") => true,
-        Some(_) => {
-            return Err(Error::config(
-                "URL option layout must be distlock or redisson",
-            ));
-        }
-    };
-    let restart_grace = config::restart_grace(&mut store_url)?;
-    let needs_lock_script = [
-        (replicas > 0, "replicas"),
-        (form == DeploymentKind::Redlock, "redlock://"),
-    ];
-    let other = needs_lock_script.into_iter().find(|(is_on, _)| *is_on);
-    match (other.map(|(_, name)| name), scripts, is_redisson) {
-        (_, false, true) => return Err(Error::unsupported("scripts=off", "layout=redisson")),
-        (Some(other), _, true) => return Err(Error::unsupported(other, "layout=redisson")),
-        (Some(other), false, _) => return Err(Error::unsupported(other, "Redis with scripts=off")),
-        _ => {}
-    }
+    let RedisOptions {
+        layout,
+        replicas,
+        restart_grace,
+    } = RedisOptions::from_url(&mut store_url, kind)?;
+    let is_cluster = kind == DeploymentKind::Cluster;
+    let is_redlock = kind == DeploymentKind::Redlock;
 
-    let default_prefix = if is_redisson { "" } else { DEFAULT_PREFIX };
-    let names = Names::new(prefix.unwrap_or_else(|| default_prefix.to_owned()));
-    let dialer = Dialer {
-        login: Login::of(&mut store_url, form, timeout)?,
-        checks: Checks {
-            // A replica in a cluster redirects every write, and a script there serves one lock.
-            role: form != DeploymentKind::Cluster,
-            batching: scripts && !is_redisson && form != DeploymentKind::Cluster,
+    let default_prefix = match layout {
+        Layout::Redisson => "",
+        Layout::Native | Layout::NoScripts => DEFAULT_PREFIX,
+    };
+    let keyspace = KeySpace::new(prefix.unwrap_or_else(|| default_prefix.to_owned()));
+    let factory = NodeFactory {
+        options: ConnectOptions::from_url(&mut store_url, kind, timeout)?,
+        checks: HandshakeChecks {
+            // A replica in a cluster redirects every write by itself.
+            role: !is_cluster,
+            // In a cluster all keys of a script call must be in one slot.
+            batching: layout == Layout::Native && !is_cluster,
             restart_grace,
         },
-        mailboxes: Arc::default(),
-        channel: (scripts && form != DeploymentKind::Redlock).then(|| names.channel()),
-        // Half, so that a missing replica is reported as that, and not as a silent server.
+        notifications: Arc::default(),
+        channel: (layout != Layout::NoScripts && !is_redlock).then(|| keyspace.channel()),
+        // `WAIT` must end well within the request timeout, so that a missing replica is reported
+        // as such and not as a server that does not reply.
         replication: (replicas > 0).then(|| Replication {
             replicas,
             timeout: (timeout / 2).min(Duration::from_secs(1)),
         }),
     };
-    let topologies = topologies(&mut store_url, form, &dialer)?;
+    let topologies = topologies(&mut store_url, kind, &factory)?;
     store_url.finish()?;
 
     let has_warned = Arc::default();
-    let servers = topologies.into_iter().map(|topology| {
-        Arc::new(Server {
+    let deployments = Vec::from_iter(topologies.into_iter().map(|topology| {
+        Arc::new(Deployment {
             router: Router { topology, timeout },
-            mailboxes: dialer.mailboxes.clone(),
-            demand: deployment::contention_hint::Demand::new(),
+            notifications: factory.notifications.clone(),
+            contention_hint: ContentionHint::new(),
             is_replicated: replicas > 0,
-            is_in_quorum: form == DeploymentKind::Redlock,
+            is_redlock_member: is_redlock,
             restart_grace,
             has_warned: Arc::clone(&has_warned),
         })
-    });
-    let servers: Vec<_> = servers.collect();
-    Ok(match &servers[..] {
-        _ if form == DeploymentKind::Redlock => Box::new(Quorum::new(servers, names)),
-        [server] if is_redisson => Box::new(Redisson {
-            server: server.clone(),
-            names,
-        }),
-        [server] if scripts => Box::new(Scripted {
-            server: server.clone(),
-            names,
-        }),
-        [server] => Box::new(Unscripted {
-            server: server.clone(),
-            names,
-        }),
-        _ => {
-            return Err(Error::config(
-                "this URL scheme takes one host; for several use redis+sentinel, redis+cluster or redlock",
-            ));
-        }
+    }));
+    if is_redlock {
+        return Ok(Box::new(Redlock::new(deployments, keyspace)));
+    }
+    let Ok([deployment]) = <[_; 1]>::try_from(deployments) else {
+        return Err(Error::config(
+            "this URL scheme takes one host; for several use redis+sentinel, redis+cluster or redlock",
+        ));
+    };
+    Ok(match layout {
+        Layout::Native => Box::new(Native::new(deployment, keyspace)),
+        Layout::NoScripts => Box::new(NoScripts::new(deployment, keyspace)),
+        Layout::Redisson => Box::new(Redisson::new(deployment, keyspace)),
     })
 }
 
+/// One topology for a Sentinel group or a cluster, and otherwise one for each host in the URL.
 fn topologies(
     store_url: &mut StoreUrl,
-    form: DeploymentKind,
-    dialer: &Dialer,
+    kind: DeploymentKind,
+    factory: &NodeFactory,
 ) -> Result<Vec<Arc<dyn Topology>>> {
-    let single = |endpoint| Arc::new(Single(dialer.node(endpoint))) as _;
-    Ok(match form {
+    let single = |endpoint| Arc::new(Single(factory.node(endpoint))) as _;
+    Ok(match kind {
         DeploymentKind::Socket => vec![single(Endpoint::Unix(store_url.local_path()?))],
         #[cfg(feature = "sentinel")]
         DeploymentKind::Sentinel => {
             let name = config::primary_name(store_url)?;
-            let to_sentinels = Dialer {
-                login: dialer.login.for_sentinels(store_url),
-                checks: Checks::default(),
+            let sentinel_factory = NodeFactory {
+                options: factory.options.for_sentinels(store_url),
+                checks: HandshakeChecks::default(),
                 channel: None,
-                ..dialer.clone()
+                ..factory.clone()
             };
-            let sentinels = endpoints(store_url, 26379)?
+            let sentinels = endpoints(store_url, SENTINEL_PORT)?
                 .into_iter()
-                .map(|at| to_sentinels.node(at));
-            vec![deployment::topology::sentinel::Sentinels::watch(
-                sentinels.collect(),
+                .map(|endpoint| sentinel_factory.node(endpoint))
+                .collect();
+            vec![deployment::Sentinels::start(
+                sentinels,
                 &name,
-                dialer.clone(),
+                factory.clone(),
             )?]
         }
         #[cfg(feature = "cluster")]
-        DeploymentKind::Cluster => vec![deployment::topology::cluster::Cluster::watch(
-            endpoints(store_url, 6379)?,
-            dialer.clone(),
-        )?],
-        _ => endpoints(store_url, 6379)?
+        DeploymentKind::Cluster => {
+            let seeds = endpoints(store_url, REDIS_PORT)?;
+            vec![deployment::Cluster::start(seeds, factory.clone())?]
+        }
+        _ => endpoints(store_url, REDIS_PORT)?
             .into_iter()
             .map(single)
             .collect(),
     })
-}
-
-fn endpoints(store_url: &StoreUrl, default_port: u16) -> Result<Vec<Endpoint>> {
-    let endpoints = (store_url.hosts.iter()).map(|url| Endpoint::of(url, default_port));
-    let endpoints = endpoints.collect::<Result<Vec<_>>>()?;
-    // It would have two votes, in a quorum or among Sentinels.
-    if endpoints.iter().collect::<HashSet<_>>().len() < endpoints.len() {
-        return Err(Error::config("the URL names one server twice"));
-    }
-    Ok(endpoints)
 }

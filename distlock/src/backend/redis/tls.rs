@@ -12,16 +12,18 @@ use crate::backend::tls::settings;
 use crate::backend::url::StoreUrl;
 use crate::types::error::Result;
 
+/// The trusted roots and the client certificate, which all connections of a `Locker` share.
 #[derive(Clone)]
-pub(crate) struct Tls(TlsConnector);
+pub(super) struct Tls(TlsConnector);
 
 impl Tls {
-    pub(crate) fn of(store_url: &mut StoreUrl) -> Result<Self> {
+    pub(super) fn from_url(store_url: &mut StoreUrl) -> Result<Self> {
         let config = settings(store_url, ["ca", "cert", "key"])?.config;
         Ok(Self(Arc::new(config).into()))
     }
 
-    pub(crate) async fn secure(
+    /// Runs the TLS handshake. The server's certificate must name `host`.
+    pub(super) async fn connect(
         &self,
         host: &str,
         socket: TcpStream,

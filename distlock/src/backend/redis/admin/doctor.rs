@@ -1,63 +1,74 @@
-//! What a server's setup means for locks.
+//! Checks a deployment's settings and the user's permissions, for `distlock doctor`.
 
 use futures_util::future::join_all;
 use redis::{InfoDict, Value};
 
-use crate::backend::redis::connection::errors::refused;
-use crate::backend::redis::connection::handshake::Hearing;
-use crate::backend::redis::connection::pipeline::{Manner, Payload};
-use crate::backend::redis::connection::reply::Failure;
-use crate::backend::redis::deployment::node::{Lane, Node};
-use crate::backend::redis::deployment::{Server, risky_policy};
-use crate::backend::redis::protocol::keys::{Names, slot};
+use crate::backend::redis::connection::{Payload, PubSubMode, SendError, SendFlags, command_error};
+use crate::backend::redis::deployment::{ConnectionRole, Deployment, Node, risky_eviction_policy};
+use crate::backend::redis::protocol::{KeySpace, slot};
 use crate::types::diagnostic::Diagnostic;
 use crate::types::error::{ErrorKind, Result};
 
-/// Commands that a form needs, with `K` for a key. The first makes that a string with a short
-/// life, so that the others change nothing.
-const ALWAYS: &str = "set K x PX 1000, pttl K, pexpire K 1000, time, scan 0 COUNT 1";
-pub(crate) const UNSCRIPTED: &str = "mget K, watch K, unwatch, multi, exec";
-pub(crate) const SCRIPTED: &str = "eval return 0, evalsha 0 0, get K, mget K, \
+/// Sample calls of the commands that every backend needs. Each list below adds those of one
+/// backend. `K` stands for a scratch key.
+///
+/// The first call makes that key a string that soon expires. The calls for lists, sets and hashes
+/// then fail on its type, which shows that they are permitted and changes nothing.
+const COMMON_COMMANDS: &str = "set K x PX 1000, pttl K, pexpire K 1000, time, scan 0 COUNT 1";
+
+pub(crate) const NO_SCRIPTS_COMMANDS: &str = "mget K, watch K, unwatch, multi, exec";
+
+pub(crate) const NATIVE_COMMANDS: &str = "eval return 0, evalsha 0 0, get K, mget K, \
     exists K, publish K x, rpush K x, lpop K, lindex K 0, lset K 0 x, lpos K x, lrem K 0 x, \
     lrange K 0 0, zadd K 0 x, zrem K x, zscore K x, zcard K, zrange K 0 0, \
     zrangebyscore K 0 0, zremrangebyscore K 0 0, pexpireat K 1";
-pub(crate) const REDISSON: &str =
+
+pub(crate) const REDISSON_COMMANDS: &str =
     "eval return 0, get K, type K, hset K x x, hexists K x, hkeys K, hdel K x";
 
+/// Checks the settings of every primary, and on one of them the permission for `commands_needed`.
 pub(crate) async fn diagnose(
-    server: &Server,
-    names: &Names,
-    needs: &str,
+    deployment: &Deployment,
+    keyspace: &KeySpace,
+    commands_needed: &str,
 ) -> Result<Vec<Diagnostic>> {
-    let key = names.lock(&format!("distlock-doctor:{}", uuid::Uuid::new_v4()));
-    let home = server.router.node(slot(&key)).await?;
-    let nodes = server.router.topology.nodes();
-    let settings = nodes
-        .iter()
-        .map(|node| settings(node, server.is_replicated, needs != UNSCRIPTED));
-    let mut findings: Vec<_> = join_all(settings).await.into_iter().flatten().collect();
-    findings.push(permissions(&home, &key, needs).await?);
-    Ok(findings)
+    let key = keyspace.lock(&format!("distlock-doctor:{}", uuid::Uuid::new_v4()));
+    let node = deployment.router.node(slot(&key)).await?;
+    let nodes = deployment.router.topology.nodes();
+    let checks = nodes.iter().map(|node| {
+        check_settings(
+            node,
+            deployment.is_replicated,
+            commands_needed != NO_SCRIPTS_COMMANDS,
+        )
+    });
+    let mut diagnostics: Vec<_> = join_all(checks).await.into_iter().flatten().collect();
+    diagnostics.push(check_permissions(&node, &key, commands_needed).await?);
+    Ok(diagnostics)
 }
 
-async fn settings(node: &Node, waits_for_replicas: bool, uses_scripts: bool) -> Vec<Diagnostic> {
-    let mut findings = match node.info(None).await {
-        Ok(info) => judge(&info, waits_for_replicas, uses_scripts),
+async fn check_settings(
+    node: &Node,
+    waits_for_replicas: bool,
+    uses_scripts: bool,
+) -> Vec<Diagnostic> {
+    let mut diagnostics = match node.info(None).await {
+        Ok(info) => check_info(&info, waits_for_replicas, uses_scripts),
         Err(error) if error.is_transient() => {
-            vec![finding("server", "no answer", Some("bring it back"))]
+            vec![diagnostic("server", "no answer", Some("bring it back"))]
         }
         Err(_) => {
             let remedy = "grant +info, to have its version, eviction and replication checked";
-            vec![finding("server", "INFO is denied", Some(remedy))]
+            vec![diagnostic("server", "INFO is denied", Some(remedy))]
         }
     };
-    for finding in &mut findings {
-        finding.seen += &format!(" at {}", node.target.endpoint);
+    for diagnostic in &mut diagnostics {
+        diagnostic.seen += &format!(" at {}", node.target.endpoint);
     }
-    findings
+    diagnostics
 }
 
-fn finding(topic: &'static str, seen: &str, remedy: Option<&str>) -> Diagnostic {
+fn diagnostic(topic: &'static str, seen: &str, remedy: Option<&str>) -> Diagnostic {
     Diagnostic {
         topic,
         seen: seen.to_owned(),
@@ -65,7 +76,8 @@ fn finding(topic: &'static str, seen: &str, remedy: Option<&str>) -> Diagnostic 
     }
 }
 
-fn judge(info: &InfoDict, waits_for_replicas: bool, uses_scripts: bool) -> Vec<Diagnostic> {
+/// Judges the version, the eviction policy and the replication that a reply to `INFO` shows.
+fn check_info(info: &InfoDict, waits_for_replicas: bool, uses_scripts: bool) -> Vec<Diagnostic> {
     let field = |name| info.get::<String>(name).unwrap_or_default();
     let (name, upgrade) = version(info);
     let replicas: u32 = info.get("connected_slaves").unwrap_or(0);
@@ -75,30 +87,30 @@ fn judge(info: &InfoDict, waits_for_replicas: bool, uses_scripts: bool) -> Vec<D
         (_, 1.., false) => Some("a failover can lose a lock; add replicas=N to the URL, or fence"),
         _ => None,
     };
-    let mut findings = vec![
-        finding("version", &name, upgrade),
-        finding(
+    let mut diagnostics = vec![
+        diagnostic("version", &name, upgrade),
+        diagnostic(
             "eviction",
             &match info.get::<String>("maxmemory_policy") {
                 Some(policy) => format!("{policy}, maxmemory {}", field("maxmemory")),
                 None => "no policy".to_owned(),
             },
-            risky_policy(info)
+            risky_eviction_policy(info)
                 .map(|_| "a held lock can be evicted; set maxmemory-policy noeviction"),
         ),
-        finding("replication", &format!("{replicas} replicas"), replication),
+        diagnostic("replication", &format!("{replicas} replicas"), replication),
     ];
-    // Garnet does not show the setting, so it can only be named.
+    // Garnet does not report whether its scripts are atomic, so this advice is always given.
     if uses_scripts && info.contains_key(&"garnet_version") {
         let remedy = "a lock can be granted twice; start Garnet with --lua-transaction-mode";
-        findings.push(finding("scripts", "not atomic by default", Some(remedy)));
+        diagnostics.push(diagnostic("scripts", "not atomic by default", Some(remedy)));
     }
-    findings
+    diagnostics
 }
 
-/// The server's name and version, and what to do if it is too old.
+/// The server's name and version, and the remedy if it is too old.
 fn version(info: &InfoDict) -> (String, Option<&'static str>) {
-    // Each of these also gives a `redis_version`, which says little of what it can do.
+    // These servers also report a `redis_version`, which says little about what they support.
     let own_name = ["Valkey", "Kvrocks", "Garnet"].iter().find_map(|name| {
         let number: String = info.get(&format!("{}_version", name.to_lowercase()))?;
         Some((format!("{name} {number}"), None))
@@ -111,8 +123,9 @@ fn version(info: &InfoDict) -> (String, Option<&'static str>) {
     })
 }
 
-async fn permissions(node: &Node, key: &[u8], needs: &str) -> Result<Diagnostic> {
-    let lines = [ALWAYS, needs, "del K"]
+/// Runs each sample call on `key`, and turns each denial into the ACL rule that would allow it.
+async fn check_permissions(node: &Node, key: &[u8], commands_needed: &str) -> Result<Diagnostic> {
+    let lines = [COMMON_COMMANDS, commands_needed, "del K"]
         .into_iter()
         .flat_map(|list| list.split(", "));
     let (words, commands): (Vec<_>, Vec<_>) = lines
@@ -124,34 +137,34 @@ async fn permissions(node: &Node, key: &[u8], needs: &str) -> Result<Diagnostic>
             (line.split(' ').next().unwrap_or_default(), command)
         })
         .unzip();
-    let link = node.link(Lane::Main, None)?;
-    let replies = link.submit(Payload::Commands(commands), Manner::default());
-    let replies = replies.await.map_err(Failure::into_error)?;
+    let connection = node.connection(ConnectionRole::Shared, None)?;
+    let replies = connection.submit(Payload::Commands(commands), SendFlags::default());
+    let replies = replies.await.map_err(SendError::into_error)?;
 
-    let mut grants = Vec::new();
+    let mut rules = Vec::new();
     for (word, reply) in words.iter().zip(replies.as_sequence().unwrap_or_default()) {
-        let Value::ServerError(refusal) = reply else {
+        let Value::ServerError(server_error) = reply else {
             continue;
         };
-        let details = refusal.details().unwrap_or_default();
-        let grant = match refused(link.endpoint(), refusal).kind() {
+        let details = server_error.details().unwrap_or_default();
+        let rule = match command_error(connection.endpoint(), server_error).kind() {
             ErrorKind::Config if details.contains("channel") => "&<prefix>*".to_owned(),
             ErrorKind::Config if details.contains("key") => "~<prefix>*".to_owned(),
             ErrorKind::Config => format!("+{word}"),
             _ => continue,
         };
-        grants.extend((!grants.contains(&grant)).then_some(grant));
+        rules.extend((!rules.contains(&rule)).then_some(rule));
     }
-    if node.listens() && link.hearing() == Some(Hearing::Nothing) {
-        grants.push("+subscribe".to_owned());
+    if node.subscribes() && connection.pubsub_mode() == Some(PubSubMode::Disabled) {
+        rules.push("+subscribe".to_owned());
     }
     Ok(Diagnostic {
         topic: "permissions",
-        seen: match grants.len() {
+        seen: match rules.len() {
             0 => "none missing".to_owned(),
             count => format!("{count} missing"),
         },
-        remedy: (!grants.is_empty()).then(|| format!("ACL SETUSER <user> {}", grants.join(" "))),
+        remedy: (!rules.is_empty()).then(|| format!("ACL SETUSER <user> {}", rules.join(" "))),
     })
 }
 
@@ -163,8 +176,8 @@ mod tests {
     fn garnet_is_told_to_make_its_scripts_atomic() {
         let info = InfoDict::new("garnet_version:1.0.50\r\nredis_version:7.2.5\r\nrole:master");
         let remedies = |uses_scripts| {
-            let findings = judge(&info, false, uses_scripts).into_iter();
-            String::from_iter(findings.filter_map(|finding| finding.remedy))
+            let diagnostics = check_info(&info, false, uses_scripts).into_iter();
+            String::from_iter(diagnostics.filter_map(|diagnostic| diagnostic.remedy))
         };
         assert!(remedies(true).contains("--lua-transaction-mode"));
         assert_eq!(remedies(false), "");

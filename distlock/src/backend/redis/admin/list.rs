@@ -1,4 +1,4 @@
-//! Finding the locks among a server's keys.
+//! Finds the locks among a deployment's keys, and tells locks from the application's data.
 
 use std::collections::BTreeSet;
 
@@ -6,49 +6,54 @@ use futures_util::future::{BoxFuture, try_join_all};
 use redis::{cmd, from_redis_value_ref};
 
 use crate::backend::Backend;
-use crate::backend::redis::deployment::Server;
-use crate::backend::redis::deployment::node::Node;
-use crate::backend::redis::deployment::router::unexpected;
-use crate::backend::redis::protocol::keys::Names;
+use crate::backend::redis::deployment::{Deployment, Node, unexpected_reply};
+use crate::backend::redis::protocol::KeySpace;
 use crate::types::error::{Error, Result};
 use crate::types::status::Status;
 
-/// Keys in one `SCAN`, and looked at together.
+/// How many keys one `SCAN` examines, and how many statuses are requested at once.
 const PAGE: usize = 1000;
 
-/// The held locks of a `backend` that has one server.
+/// The held locks whose keys begin with `start`, for a `backend` that has one deployment.
 pub(crate) async fn list(
     backend: &impl Backend,
-    server: &Server,
-    names: &Names,
+    deployment: &Deployment,
+    keyspace: &KeySpace,
     start: &str,
 ) -> Result<Vec<Status>> {
-    let keys = keys(server, names, start).await?;
+    let keys = scan_keys(deployment, keyspace, start).await?;
     let held = statuses(&keys, |key| backend.status(key)).await?;
-    Ok(drop_data(held, names))
+    Ok(retain_locks(held, keyspace))
 }
 
-/// The keys that begin with `start` on every primary, without the prefix.
-pub(crate) async fn keys(server: &Server, names: &Names, start: &str) -> Result<BTreeSet<String>> {
-    // A cluster's map is empty until it has been asked for.
-    server.router.node(0).await?;
-    let nodes = server.router.topology.nodes();
-    let scans = nodes.iter().map(|node| scan(node, names, start));
+/// The keys that begin with `start`, from every primary and without the prefix.
+pub(crate) async fn scan_keys(
+    deployment: &Deployment,
+    keyspace: &KeySpace,
+    start: &str,
+) -> Result<BTreeSet<String>> {
+    // This waits for the first topology refresh, before which no nodes are known.
+    deployment.router.node(0).await?;
+    let nodes = deployment.router.topology.nodes();
+    let scans = nodes.iter().map(|node| scan_node(node, keyspace, start));
     Ok(try_join_all(scans).await?.into_iter().flatten().collect())
 }
 
-async fn scan(node: &Node, names: &Names, start: &str) -> Result<Vec<String>> {
-    // With each byte escaped, none has a meaning in the pattern.
-    let escaped = names.lock(start).into_iter().flat_map(|byte| [b'\\', byte]);
+async fn scan_node(node: &Node, keyspace: &KeySpace, start: &str) -> Result<Vec<String>> {
+    // Every byte is escaped, so that none acts as a wildcard in the pattern.
+    let escaped = keyspace
+        .lock(start)
+        .into_iter()
+        .flat_map(|byte| [b'\\', byte]);
     let pattern: Vec<u8> = escaped.chain([b'*']).collect();
-    let (prefix, mut found, mut cursor) = (names.lock(""), Vec::new(), 0);
+    let (prefix, mut found, mut cursor) = (keyspace.lock(""), Vec::new(), 0);
     loop {
         let mut scan = cmd("SCAN");
         (scan.arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT")).arg(PAGE);
         let reply = node.query(vec![scan]).await?.pop().unwrap_or_default();
         let page: Vec<Vec<u8>>;
-        (cursor, page) = from_redis_value_ref(&reply).map_err(|_| unexpected(&reply))?;
-        // A helper's name is not text.
+        (cursor, page) = from_redis_value_ref(&reply).map_err(|_| unexpected_reply(&reply))?;
+        // This skips auxiliary keys, because their names are not valid UTF-8.
         let keys =
             (page.iter()).filter_map(|name| str::from_utf8(name.strip_prefix(&*prefix)?).ok());
         found.extend(keys.filter(|key| !key.is_empty()).map(str::to_owned));
@@ -58,7 +63,7 @@ async fn scan(node: &Node, names: &Names, start: &str) -> Result<Vec<String>> {
     }
 }
 
-/// Those of `keys` that are held.
+/// The status of each of `keys` that is held.
 pub(crate) async fn statuses<'a>(
     keys: &'a BTreeSet<String>,
     status: impl Fn(&'a str) -> BoxFuture<'a, Result<Option<Status>>>,
@@ -71,16 +76,17 @@ pub(crate) async fn statuses<'a>(
     Ok(held)
 }
 
-/// With no prefix the application's own keys are among them, and only a token shows a lock.
-pub(crate) fn drop_data(mut statuses: Vec<Status>, names: &Names) -> Vec<Status> {
-    let has_prefix = !names.lock("").is_empty();
+/// Removes keys that may not be locks. With an empty prefix the scan also finds the application's
+/// own keys, so only those whose value is an owner token are kept.
+pub(crate) fn retain_locks(mut statuses: Vec<Status>, keyspace: &KeySpace) -> Vec<Status> {
+    let has_prefix = !keyspace.lock("").is_empty();
     statuses.retain(|status| has_prefix || status.holder.is_some());
     statuses
 }
 
-/// Whether there is a lock to evict. What is not ours and has no expiry may be the application's
-/// data, and is refused.
-pub(crate) fn is_evictable(status: Option<Status>) -> Result<bool> {
+/// Whether there is a lock to release by force. It fails for a key that has neither an owner token
+/// nor an expiry, because that may be the application's data.
+pub(crate) fn can_force_release(status: Option<Status>) -> Result<bool> {
     match status {
         Some(status) if status.holder.is_none() && status.time_left.is_none() => Err(not_a_lock()),
         status => Ok(status.is_some()),

@@ -1,28 +1,30 @@
-//! What an error reply means.
+//! Classifies the error replies of a server, and turns them into errors for the caller.
 
 use redis::{ServerError, Value};
 
-use crate::backend::redis::config::{Endpoint, Login};
+use crate::backend::redis::config::{ConnectOptions, Endpoint};
 use crate::types::error::{Error, ErrorKind};
 
-fn text(refusal: &ServerError) -> String {
-    let details = refusal.details().unwrap_or_default();
-    // A server that does not know a command repeats its arguments, even a password.
+/// The error's code and message, in a form that is safe to show.
+fn text(server_error: &ServerError) -> String {
+    let details = server_error.details().unwrap_or_default();
+    // A server that does not know a command echoes its arguments, which may include a password.
     let details = details.split(", with args").next().unwrap_or_default();
-    format!("{} {details}", refusal.code())
+    format!("{} {details}", server_error.code())
 }
 
-pub(crate) fn first_refusal(value: &Value) -> Option<&ServerError> {
+/// The first error in `value`, which may be an array of replies.
+pub(crate) fn first_server_error(value: &Value) -> Option<&ServerError> {
     match value {
-        Value::ServerError(refusal) => Some(refusal),
-        Value::Array(values) => values.iter().find_map(first_refusal),
+        Value::ServerError(server_error) => Some(server_error),
+        Value::Array(values) => values.iter().find_map(first_server_error),
         _ => None,
     }
 }
 
-/// Whether the server lacks the command or the user lacks the right, so that waiting cannot help.
-pub(crate) fn is_denial(refusal: &ServerError) -> bool {
-    // Inside a script, a missing right comes as a plain ERR.
+/// Whether the server lacks the command or the user lacks a permission, so that no retry can help.
+pub(super) fn is_denial(server_error: &ServerError) -> bool {
+    // Inside a script, a missing permission is reported as a plain `ERR`.
     let denials = [
         "ACL failure",
         "can't run this command",
@@ -30,21 +32,21 @@ pub(crate) fn is_denial(refusal: &ServerError) -> bool {
         "unknown command",
         "cluster support disabled",
     ];
-    let text = text(refusal);
-    ["NOAUTH", "WRONGPASS", "NOPERM", "NOPROTO", "DENIED"].contains(&refusal.code())
+    let text = text(server_error);
+    ["NOAUTH", "WRONGPASS", "NOPERM", "NOPROTO", "DENIED"].contains(&server_error.code())
         || denials.iter().any(|denial| text.contains(denial))
 }
 
-/// Whether the server refuses because of a state that it will leave again.
-pub(crate) fn is_temporary(refusal: &ServerError) -> bool {
-    ["LOADING", "BUSY", "MASTERDOWN", "MISCONF"].contains(&refusal.code())
-        || text(refusal).contains("max number")
+/// Whether the error comes from a state that the server will leave again, such as loading its data.
+pub(super) fn is_temporary(server_error: &ServerError) -> bool {
+    ["LOADING", "BUSY", "MASTERDOWN", "MISCONF"].contains(&server_error.code())
+        || text(server_error).contains("max number")
 }
 
-/// What an error reply means to the caller.
-pub(crate) fn refused(endpoint: &Endpoint, refusal: &ServerError) -> Error {
-    let text = text(refusal);
-    let kind = match is_denial(refusal) {
+/// The caller's error for a command that failed. It is `Config` for a denial, else `Unavailable`.
+pub(crate) fn command_error(endpoint: &Endpoint, server_error: &ServerError) -> Error {
+    let text = text(server_error);
+    let kind = match is_denial(server_error) {
         true => ErrorKind::Config,
         false => ErrorKind::Unavailable,
     };
@@ -60,13 +62,18 @@ pub(crate) fn refused(endpoint: &Endpoint, refusal: &ServerError) -> Error {
     Error::new(kind, format!("Redis at {endpoint} refused{hint}: {text}"))
 }
 
-pub(crate) fn refused_login(endpoint: &Endpoint, login: &Login, refusal: &ServerError) -> Error {
-    let text = text(refusal);
-    let hint = match refusal.code() {
-        "NOAUTH" if login.password.is_none() => " (the URL has no password)",
+/// The caller's error for a login that failed. It is `Config` unless the cause is temporary.
+pub(super) fn login_error(
+    endpoint: &Endpoint,
+    options: &ConnectOptions,
+    server_error: &ServerError,
+) -> Error {
+    let text = text(server_error);
+    let hint = match server_error.code() {
+        "NOAUTH" if options.password.is_none() => " (the URL has no password)",
         _ => "",
     };
-    let kind = if is_temporary(refusal) {
+    let kind = if is_temporary(server_error) {
         ErrorKind::Unavailable
     } else {
         ErrorKind::Config

@@ -1,56 +1,65 @@
-//! What each command that has been written can be answered with.
+//! Describes which replies each written command can have.
+//!
+//! The matcher checks every reply against this. If replies ever slipped by one, a caller could
+//! take another command's `OK` for its own grant, so a reply that does not fit closes the
+//! connection.
 
 use std::sync::Arc;
 
 use redis::{Cmd, Value};
 
-use super::frame::Change;
+use super::frame::SubscriptionChange;
 use super::hello::Hello;
-use super::reply::Promise;
-use crate::backend::redis::protocol::encode::Script;
-use crate::backend::redis::protocol::op::{Op, Verb};
+use super::reply::ReplySender;
+use crate::backend::redis::protocol::{Op, OpKind, Script};
 
-pub(crate) type Group = Vec<(Op, Promise)>;
+/// Operations that are written together, each with the channel for its reply.
+pub(super) type Batch = Vec<(Op, ReplySender)>;
 
-/// What a command that has been written is due to be answered with.
-pub(crate) enum Expected {
-    Script(Script, Group),
-    Set(Op, Promise),
-    /// One reply for each shape. The caller gets them together.
+/// A command that has been written and awaits its reply.
+pub(super) enum Expected {
+    /// One script call, whose reply has a result for each operation of the batch.
+    Script(Script, Batch),
+    Set(Op, ReplySender),
+    /// Plain commands, with one entry in `shapes` for each. Their replies are collected in
+    /// `values`, and the caller gets them together.
     Commands {
-        shapes: Vec<Shape>,
+        shapes: Vec<ReplyShape>,
         values: Vec<Value>,
-        reply: Promise,
+        reply: ReplySender,
     },
     Asking,
-    /// The reply to `HELLO`, which says whether the server is still a primary.
-    Role,
-    /// The confirmation of any change but [`Change::ShardUnsubscribe`].
-    Confirmation(Change, Arc<[u8]>),
-    /// A server also sends `sunsubscribe` unasked, when a slot moves, so that push does not show
-    /// that the command has been answered. A `PING` with the channel's name follows the command,
-    /// and only its echo ends the pair.
+    /// A `HELLO`, whose reply says whether the server is still a primary.
+    ServerRole,
+    /// Any change of subscription except [`SubscriptionChange::ShardUnsubscribe`].
+    Confirmation(SubscriptionChange, Arc<[u8]>),
+    /// `SUNSUBSCRIBE`, followed by a `PING` with the channel's name.
+    ///
+    /// A server also pushes `sunsubscribe` by itself when a slot moves, so that push does not prove
+    /// that the command has finished. Only the echo of the `PING` does.
     ShardUnsubscribe {
         channel: Arc<[u8]>,
-        is_refused: bool,
+        /// Whether one error reply has already arrived for this pair of commands.
+        has_failed: bool,
     },
+    /// A `WAIT` for this many replicas.
     Wait(u32),
 }
 
 /// The replies that a plain command can have, besides an error.
 #[derive(Clone, Copy)]
-pub(crate) enum Shape {
+pub(super) enum ReplyShape {
     Ok,
     OkOrNil,
     ArrayOrNil,
-    /// What a script returns.
+    /// What `redisson.lua` returns.
     NumberOrArray,
-    /// No lock is granted or kept on the strength of this reply.
+    /// Any reply is accepted. No lock is granted or renewed because of such a reply alone.
     Any,
 }
 
-impl Shape {
-    pub(crate) fn of(command: &Cmd) -> Self {
+impl ReplyShape {
+    pub(super) fn of(command: &Cmd) -> Self {
         let Some(redis::Arg::Simple(name)) = command.args_iter().next() else {
             return Self::Any;
         };
@@ -63,7 +72,7 @@ impl Shape {
         }
     }
 
-    fn admits(self, value: &Value) -> bool {
+    fn accepts(self, value: &Value) -> bool {
         match (self, value) {
             (Self::Any, _)
             | (_, Value::ServerError(_))
@@ -71,6 +80,7 @@ impl Shape {
             | (Self::OkOrNil | Self::ArrayOrNil, Value::Nil)
             | (Self::ArrayOrNil | Self::NumberOrArray, Value::Array(_))
             | (Self::NumberOrArray, Value::Int(_)) => true,
+            // This is the reply to a `SET` inside a transaction.
             (Self::OkOrNil, Value::SimpleString(text)) => text == "QUEUED",
             _ => false,
         }
@@ -78,20 +88,22 @@ impl Shape {
 }
 
 impl Expected {
-    /// Whether the command can have been answered with `value`.
-    pub(crate) fn admits(&self, value: &Value) -> bool {
+    /// Whether `value` is a possible reply to this command.
+    pub(super) fn accepts(&self, value: &Value) -> bool {
         match self {
-            // A second error may be the `PING`'s or the next command's, and nothing tells which.
-            Self::ShardUnsubscribe { is_refused, .. } if is_error(value) => !is_refused,
+            // A second error could belong to the `PING` or to the next command, and nothing tells
+            // which.
+            Self::ShardUnsubscribe { has_failed, .. } if is_error(value) => !has_failed,
             _ if is_error(value) => true,
-            Self::Script(script, group) => script_admits(*script, group, value),
+            Self::Script(script, batch) => script_accepts(*script, batch, value),
             Self::Set(..) => matches!(value, Value::Okay | Value::Nil),
             Self::Commands { shapes, values, .. } => {
                 let shape = shapes.get(values.len());
-                shape.is_some_and(|shape| shape.admits(value))
+                shape.is_some_and(|shape| shape.accepts(value))
             }
             Self::Asking => *value == Value::Okay,
-            Self::Role => Hello::parse(value).is_some(),
+            Self::ServerRole => Hello::parse(value).is_some(),
+            // Success is confirmed by a push, so the only possible reply is an error.
             Self::Confirmation(..) => false,
             Self::ShardUnsubscribe { channel, .. } => {
                 matches!(value, Value::BulkString(echo) if **echo == **channel)
@@ -101,43 +113,44 @@ impl Expected {
     }
 }
 
-pub(crate) fn is_error(value: &Value) -> bool {
+pub(super) fn is_error(value: &Value) -> bool {
     matches!(value, Value::ServerError(_))
 }
 
-fn script_admits(script: Script, group: &Group, value: &Value) -> bool {
+/// Whether `value` is a possible reply to a call of `script` for `batch`.
+fn script_accepts(script: Script, batch: &Batch, value: &Value) -> bool {
     let are_digits = |digits: &[u8], highest| {
-        digits.len() == group.len() && digits.iter().all(|it| (b'0'..=highest).contains(it))
+        digits.len() == batch.len() && digits.iter().all(|it| (b'0'..=highest).contains(it))
     };
-    match (script, &group[..], value) {
+    match (script, &batch[..], value) {
         (Script::Release, [_], Value::Int(1)) => true,
         (Script::Release, _, Value::BulkString(digits)) => are_digits(digits, b'2'),
         (Script::Renew, _, Value::BulkString(digits)) => are_digits(digits, b'1'),
         (Script::Lock, _, Value::Array(values)) => {
-            let mut pairs = group.iter().zip(values);
-            values.len() == group.len() && pairs.all(|((op, _), it)| verb_admits(op.verb, it))
+            let mut pairs = batch.iter().zip(values);
+            values.len() == batch.len() && pairs.all(|((op, _), it)| op_accepts(op.kind, it))
         }
-        // The script's first lines answer a lone operation without the array.
-        (Script::Lock, [(op, _)], lone) => matches!(
-            (op.verb, lone),
-            (Verb::Arrive, Value::BulkString(_))
-                | (Verb::Acquire, Value::Int(2))
-                | (Verb::Release, Value::Int(1))
+        // The fast paths of `lock.lua` reply to a single operation without the array.
+        (Script::Lock, [(op, _)], single) => matches!(
+            (op.kind, single),
+            (OpKind::Enqueue, Value::BulkString(_))
+                | (OpKind::Acquire, Value::Int(2))
+                | (OpKind::Release, Value::Int(1))
         ),
         _ => false,
     }
 }
 
-/// Whether `lock.lua` can answer `verb` with `value`.
-fn verb_admits(verb: Verb, value: &Value) -> bool {
+/// Whether `value` is a possible result of one operation of `lock.lua`.
+fn op_accepts(kind: OpKind, value: &Value) -> bool {
     let fields = value.as_sequence().map_or(0, <[_]>::len);
-    match (verb, value) {
+    match (kind, value) {
         (_, Value::ServerError(_)) => true,
-        (Verb::Acquire | Verb::Arrive | Verb::Vote, _) => {
+        (OpKind::Acquire | OpKind::Enqueue | OpKind::Vote, _) => {
             matches!(value, Value::Int(1 | 2)) || matches!(fields, 2 | 3)
         }
-        (Verb::Status | Verb::Evict, _) => *value == Value::Int(0) || fields == 4,
-        (Verb::Fence, _) => matches!(value, Value::Int(0..)),
+        (OpKind::Status | OpKind::ForceRelease, _) => *value == Value::Int(0) || fields == 4,
+        (OpKind::Fence, _) => matches!(value, Value::Int(0..)),
         _ => matches!(value, Value::Int(0 | 1)),
     }
 }

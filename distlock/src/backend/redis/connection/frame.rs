@@ -1,18 +1,18 @@
-//! Tells the replies that a server sends from what it pushes unasked.
+//! Tells replies from pushes, which a server sends on the same connection at any time.
 
 use redis::{PushKind, Value};
 
-/// A command that changes a subscription. Its success is confirmed by a push, and has no reply.
+/// A command that changes a subscription. If it succeeds, the server sends a push and no reply.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Change {
+pub(super) enum SubscriptionChange {
     Subscribe,
     Unsubscribe,
     ShardSubscribe,
     ShardUnsubscribe,
 }
 
-impl Change {
-    pub(crate) const ALL: [Self; 4] = [
+impl SubscriptionChange {
+    pub(super) const ALL: [Self; 4] = [
         Self::Subscribe,
         Self::Unsubscribe,
         Self::ShardSubscribe,
@@ -20,7 +20,7 @@ impl Change {
     ];
 
     /// The name of the command, and of the push that confirms it.
-    pub(crate) fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::Subscribe => "subscribe",
             Self::Unsubscribe => "unsubscribe",
@@ -32,13 +32,15 @@ impl Change {
 
 /// One value read from a connection.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Frame {
+pub(super) enum Frame {
     Reply(Value),
+    /// A message that was published on a subscribed channel.
     Message {
         channel: Vec<u8>,
         payload: Vec<u8>,
     },
-    Confirmation(Change, Vec<u8>),
+    /// The push that reports a change of the subscription to this channel.
+    Confirmation(SubscriptionChange, Vec<u8>),
     /// A push that distlock has no use for.
     Other,
 }
@@ -47,13 +49,14 @@ impl From<Value> for Frame {
     fn from(value: Value) -> Self {
         let push = match &value {
             Value::Push { kind, data } => {
-                let push = Self::push(push_name(kind).as_bytes(), data);
+                let push = Self::from_push(push_name(kind).as_bytes(), data);
                 Some(push.unwrap_or(Self::Other))
             }
-            // Kvrocks sends messages as plain arrays, even in RESP3. No command that distlock
-            // sends is answered by an array of three that begins with the name of a push.
+            // Kvrocks sends messages as plain arrays, even in RESP3. They cannot be mistaken for
+            // replies, because no command of ours returns three items that begin with a push's
+            // name.
             Value::Array(items) => match &items[..] {
-                [Value::BulkString(name), data @ ..] => Self::push(name, data),
+                [Value::BulkString(name), data @ ..] => Self::from_push(name, data),
                 _ => None,
             },
             _ => None,
@@ -63,7 +66,7 @@ impl From<Value> for Frame {
 }
 
 impl Frame {
-    fn push(name: &[u8], data: &[Value]) -> Option<Self> {
+    fn from_push(name: &[u8], data: &[Value]) -> Option<Self> {
         match (name, data) {
             (
                 b"message" | b"smessage",
@@ -72,7 +75,7 @@ impl Frame {
                 channel: channel.clone(),
                 payload: payload.clone(),
             }),
-            (_, [Value::BulkString(channel), Value::Int(_)]) => Change::ALL
+            (_, [Value::BulkString(channel), Value::Int(_)]) => SubscriptionChange::ALL
                 .into_iter()
                 .find(|change| change.name().as_bytes() == name)
                 .map(|change| Self::Confirmation(change, channel.clone())),
@@ -85,10 +88,10 @@ fn push_name(kind: &PushKind) -> &'static str {
     match kind {
         PushKind::Message => "message",
         PushKind::SMessage => "smessage",
-        PushKind::Subscribe => Change::Subscribe.name(),
-        PushKind::Unsubscribe => Change::Unsubscribe.name(),
-        PushKind::SSubscribe => Change::ShardSubscribe.name(),
-        PushKind::SUnsubscribe => Change::ShardUnsubscribe.name(),
+        PushKind::Subscribe => SubscriptionChange::Subscribe.name(),
+        PushKind::Unsubscribe => SubscriptionChange::Unsubscribe.name(),
+        PushKind::SSubscribe => SubscriptionChange::ShardSubscribe.name(),
+        PushKind::SUnsubscribe => SubscriptionChange::ShardUnsubscribe.name(),
         _ => "",
     }
 }

@@ -1,17 +1,17 @@
-//! What a server says of itself in its reply to `HELLO`.
+//! What a server says about itself in its reply to `HELLO`.
 
 use redis::{Value, from_redis_value_ref};
 
-pub(crate) struct Hello {
+pub(super) struct Hello {
     server: String,
     mode: String,
     version: String,
-    pub(crate) is_replica: bool,
+    pub(super) is_replica: bool,
 }
 
 impl Hello {
-    /// `None` if `reply` is not a list of fields.
-    pub(crate) fn parse(reply: &Value) -> Option<Self> {
+    /// Returns `None` if `reply` is not a list of fields, such as an error or a reply to `PING`.
+    pub(super) fn parse(reply: &Value) -> Option<Self> {
         let field = |name: &str| -> Option<String> {
             let is_named = |key: &Value| match key {
                 Value::BulkString(key) => key == name.as_bytes(),
@@ -29,17 +29,18 @@ impl Hello {
         })
     }
 
-    /// A proxy that answers `HELLO` itself, as Envoy does, gives a name of its own.
-    pub(crate) fn is_server(&self) -> bool {
+    /// Whether a real server replied. A proxy that handles `HELLO` itself, as Envoy does, gives its
+    /// own name.
+    pub(super) fn is_server(&self) -> bool {
         ["redis", "valkey"].contains(&&*self.server)
     }
 
-    pub(crate) fn is_standalone_server(&self) -> bool {
+    pub(super) fn is_standalone_server(&self) -> bool {
         self.is_server() && self.mode == "standalone"
     }
 
     /// Whether this is a cluster node with sharded channels, which came in Redis 7.0.
-    pub(crate) fn has_shard_channels(&self) -> bool {
+    pub(super) fn has_shard_channels(&self) -> bool {
         let major = self.version.split('.').next();
         self.mode == "cluster" && major.and_then(|it| it.parse::<u32>().ok()) >= Some(7)
     }

@@ -1,44 +1,51 @@
 //! Gives each reply to the request that it belongs to. It does no I/O.
 //!
-//! A server answers the commands of a connection in order, with exactly one frame each: a reply,
-//! an error, or for a change of subscription its confirmation. The matcher keeps a queue of what is
-//! due, and each such frame is for the front of that queue. Messages come at any time, and never
-//! move the queue.
+//! A server replies to the commands of a connection in order, with exactly one frame each: a value,
+//! an error, or the confirmation of a subscription change. The matcher keeps a queue of the
+//! commands that await a reply, and each such frame belongs to the front of that queue. Published
+//! messages can arrive at any time, and never advance the queue.
 //!
-//! A frame that the front cannot have caused means that the two sides no longer agree. The matcher
-//! then answers nobody, and the connection must close.
+//! # Invariants
+//!
+//! - The queue is in the order in which the commands were written.
+//! - A frame that the front command cannot have caused is given to no caller. It means that client
+//!   and server are out of step, and the connection must close.
+//! - An acquire stops counting as in flight only when its reply arrives. If the connection fails
+//!   first, it stays counted, because the server may still run it.
+//!
+//! Only the connection's task uses the matcher, so it needs no lock.
 
 use std::collections::VecDeque;
 
 use redis::Value;
 
 use super::errors::is_denial;
-use super::expected::{Expected, Group, is_error};
-use super::frame::{Change, Frame};
+use super::expected::{Batch, Expected, is_error};
+use super::frame::{Frame, SubscriptionChange};
 use super::hello::Hello;
-use super::reply::{Failure, Promise};
+use super::reply::{ReplySender, SendError};
 use super::subscriptions::Subscriptions;
-use crate::backend::redis::protocol::encode::Script;
+use crate::backend::redis::protocol::Script;
 
-/// What a frame meant.
+/// What a frame meant, for the connection's task to act on.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Event {
-    /// A command was answered, and so were this many callers.
-    Answered(usize),
+pub(super) enum Event {
+    /// A command got its reply, which completed this many callers' requests.
+    Replied(usize),
     Message {
         channel: Vec<u8>,
         payload: Vec<u8>,
     },
-    /// The server will never allow a subscription.
+    /// The server denied a subscription, and will deny later ones too.
     SubscriptionDenied,
-    /// The server has ended a subscription by itself.
+    /// The server ended a sharded subscription by itself, as it does when a slot moves.
     SubscriptionEnded,
-    Nothing,
+    Ignored,
 }
 
-/// Why the connection must close.
+/// A frame after which the connection must close.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Fault {
+pub(super) enum FatalFrame {
     #[error("a reply fits no request")]
     Mismatch,
     #[error("the server has become a replica")]
@@ -46,69 +53,77 @@ pub(crate) enum Fault {
 }
 
 #[derive(Default)]
-pub(crate) struct Matcher {
+pub(super) struct Matcher {
+    /// The commands that await a reply, oldest first.
     expected: VecDeque<Expected>,
-    /// Whether a success is kept in `held` until the `WAIT` behind it has been answered.
+    /// Whether each write ends with a `WAIT`, which must succeed before a script's success counts.
     awaits_replicas: bool,
-    held: Vec<(Promise, Value)>,
-    /// Which scripts have been sent in full on this connection, and have not failed since.
-    pub(crate) known: [bool; 3],
-    pub(crate) subscriptions: Subscriptions,
+    /// The successful results that are held back until the reply to that `WAIT`.
+    unreplicated: Vec<(ReplySender, Value)>,
+    /// For each [`Script`], whether its text was sent on this connection and no call has failed
+    /// since.
+    pub(super) loaded_scripts: [bool; 3],
+    pub(super) subscriptions: Subscriptions,
 }
 
 impl Matcher {
-    pub(crate) fn new(awaits_replicas: bool) -> Self {
+    pub(super) fn new(awaits_replicas: bool) -> Self {
         Self {
             awaits_replicas,
             ..Self::default()
         }
     }
 
-    pub(crate) fn expect(&mut self, expected: Expected) {
+    /// Records a command that has just been added to the output.
+    pub(super) fn expect(&mut self, expected: Expected) {
         self.expected.push_back(expected);
     }
 
-    pub(crate) fn is_idle(&self) -> bool {
+    pub(super) fn is_idle(&self) -> bool {
         self.expected.is_empty()
     }
 
-    pub(crate) fn receive(&mut self, frame: Frame) -> Result<Event, Fault> {
+    pub(super) fn receive(&mut self, frame: Frame) -> Result<Event, FatalFrame> {
         match frame {
-            Frame::Reply(value) => self.take_reply(value),
-            Frame::Confirmation(change, channel) => self.take_confirmation(change, &channel),
+            Frame::Reply(value) => self.on_reply(value),
+            Frame::Confirmation(change, channel) => self.on_confirmation(change, &channel),
             Frame::Message { channel, payload } => Ok(Event::Message { channel, payload }),
-            Frame::Other => Ok(Event::Nothing),
+            Frame::Other => Ok(Event::Ignored),
         }
     }
 
-    fn take_confirmation(&mut self, change: Change, channel: &[u8]) -> Result<Event, Fault> {
+    fn on_confirmation(
+        &mut self,
+        change: SubscriptionChange,
+        channel: &[u8],
+    ) -> Result<Event, FatalFrame> {
         match (change, self.expected.front()) {
             (_, Some(Expected::Confirmation(due, on))) if *due == change && **on == *channel => {
                 self.expected.pop_front();
-                Ok(Event::Answered(0))
+                Ok(Event::Replied(0))
             }
-            (Change::ShardUnsubscribe, Some(Expected::ShardUnsubscribe { channel: on, .. }))
-                if **on == *channel =>
-            {
-                Ok(Event::Nothing)
-            }
-            (Change::ShardUnsubscribe, _) => {
-                self.subscriptions.ended(channel);
+            // The echo of the `PING` that follows ends this entry.
+            (
+                SubscriptionChange::ShardUnsubscribe,
+                Some(Expected::ShardUnsubscribe { channel: on, .. }),
+            ) if **on == *channel => Ok(Event::Ignored),
+            (SubscriptionChange::ShardUnsubscribe, _) => {
+                self.subscriptions.remove(channel);
                 Ok(Event::SubscriptionEnded)
             }
-            _ => Err(Fault::Mismatch),
+            _ => Err(FatalFrame::Mismatch),
         }
     }
 
-    fn take_reply(&mut self, value: Value) -> Result<Event, Fault> {
-        if !self.expected.front().is_some_and(|it| it.admits(&value)) {
-            return Err(Fault::Mismatch);
+    fn on_reply(&mut self, value: Value) -> Result<Event, FatalFrame> {
+        if !self.expected.front().is_some_and(|it| it.accepts(&value)) {
+            return Err(FatalFrame::Mismatch);
         }
-        let answered = match self.expected.pop_front().ok_or(Fault::Mismatch)? {
-            Expected::Script(script, group) => self.answer_group(script, group, value),
+        let completed = match self.expected.pop_front().ok_or(FatalFrame::Mismatch)? {
+            Expected::Script(script, batch) => self.complete_batch(script, batch, value),
             Expected::Set(op, reply) => {
-                op.settle();
-                reply.keep(Ok(value));
+                op.mark_finished();
+                reply.send(Ok(value));
                 1
             }
             Expected::Commands {
@@ -123,99 +138,117 @@ impl Matcher {
                         values,
                         reply,
                     });
-                    return Ok(Event::Answered(0));
+                    return Ok(Event::Replied(0));
                 }
-                reply.keep(Ok(Value::Array(values)));
+                reply.send(Ok(Value::Array(values)));
                 1
             }
-            Expected::Role if Hello::parse(&value).is_some_and(|hello| hello.is_replica) => {
-                return Err(Fault::Demoted);
+            Expected::ServerRole if Hello::parse(&value).is_some_and(|hello| hello.is_replica) => {
+                return Err(FatalFrame::Demoted);
             }
-            Expected::Confirmation(Change::Subscribe | Change::ShardSubscribe, channel) => {
-                self.subscriptions.ended(&channel);
-                if matches!(&value, Value::ServerError(refusal) if is_denial(refusal)) {
+            // A subscription that gets a reply has failed.
+            Expected::Confirmation(
+                SubscriptionChange::Subscribe | SubscriptionChange::ShardSubscribe,
+                channel,
+            ) => {
+                self.subscriptions.remove(&channel);
+                if matches!(&value, Value::ServerError(server_error) if is_denial(server_error)) {
                     return Ok(Event::SubscriptionDenied);
                 }
                 0
             }
+            // The reply to the `PING` is still to come.
             Expected::ShardUnsubscribe { channel, .. } if is_error(&value) => {
                 self.expected.push_front(Expected::ShardUnsubscribe {
                     channel,
-                    is_refused: true,
+                    has_failed: true,
                 });
                 0
             }
             Expected::Wait(replicas) => {
                 let enough = matches!(value, Value::Int(acks) if acks >= replicas.into());
-                let count = self.held.len();
-                for (reply, answer) in self.held.drain(..) {
-                    let outcome = enough.then_some(answer);
-                    reply.keep(outcome.ok_or_else(|| Failure::Unreplicated(value.clone())));
+                let count = self.unreplicated.len();
+                for (reply, success) in self.unreplicated.drain(..) {
+                    let result = enough.then_some(success);
+                    reply.send(result.ok_or_else(|| SendError::Unreplicated(value.clone())));
                 }
                 count
             }
             Expected::Asking
-            | Expected::Role
+            | Expected::ServerRole
             | Expected::Confirmation(..)
             | Expected::ShardUnsubscribe { .. } => 0,
         };
-        Ok(Event::Answered(answered))
+        Ok(Event::Replied(completed))
     }
 
-    /// `value` is one that the call [admits](Expected::admits).
-    fn answer_group(&mut self, script: Script, group: Group, value: Value) -> usize {
-        let count = group.len();
-        let mut group = group.into_iter();
-        let mut answer = |outcome| {
-            let Some((op, reply)) = group.next() else {
+    /// Splits the reply to a script call among its operations, and returns their number. `value`
+    /// must have passed [`Expected::accepts`].
+    fn complete_batch(&mut self, script: Script, batch: Batch, value: Value) -> usize {
+        let count = batch.len();
+        let mut batch = batch.into_iter();
+        let mut complete = |result| {
+            let Some((op, reply)) = batch.next() else {
                 return;
             };
-            op.settle();
-            match outcome {
+            op.mark_finished();
+            match result {
                 Ok(success @ Value::Int(1..)) if self.awaits_replicas => {
-                    self.held.push((reply, success))
+                    self.unreplicated.push((reply, success))
                 }
-                outcome => reply.keep(outcome),
+                result => reply.send(result),
             }
         };
         match value {
-            Value::Array(values) => values.into_iter().map(Ok).for_each(answer),
+            Value::Array(values) => values.into_iter().map(Ok).for_each(complete),
             Value::BulkString(digits) if script != Script::Lock => {
                 let number = |digit: u8| Value::Int(i64::from(digit) - i64::from(b'0'));
-                digits.into_iter().map(number).map(Ok).for_each(answer);
+                digits.into_iter().map(number).map(Ok).for_each(complete);
             }
-            // Running again, each alone, is safe, and shows whose error this is.
-            Value::ServerError(refusal) => {
-                let forgotten = refusal.code() == "NOSCRIPT";
-                self.known[script as usize] = false;
-                match forgotten || count > 1 {
-                    true => (0..count).for_each(|_| answer(Err(Failure::Again))),
-                    false => answer(Ok(Value::ServerError(refusal))),
+            // The call failed as a whole. Every operation of a batch is safe to run twice, and
+            // sending each again by itself shows which one caused the error.
+            Value::ServerError(server_error) => {
+                let is_not_loaded = server_error.code() == "NOSCRIPT";
+                self.loaded_scripts[script as usize] = false;
+                match is_not_loaded || count > 1 {
+                    true => (0..count).for_each(|_| complete(Err(SendError::Retry))),
+                    false => complete(Ok(Value::ServerError(server_error))),
                 }
             }
-            lone => answer(Ok(lone)),
+            single => complete(Ok(single)),
         }
         count
     }
 
-    /// Nudges every caller.
-    pub(crate) fn nudge(&mut self) {
-        self.held.iter_mut().for_each(|(reply, _)| reply.nudge());
+    /// Wakes every caller that still waits for a reply, so that it starts its own timer.
+    pub(super) fn wake_to_start_timers(&mut self) {
+        self.unreplicated
+            .iter_mut()
+            .for_each(|(reply, _)| reply.wake_to_start_timer());
         for expected in &mut self.expected {
             match expected {
-                Expected::Script(_, group) => group.iter_mut().for_each(|(_, reply)| reply.nudge()),
-                Expected::Commands { reply, .. } | Expected::Set(_, reply) => reply.nudge(),
+                Expected::Script(_, batch) => batch
+                    .iter_mut()
+                    .for_each(|(_, reply)| reply.wake_to_start_timer()),
+                Expected::Commands { reply, .. } | Expected::Set(_, reply) => {
+                    reply.wake_to_start_timer()
+                }
                 _ => {}
             }
         }
     }
 
-    pub(crate) fn fail(self, failure: impl Fn() -> Failure) {
-        let mut replies: Vec<_> = self.held.into_iter().map(|(reply, _)| reply).collect();
+    /// Fails every request that still waits for a reply.
+    pub(super) fn fail_all(self, error: impl Fn() -> SendError) {
+        let mut replies: Vec<_> = self
+            .unreplicated
+            .into_iter()
+            .map(|(reply, _)| reply)
+            .collect();
         for expected in self.expected {
             match expected {
-                Expected::Script(_, group) => {
-                    replies.extend(group.into_iter().map(|(_, reply)| reply))
+                Expected::Script(_, batch) => {
+                    replies.extend(batch.into_iter().map(|(_, reply)| reply))
                 }
                 Expected::Commands { reply, .. } | Expected::Set(_, reply) => replies.push(reply),
                 _ => {}
@@ -223,6 +256,6 @@ impl Matcher {
         }
         replies
             .into_iter()
-            .for_each(|reply| reply.keep(Err(failure())));
+            .for_each(|reply| reply.send(Err(error())));
     }
 }

@@ -1,435 +1,227 @@
-//! One connection, driven by one task on the runtime of its callers.
+//! One multiplexed connection to one server, which many callers use at once.
 //!
-//! One ticket's requests run in the order of submission. Whatever has been submitted when the task runs goes
-//! out in one write; no request ever waits on a timer for company. A link is not repaired: at the
-//! first failure it fails what it carries and ends, and the next request opens another.
+//! [`Connection`] is the callers' handle, and one task on their runtime owns the socket. A request
+//! moves through this folder in these steps:
+//!
+//! 1. [`Connection::submit`] puts it in the `request_queue`, and returns a future for its `reply`.
+//! 2. The `task` takes all queued requests. The `pipeline` encodes them, with operations for the
+//!    same script sharing one call, and the task writes them to the `socket` together. No request
+//!    is ever delayed by a timer in order to fill a batch.
+//! 3. The task reads each `frame`. The `matcher` checks a reply against what is `expected`, and
+//!    sends it to its caller. A published message goes to `notifications`, which wakes a waiter.
+//!
+//! Before it writes the first request, the task runs the `handshake`.
+//!
+//! # Invariants
+//!
+//! - A release or a renewal runs after every acquire that its handle submitted earlier to the same
+//!   connection. Between two connections there is no order.
+//! - A caller gets the reply to its own request, or a [`SendError`] that tells whether the request
+//!   may have run.
+//! - A connection is never repaired. At its first failure it fails all of its requests and ends,
+//!   and the next request opens a new one.
+//!
+//! # Why this is not the `redis` crate's `MultiplexedConnection`
+//!
+//! - It combines the operations of many callers into one script call. That needs the operations
+//!   themselves at the moment of writing, and `MultiplexedConnection` sees only finished commands.
+//! - It tells a request that was never written from one that may have run, even if the caller has
+//!   gone. A release depends on that to know whether an acquire can still arrive after it.
+//! - It keeps subscriptions, hand-off notifications and replies in one order. A subscription is
+//!   written ahead of the acquire that needs it, and when the connection ends, every waiter is
+//!   woken.
+//!
+//! The `redis` crate still parses the replies and encodes the plain commands.
 
-pub(crate) mod channel_waiters;
-pub(crate) mod errors;
-pub(crate) mod expected;
-pub(crate) mod frame;
-pub(crate) mod handshake;
-pub(crate) mod hello;
-pub(crate) mod matcher;
-pub(crate) mod notifications;
-pub(crate) mod pipeline;
-pub(crate) mod reply;
-pub(crate) mod request_queue;
-pub(crate) mod socket;
-pub(crate) mod subscriptions;
-pub(crate) mod uptime;
+mod channel_waiters;
+mod errors;
+mod expected;
+mod frame;
+mod handshake;
+mod hello;
+mod matcher;
+mod notifications;
+mod pipeline;
+mod reply;
+mod request;
+mod request_queue;
+mod signal;
+mod socket;
+mod subscriptions;
+mod task;
+mod uptime;
 
-use std::future::poll_fn;
-use std::io;
-use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
 use parking_lot::Mutex;
-use tokio::io::AsyncWrite;
 use tokio::runtime::Handle;
-use tokio::time::Sleep;
 
-use self::handshake::{Checks, Hearing};
-use self::matcher::Event;
-use self::notifications::Mailboxes;
-use self::pipeline::{Manner, Payload, Pipeline, Replication, Request};
-use self::reply::{Awaited, Failure, Promise};
-use self::request_queue::Inbox;
-use self::socket::Connection;
-use self::uptime::Run;
-use super::config::{Endpoint, Login};
+pub(super) use self::channel_waiters::ChannelWaiters;
+pub(super) use self::errors::{command_error, first_server_error};
+pub(super) use self::handshake::{HandshakeChecks, PubSubMode};
+pub(super) use self::notifications::Notifications;
+pub(super) use self::pipeline::Replication;
+use self::reply::{ReplyFuture, ReplySender};
+pub(super) use self::reply::{SendError, SendResult, Withheld};
+use self::request::Request;
+pub(super) use self::request::{Access, Payload, SendFlags};
+use self::request_queue::RequestQueue;
+use self::uptime::ServerRun;
+use super::config::{ConnectOptions, Endpoint};
 use crate::types::error::Error;
 
-pub(crate) type LinkId = u32;
+/// Tells the connections of this process apart. The first one has the id 1.
+pub(super) type ConnectionId = u32;
 
-/// What a link needs to connect, and where its messages go.
-pub(crate) struct Target {
-    pub(crate) endpoint: Endpoint,
-    pub(crate) login: Login,
-    pub(crate) checks: Checks,
-    /// Whether any connection has had an answer to `HELLO`.
-    pub(crate) has_hello: AtomicBool,
-    pub(crate) mailboxes: Arc<Mailboxes>,
-    /// Whether the last attempt to connect failed, or the last connection went silent.
-    pub(crate) is_failing: AtomicBool,
+/// What all connections to one server share.
+pub(super) struct ConnectTarget {
+    pub(super) endpoint: Endpoint,
+    pub(super) options: ConnectOptions,
+    pub(super) checks: HandshakeChecks,
+    /// Whether the server has ever replied to `HELLO`. Any handshake may set it, and none clears
+    /// it.
+    pub(super) has_hello: AtomicBool,
+    pub(super) notifications: Arc<Notifications>,
+    /// Whether the last handshake failed or the last connection timed out, with no reply since. It
+    /// only decides which servers are worth waiting for, so it needs no ordering.
+    pub(super) is_failing: AtomicBool,
 }
 
-impl Target {
-    pub(crate) fn is_failing(&self) -> bool {
+impl ConnectTarget {
+    pub(super) fn is_failing(&self) -> bool {
         self.is_failing.load(Ordering::Relaxed)
     }
 }
 
-pub(crate) struct Link {
-    state: Arc<State>,
-    /// Held through a transaction, because `WATCH` belongs to the whole connection.
-    pub(crate) turn: tokio::sync::Mutex<()>,
+/// The callers' handle on a connection. Once it is dropped, the task finishes the requests that it
+/// has and then closes the socket.
+pub(super) struct Connection {
+    shared: Arc<Shared>,
+    /// A transaction holds this from `WATCH` to `EXEC`, because a watch belongs to the whole
+    /// connection.
+    pub(super) transaction_lock: tokio::sync::Mutex<()>,
 }
 
-struct State {
-    id: LinkId,
-    inbox: Inbox,
-    target: Arc<Target>,
+/// What the handle and the task share. Each field that changes has its own synchronization, and
+/// no two of them are locked together.
+struct Shared {
+    id: ConnectionId,
+    requests: RequestQueue,
+    target: Arc<ConnectTarget>,
+    /// The channel that the handshake subscribes to.
     channel: Option<Vec<u8>>,
-    /// `None` until the connection is up.
-    hearing: Mutex<Option<Hearing>>,
-    /// Set once the connection is up, and only under `restart_grace=`.
-    run: OnceLock<Run>,
-    /// Since when a reply has been due and none has come.
-    silent_since: Mutex<Option<Instant>>,
+    /// It is `None` until the handshake has ended. Only the task writes it.
+    pubsub_mode: Mutex<Option<PubSubMode>>,
+    /// The task sets this after the handshake and before any reply, if the URL has
+    /// `restart_grace=`.
+    server_run: OnceLock<ServerRun>,
+    /// Since when the task has been waiting for the handshake or for the next reply. It is `None`
+    /// while no reply is due. Only the task writes it.
+    waiting_since: Mutex<Option<Instant>>,
 }
 
-impl Link {
-    pub(crate) fn open(
+impl Connection {
+    /// Spawns the connection's task on `runtime`. Requests may be submitted at once.
+    pub(super) fn open(
         runtime: &Handle,
-        target: &Arc<Target>,
+        target: &Arc<ConnectTarget>,
         channel: Option<Vec<u8>>,
         replication: Option<Replication>,
     ) -> Self {
-        static LINKS: AtomicU32 = AtomicU32::new(1);
-        let state = Arc::new(State {
-            id: LINKS.fetch_add(1, Ordering::Relaxed),
-            inbox: Inbox::default(),
+        static NEXT_ID: AtomicU32 = AtomicU32::new(1);
+        let shared = Arc::new(Shared {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            requests: RequestQueue::default(),
             target: target.clone(),
-            hearing: Mutex::new(None),
-            run: OnceLock::new(),
             channel,
-            silent_since: Mutex::new(Some(Instant::now())),
+            pubsub_mode: Mutex::new(None),
+            server_run: OnceLock::new(),
+            waiting_since: Mutex::new(Some(Instant::now())),
         });
-        runtime.spawn(run(Running(state.clone()), replication));
+        task::spawn(runtime, shared.clone(), replication);
         Self {
-            state,
-            turn: Default::default(),
+            shared,
+            transaction_lock: Default::default(),
         }
     }
 
-    pub(crate) fn id(&self) -> LinkId {
-        self.state.id
+    pub(super) fn id(&self) -> ConnectionId {
+        self.shared.id
     }
 
-    pub(crate) fn endpoint(&self) -> &Endpoint {
-        &self.state.target.endpoint
+    pub(super) fn endpoint(&self) -> &Endpoint {
+        &self.shared.target.endpoint
     }
 
-    /// The channel on which this link hears of hand-offs, as far as is known.
-    pub(crate) fn channel(&self) -> Option<&[u8]> {
-        self.state
-            .channel
-            .as_deref()
-            .filter(|_| self.hearing() != Some(Hearing::Nothing))
+    /// The channel on which this connection receives notifications. During the handshake, this
+    /// assumes that the subscription will succeed.
+    pub(super) fn channel(&self) -> Option<&[u8]> {
+        let channel = self.shared.channel.as_deref();
+        channel.filter(|_| self.pubsub_mode() != Some(PubSubMode::Disabled))
     }
 
-    pub(crate) fn hearing(&self) -> Option<Hearing> {
-        *self.state.hearing.lock()
+    /// Returns `None` until the handshake has ended.
+    pub(super) fn pubsub_mode(&self) -> Option<PubSubMode> {
+        *self.shared.pubsub_mode.lock()
     }
 
-    pub(crate) fn run(&self) -> Option<&Run> {
-        self.state.run.get()
+    /// Returns `None` until the handshake has ended, and always without `restart_grace=`.
+    pub(super) fn server_run(&self) -> Option<&ServerRun> {
+        self.shared.server_run.get()
     }
 
-    pub(crate) fn is_closed(&self) -> bool {
-        self.state.inbox.is_closed()
+    pub(super) fn is_closed(&self) -> bool {
+        self.shared.requests.is_closed()
     }
 
-    pub(crate) fn is_silent_for(&self, patience: Duration) -> bool {
-        let since = *self.state.silent_since.lock();
-        since.is_some_and(|since| since.elapsed() > patience)
+    /// Whether the connection has been waiting for the server for longer than `stall_timeout`.
+    pub(super) fn is_stalled_for(&self, stall_timeout: Duration) -> bool {
+        let since = *self.shared.waiting_since.lock();
+        since.is_some_and(|since| since.elapsed() > stall_timeout)
     }
 
-    /// Subscribes ahead of what is submitted next, and for a few seconds.
-    pub(crate) fn listen(&self, channel: &Arc<[u8]>) {
-        drop(self.submit(Payload::Listen(channel.clone()), Manner::default()));
+    /// Subscribes to `channel` ahead of the next request. The subscription ends after about two
+    /// seconds, unless this is called again.
+    pub(super) fn subscribe(&self, channel: &Arc<[u8]>) {
+        drop(self.submit(Payload::Subscribe(channel.clone()), SendFlags::default()));
     }
 
-    /// The request is on its way when this returns, whether or not the answer is awaited. The
-    /// caller is woken within the request timeout, with an answer or without.
-    pub(crate) fn submit(&self, payload: Payload, manner: Manner) -> Awaited {
-        let (reply, answer) = Promise::new();
+    /// Queues a request. It is sent even if the future is dropped, except that an acquire operation
+    /// is skipped if its future is dropped before it is written.
+    ///
+    /// The caller is woken within the request timeout, whether or not there is a reply by then.
+    pub(super) fn submit(&self, payload: Payload, flags: SendFlags) -> ReplyFuture {
+        let (reply, future) = ReplySender::new();
         let request = Request {
             payload,
-            manner,
+            flags,
             reply,
         };
-        if let Some(request) = self.state.inbox.push(request) {
-            request.refuse(Failure::Cut(self.state.closed()));
+        if let Some(request) = self.shared.requests.push(request) {
+            request.fail_unwritten(SendError::Disconnected(self.shared.closed_error()));
         }
-        answer
+        future
     }
 }
 
-impl Drop for Link {
+impl Drop for Connection {
     fn drop(&mut self) {
-        self.state.inbox.retire();
+        self.shared.requests.finish();
     }
 }
 
-impl State {
-    fn closed(&self) -> Error {
+impl Shared {
+    fn closed_error(&self) -> Error {
         let endpoint = &self.target.endpoint;
         Error::unavailable(format!("the connection to Redis at {endpoint} closed"))
     }
 
-    fn silent(&self) -> Error {
-        let Target {
-            endpoint, login, ..
-        } = &*self.target;
-        let timeout = login.timeout;
+    fn timeout_error(&self) -> Error {
+        let (endpoint, timeout) = (&self.target.endpoint, self.target.options.timeout);
         Error::unavailable(format!(
             "Redis at {endpoint} did not answer within {timeout:?}"
         ))
-    }
-}
-
-/// Closes the inbox however the task ends, as when its runtime is dropped.
-struct Running(Arc<State>);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        refuse(self.0.inbox.close(), || Failure::Cut(self.0.closed()));
-    }
-}
-
-async fn run(running: Running, replication: Option<Replication>) {
-    let state = &*running.0;
-    let Target {
-        endpoint,
-        login,
-        checks,
-        has_hello,
-        mailboxes,
-        is_failing,
-    } = &*state.target;
-    let opening = handshake::open(
-        endpoint,
-        login,
-        *checks,
-        has_hello,
-        state.channel.as_deref(),
-    );
-    let opened = tokio::time::timeout(login.timeout, opening).await;
-    let opened = opened.unwrap_or_else(|_| Err(state.silent()));
-    is_failing.store(opened.is_err(), Ordering::Relaxed);
-    let (connection, facts) = match opened {
-        Ok(opened) => opened,
-        Err(error) => return refuse(state.inbox.close(), || Failure::Unsent(error.clone())),
-    };
-    if let Some(run) = facts.run {
-        state.run.get_or_init(|| run);
-    }
-    *state.hearing.lock() = Some(facts.hearing);
-    *state.silent_since.lock() = None;
-    // Connecting may have taken most of their time.
-    state.inbox.nudge();
-
-    let mut driver = Driver {
-        state,
-        connection,
-        gathered: Vec::new(),
-        pipeline: Pipeline::new(facts, replication),
-        written: 0,
-        answered: 0,
-        has_yielded: false,
-        retired: false,
-    };
-    let mut timer = pin!(tokio::time::sleep(login.timeout.min(TIDY)));
-    let Err(cause) = poll_fn(|cx| driver.poll(cx, timer.as_mut())).await else {
-        return;
-    };
-
-    let Driver {
-        pipeline,
-        connection,
-        ..
-    } = driver;
-    drop(connection);
-    // Closed before anyone hears of it, so that a retry gets a new link.
-    let unwritten = state.inbox.close();
-    match cause {
-        End::Silent => {
-            is_failing.store(true, Ordering::Relaxed);
-            pipeline.matcher.fail(|| Failure::Silent(state.silent()));
-        }
-        End::Broken(cause) => {
-            let error = state.closed().with_source(cause);
-            pipeline.matcher.fail(|| Failure::Cut(error.clone()));
-        }
-    }
-    refuse(unwritten, || Failure::Cut(state.closed()));
-    if facts.hearing != Hearing::Nothing {
-        mailboxes.stir_all();
-    }
-}
-
-fn refuse(requests: impl IntoIterator<Item = Request>, failure: impl Fn() -> Failure) {
-    for request in requests {
-        request.refuse(failure());
-    }
-}
-
-enum End {
-    Silent,
-    Broken(io::Error),
-}
-
-impl From<io::Error> for End {
-    fn from(cause: io::Error) -> Self {
-        Self::Broken(cause)
-    }
-}
-
-struct Driver<'a> {
-    state: &'a State,
-    connection: Connection,
-    gathered: Vec<Request>,
-    pipeline: Pipeline,
-    /// How much of the pipeline's output the socket has taken.
-    written: usize,
-    /// Callers answered since the last write.
-    answered: usize,
-    has_yielded: bool,
-    /// No handle is left, so the link ends with its last reply.
-    retired: bool,
-}
-
-/// Bounds the output buffer, and the work between two reads.
-const GATHER: usize = 512;
-/// How many callers are answered before they get to run.
-const CROWD: usize = 96;
-/// How often the timer fires. Below a waiter's poll, so that setting that one's timer never has to
-/// rouse the runtime's sleeping thread.
-const TIDY: Duration = Duration::from_millis(400);
-
-impl Driver<'_> {
-    fn poll(&mut self, cx: &mut Context<'_>, timer: Pin<&mut Sleep>) -> Poll<Result<(), End>> {
-        // On an idle link a request has nothing to wait for, not even a look at the socket.
-        if std::mem::take(&mut self.has_yielded) || self.pipeline.is_idle() {
-            self.write(cx)?;
-        }
-        // Callers that were answered together come back together. Going to the back of the run
-        // queue once lets them share a write, while the server works on the one before.
-        self.answered += self.read(cx)?;
-        if self.answered >= CROWD || (self.answered > 1 && !self.state.inbox.is_empty()) {
-            (self.answered, self.has_yielded) = (0, true);
-            cx.waker().wake_by_ref();
-        } else {
-            self.write(cx)?;
-        }
-        if self.retired && self.pipeline.is_idle() {
-            return Poll::Ready(Ok(()));
-        }
-        self.watch(cx, timer).map(Err)
-    }
-
-    /// Returns how many callers were answered.
-    fn read(&mut self, cx: &mut Context<'_>) -> io::Result<usize> {
-        let (mut answered, mut replied) = (0, false);
-        while answered < CROWD
-            && let Poll::Ready(value) = self.connection.replies.poll_next_unpin(cx)
-        {
-            let value = value.ok_or(io::ErrorKind::UnexpectedEof)?;
-            let frame = value.map_err(io::Error::other)?.into();
-            let mailboxes = &self.state.target.mailboxes;
-            match (self.pipeline.matcher.receive(frame)).map_err(io::Error::other)? {
-                Event::Answered(callers) => {
-                    answered += callers;
-                    replied = true;
-                }
-                Event::Message { channel, payload } => mailboxes.deliver(&channel, &payload),
-                Event::SubscriptionDenied => {
-                    *self.state.hearing.lock() = Some(Hearing::Nothing);
-                    mailboxes.stir_all();
-                    replied = true;
-                }
-                // The slot has moved.
-                Event::SubscriptionEnded => mailboxes.stir_all(),
-                Event::Nothing => {}
-            }
-        }
-        if replied {
-            *self.state.silent_since.lock() = (!self.pipeline.is_idle()).then(Instant::now);
-        }
-        if answered > 0 && self.state.target.is_failing() {
-            self.state.target.is_failing.store(false, Ordering::Relaxed);
-        }
-        Ok(answered)
-    }
-
-    fn write(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        let poll = self.poll_write(cx);
-        self.expect_replies();
-        match poll {
-            Poll::Ready(result) => result,
-            Poll::Pending => Ok(()),
-        }
-    }
-
-    fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        loop {
-            let mut writer = Pin::new(&mut self.connection.writer);
-            while self.written < self.pipeline.out.len() {
-                match ready!(
-                    writer
-                        .as_mut()
-                        .poll_write(cx, &self.pipeline.out[self.written..])
-                )? {
-                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                    taken => self.written += taken,
-                }
-            }
-            if self.written > 0 {
-                ready!(writer.poll_flush(cx))?;
-                self.pipeline.out.clear();
-                self.written = 0;
-            }
-
-            if self.pipeline.is_stalled() {
-                return Poll::Pending;
-            }
-            if !ready!(self.state.inbox.poll_take(cx, &mut self.gathered, GATHER)) {
-                self.retired = true;
-                return Poll::Ready(Ok(()));
-            }
-            self.answered = 0;
-            self.pipeline.send(self.gathered.drain(..));
-        }
-    }
-
-    fn expect_replies(&self) {
-        if !self.pipeline.is_idle() {
-            self.state
-                .silent_since
-                .lock()
-                .get_or_insert_with(Instant::now);
-        }
-    }
-    /// One timer serves every request, and is moved only when it fires.
-    fn watch(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<End> {
-        loop {
-            ready!(timer.as_mut().poll(cx));
-            self.pipeline.matcher.nudge();
-            self.state.inbox.nudge();
-            self.pipeline.drop_unused_subscriptions();
-            if !self.pipeline.out.is_empty() {
-                self.expect_replies();
-                cx.waker().wake_by_ref();
-            }
-            let silence = self.state.silent_since.lock().map(|since| since.elapsed());
-            match self
-                .state
-                .target
-                .login
-                .timeout
-                .checked_sub(silence.unwrap_or_default())
-            {
-                Some(left) => timer
-                    .as_mut()
-                    .reset(tokio::time::Instant::now() + left.min(TIDY)),
-                None => return Poll::Ready(End::Silent),
-            }
-        }
     }
 }

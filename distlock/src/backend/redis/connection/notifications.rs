@@ -1,73 +1,65 @@
-//! Wakes the ticket that a message of the server names.
+//! Delivers a published message to the waiter that it names.
 //!
-//! A message is only a reason to ask again. No lock is granted by one, so it does no harm for a
-//! message to be old, out of order or lost.
+//! A waiter registers before it submits each acquire. The message of a hand-off is the waiter's
+//! owner token, and the serial in that token selects the waiter to wake. A message that arrives
+//! before the waiter polls is remembered, so none is missed between the acquire and the wait.
+//!
+//! A notification is only a reason to try again, and never grants a lock. So one that is late,
+//! repeated or lost cannot break exclusion.
 
 use std::collections::HashMap;
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
-use super::channel_waiters::Bells;
-use crate::backend::redis::protocol::keys::parse_serial;
+use super::channel_waiters::ChannelWaiters;
+use super::signal::Signal;
+use crate::backend::redis::protocol::parse_serial;
+use crate::runtime::collections::shrink_if_sparse;
 
+/// The waiters of one `Locker`. All of its connections deliver to this.
 #[derive(Default)]
-struct Mailbox {
-    has_mail: bool,
-    waker: Option<Waker>,
+pub(crate) struct Notifications {
+    /// The waiters of the native format, by serial. No waker is called while this is locked.
+    waiters: Mutex<HashMap<u64, Signal>>,
+    /// The waiters of `layout=redisson`, whose messages name no waiter.
+    pub(crate) channel_waiters: ChannelWaiters,
 }
 
-impl Mailbox {
-    fn fill(&mut self) -> Option<Waker> {
-        self.has_mail = true;
-        self.waker.take()
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Mailboxes {
-    /// By ticket serial.
-    boxes: Mutex<HashMap<u64, Mailbox>>,
-    pub(crate) bells: Bells,
-}
-
-impl Mailboxes {
-    /// Opens an empty mailbox for an ask that is about to be submitted.
-    pub(crate) fn reset(&self, serial: u64) {
-        self.boxes.lock().insert(serial, Mailbox::default());
+impl Notifications {
+    /// Registers a waiter that is about to submit an acquire. An earlier notification is forgotten,
+    /// because that acquire will see whatever it announced.
+    pub(crate) fn register(&self, serial: u64) {
+        self.waiters.lock().insert(serial, Signal::default());
     }
 
-    pub(crate) fn close(&self, serial: u64) {
-        let mut boxes = self.boxes.lock();
-        boxes.remove(&serial);
-        crate::runtime::collections::shrink_if_sparse(&mut boxes);
+    pub(crate) fn unregister(&self, serial: u64) {
+        let mut waiters = self.waiters.lock();
+        waiters.remove(&serial);
+        shrink_if_sparse(&mut waiters);
     }
 
+    /// Is ready if the waiter has a new notification. It is never ready for one that is not
+    /// registered.
     pub(crate) fn poll(&self, serial: u64, waker: &Waker) -> Poll<()> {
-        let mut boxes = self.boxes.lock();
-        let Some(mailbox) = boxes.get_mut(&serial) else {
-            return Poll::Pending;
-        };
-        mailbox.waker = Some(waker.clone());
-        match std::mem::take(&mut mailbox.has_mail) {
-            true => Poll::Ready(()),
-            false => Poll::Pending,
-        }
+        let mut waiters = self.waiters.lock();
+        (waiters.get_mut(&serial)).map_or(Poll::Pending, |signal| signal.poll(waker))
     }
 
-    /// Takes a token, with or without a `?` before it. Any other message rings the channel's bells.
-    pub(crate) fn deliver(&self, channel: &[u8], message: &[u8]) {
+    /// Wakes the waiter whose owner token is `message`. A release that keeps the key for `min_hold`
+    /// puts a `?` before the token. Any other message wakes all the waiters on `channel`.
+    pub(super) fn deliver(&self, channel: &[u8], message: &[u8]) {
         let Some(serial) = parse_serial(message.strip_prefix(b"?").unwrap_or(message)) else {
-            return self.bells.ring(channel);
+            return self.channel_waiters.notify(channel);
         };
-        let waker = self.boxes.lock().get_mut(&serial).and_then(Mailbox::fill);
+        let waker = self.waiters.lock().get_mut(&serial).and_then(Signal::set);
         waker.into_iter().for_each(Waker::wake);
     }
 
-    /// A message may have been missed, or its sender replaced, so every waiter asks again.
-    pub(crate) fn stir_all(&self) {
-        let wakers = Vec::from_iter(self.boxes.lock().values_mut().filter_map(Mailbox::fill));
+    /// Makes every waiter try again, because a message may have been lost or a server replaced.
+    pub(crate) fn notify_all(&self) {
+        let wakers = Vec::from_iter(self.waiters.lock().values_mut().filter_map(Signal::set));
         wakers.into_iter().for_each(Waker::wake);
-        self.bells.ring_all();
+        self.channel_waiters.notify_all();
     }
 }

@@ -1,164 +1,138 @@
-//! Turns requests into bytes, and tells the matcher what is due for each. It does no I/O.
+//! Turns requests into bytes, and tells the matcher which reply each command awaits. It does no
+//! I/O.
+//!
+//! [`Pipeline::send`] takes all the requests that are ready at one moment. It collects their
+//! operations in one batch for each script, and writes each batch as a single script call.
+//!
+//! # Invariants
+//!
+//! - Every command that is added to the output is added to the matcher, in the same order.
+//! - Batching may reorder operations, but a release or a renewal never overtakes an acquire of its
+//!   own handle.
+//! - No write is sent to a server that is known to be a replica, and no lock is requested from a
+//!   server during its `restart_grace`.
+//! - The batches are empty between two calls of `send`.
+//!
+//! Only the connection's task uses the pipeline, so it needs no lock.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use redis::{Cmd, cmd};
 
-use super::expected::{Expected, Group, Shape};
-use super::frame::Change;
-use super::handshake::{Facts, Hearing, Role};
+use super::expected::{Batch, Expected, ReplyShape};
+use super::frame::SubscriptionChange;
+use super::handshake::{PubSubMode, ServerInfo, ServerRole};
 use super::matcher::Matcher;
-use super::reply::{Failure, Promise, Withheld};
-use crate::backend::redis::protocol::encode;
-use crate::backend::redis::protocol::encode::Script;
-use crate::backend::redis::protocol::op;
-use crate::backend::redis::protocol::op::Op;
+use super::reply::{ReplySender, SendError, Withheld};
+use super::request::{Access, Payload, Request, SendFlags};
+use crate::backend::redis::protocol::{Op, Script, millis, script_call, set_nx};
 
-/// Large enough to spread the cost of a script call, small enough to keep the server responsive.
-const GROUP: usize = 64;
-/// A write goes out behind a `HELLO` if the server's role was last asked for longer ago than this.
+/// The most operations in one script call. It is large enough to spread the cost of the call, and
+/// small enough to keep the server responsive.
+const MAX_SCRIPT_BATCH: usize = 64;
+
+/// A write is preceded by a `HELLO` if the server's role was last requested longer ago than this.
 /// A primary keeps its connections when it becomes a replica, and may go on accepting writes.
-const ROLE_AGE: Duration = Duration::from_millis(10);
+const ROLE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
-pub(crate) enum Payload {
-    Op(Op),
-    /// Answered by an array with a value for each.
-    Commands(Vec<Cmd>),
-    /// A subscription, which is not answered.
-    Listen(Arc<[u8]>),
-}
-
-/// What a request does to a lock, which decides the servers that it may be sent to.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Access {
-    /// Any server will do.
-    #[default]
-    Read,
-    /// It renews, fences, releases or evicts, which only a primary may do.
-    Write,
-    /// It asks for a lock, which a primary may not grant during its `restart_grace`.
-    Grant,
-    /// It puts back the key of a held lock, which is safe only during the `restart_grace`.
-    Restore,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Manner {
-    pub(crate) access: Access,
-    /// It must not share a script call.
-    pub(crate) alone: bool,
-    /// It follows a key into a cluster slot that is still being moved.
-    pub(crate) asking: bool,
-}
-
-pub(crate) struct Request {
-    pub(crate) payload: Payload,
-    pub(crate) manner: Manner,
-    pub(crate) reply: Promise,
-}
-
-impl Request {
-    /// Fails a request that was never written.
-    pub(crate) fn refuse(self, failure: Failure) {
-        if let Payload::Op(op) = &self.payload {
-            op.settle();
-        }
-        self.reply.keep(Err(failure));
-    }
-}
-
-/// Holds every answer back until this many replicas have the writes before it.
+/// The arguments of the `WAIT` that ends each write on a connection for `replicas=N`.
 #[derive(Clone, Copy)]
 pub(crate) struct Replication {
     pub(crate) replicas: u32,
     pub(crate) timeout: Duration,
 }
 
-pub(crate) struct Pipeline {
-    pub(crate) out: Vec<u8>,
-    pub(crate) matcher: Matcher,
-    /// What is gathered for each script, and for `SET`.
-    groups: [Group; 3],
-    sets: Group,
+pub(super) struct Pipeline {
+    /// The encoded commands. The connection's task clears this once the socket has taken them all.
+    pub(super) out: Vec<u8>,
+    pub(super) matcher: Matcher,
+    /// The operations that are collected for each [`Script`].
+    batches: [Batch; 3],
+    /// The collected `SET` operations, each of which becomes a command of its own.
+    sets: Batch,
     replication: Option<Replication>,
-    facts: Facts,
-    role_asked: Instant,
+    server_info: ServerInfo,
+    role_checked_at: Instant,
 }
 
 impl Pipeline {
-    pub(crate) fn new(facts: Facts, replication: Option<Replication>) -> Self {
+    pub(super) fn new(server_info: ServerInfo, replication: Option<Replication>) -> Self {
         Self {
             out: Vec::new(),
             matcher: Matcher::new(replication.is_some()),
-            groups: Default::default(),
+            batches: Default::default(),
             sets: Vec::new(),
             replication,
-            facts,
-            role_asked: Instant::now(),
+            server_info,
+            role_checked_at: Instant::now(),
         }
     }
 
-    pub(crate) fn is_idle(&self) -> bool {
+    /// Whether no command awaits a reply.
+    pub(super) fn is_idle(&self) -> bool {
         self.matcher.is_idle()
     }
 
-    /// `WAIT` stalls its connection, so what comes meanwhile is better saved for the next one.
-    pub(crate) fn is_stalled(&self) -> bool {
+    /// Whether a `WAIT` is pending. The server runs nothing behind it, so new requests are better
+    /// left in the queue, where they can share the next `WAIT`.
+    pub(super) fn is_blocked_by_wait(&self) -> bool {
         self.replication.is_some() && !self.is_idle()
     }
 
-    /// Operations on different tickets may change places, to share a call.
-    pub(crate) fn send(&mut self, requests: impl Iterator<Item = Request>) {
+    /// Encodes `requests` into `out`, and fails those that this server must not receive.
+    pub(super) fn send(&mut self, requests: impl Iterator<Item = Request>) {
         let now = Instant::now();
         for request in requests {
-            if let Some(reason) = self.withholds(request.manner.access) {
-                request.refuse(Failure::Withheld(reason));
+            if let Some(reason) = self.reason_to_withhold(request.flags.access) {
+                request.fail_unwritten(SendError::Withheld(reason));
                 continue;
             }
             let Request {
                 payload,
-                manner,
+                flags,
                 reply,
             } = request;
-            if manner.access != Access::Read {
-                self.ask_role_if_due(now);
+            if flags.access != Access::Read {
+                self.check_role_if_due(now);
             }
             match payload {
-                // Its caller has given up, and may have sent the release long ago.
-                Payload::Op(op) if op.is_acquire() && reply.is_abandoned() => op.settle(),
-                Payload::Op(op) => self.gather(op, manner, reply),
+                // The caller has given up and may already have released, so nobody wants this lock.
+                Payload::Op(op) if op.is_acquire() && reply.is_abandoned() => op.mark_finished(),
+                Payload::Op(op) => self.add_to_batch(op, flags, reply),
                 Payload::Commands(commands) => self.send_commands(&commands, reply),
-                Payload::Listen(channel) => self.listen(&channel),
+                Payload::Subscribe(channel) => self.subscribe(&channel),
             }
         }
-        self.send_gathered();
+        self.flush_batches();
         if let Some(Replication { replicas, timeout }) = self.replication {
             self.write(
-                cmd("WAIT").arg(replicas).arg(op::millis(timeout)),
+                cmd("WAIT").arg(replicas).arg(millis(timeout)),
                 Expected::Wait(replicas),
             );
         }
     }
 
-    fn withholds(&self, access: Access) -> Option<Withheld> {
-        let grace_left = || self.facts.run.and_then(|run| run.grace_left());
+    fn reason_to_withhold(&self, access: Access) -> Option<Withheld> {
+        let grace_left = || self.server_info.run.and_then(|run| run.grace_left());
         match access {
             Access::Read => None,
-            _ if self.facts.role == Role::Replica => Some(Withheld::Replica),
+            _ if self.server_info.role == ServerRole::Replica => Some(Withheld::Replica),
             Access::Write => None,
             Access::Grant => grace_left().map(Withheld::InGrace),
             Access::Restore => grace_left().is_none().then_some(Withheld::AfterGrace),
         }
     }
 
-    fn ask_role_if_due(&mut self, now: Instant) {
-        if let Role::Primary { protocol } = self.facts.role
-            && now > self.role_asked + ROLE_AGE
+    /// Writes a `HELLO`. If its reply shows a replica, the matcher closes the connection before it
+    /// delivers the reply to any later command.
+    fn check_role_if_due(&mut self, now: Instant) {
+        if let ServerRole::Primary { protocol } = self.server_info.role
+            && now > self.role_checked_at + ROLE_CHECK_INTERVAL
         {
-            self.role_asked = now;
+            self.role_checked_at = now;
             // Without the version, Kvrocks would go back to RESP2.
-            self.write(cmd("HELLO").arg(protocol), Expected::Role);
+            self.write(cmd("HELLO").arg(protocol), Expected::ServerRole);
         }
     }
 
@@ -167,88 +141,97 @@ impl Pipeline {
         self.matcher.expect(expected);
     }
 
-    fn gather(&mut self, op: Op, manner: Manner, reply: Promise) {
-        // A sharding proxy sends a whole script call to the shard of its first key.
-        let alone = manner.alone || manner.asking || !self.facts.has_all_keys;
-        // A release must stay behind an ask of its own ticket.
-        if alone || (!op.is_acquire() && op.subject.unanswered() > 0) {
-            self.send_gathered();
+    fn add_to_batch(&mut self, op: Op, flags: SendFlags, reply: ReplySender) {
+        // A sharding proxy would send a whole batch to the shard of its first key.
+        let unbatched = flags.unbatched || flags.asking || !self.server_info.has_all_keys;
+        // Batches are written with releases first. So if this handle has an acquire in flight,
+        // which may be in a batch, write the batches now to keep this operation behind it.
+        if unbatched || (!op.is_acquire() && op.owner.acquires_in_flight() > 0) {
+            self.flush_batches();
         }
-        if let Some(channel) = op.listens_on() {
-            self.listen(channel);
+        if let Some(channel) = op.channel_to_subscribe() {
+            self.subscribe(channel);
         }
-        if manner.asking {
+        if flags.asking {
             self.write(&cmd("ASKING"), Expected::Asking);
         }
-        let group = match Script::of(op.verb) {
-            Some(script) => &mut self.groups[script as usize],
+        let batch = match Script::of(op.kind) {
+            Some(script) => &mut self.batches[script as usize],
             None => &mut self.sets,
         };
-        group.push((op, reply));
-        if alone || group.len() == GROUP {
-            self.send_gathered();
+        batch.push((op, reply));
+        if unbatched || batch.len() == MAX_SCRIPT_BATCH {
+            self.flush_batches();
         }
     }
 
-    fn send_gathered(&mut self) {
+    /// Encodes the collected operations: releases, renewals, `lock.lua`, and then each `SET`.
+    fn flush_batches(&mut self) {
         for script in Script::ALL {
-            let group = std::mem::take(&mut self.groups[script as usize]);
-            if !group.is_empty() {
-                let known = std::mem::replace(&mut self.matcher.known[script as usize], true);
-                encode::call(script, group.iter().map(|(op, _)| op), known, &mut self.out);
-                self.matcher.expect(Expected::Script(script, group));
+            let batch = std::mem::take(&mut self.batches[script as usize]);
+            if !batch.is_empty() {
+                let is_loaded =
+                    std::mem::replace(&mut self.matcher.loaded_scripts[script as usize], true);
+                script_call(
+                    script,
+                    batch.iter().map(|(op, _)| op),
+                    is_loaded,
+                    &mut self.out,
+                );
+                self.matcher.expect(Expected::Script(script, batch));
             }
         }
         for (op, reply) in self.sets.drain(..) {
-            encode::set_if_absent(&op, &mut self.out);
+            set_nx(&op, &mut self.out);
             self.matcher.expect(Expected::Set(op, reply));
         }
     }
 
-    fn send_commands(&mut self, commands: &[Cmd], reply: Promise) {
+    fn send_commands(&mut self, commands: &[Cmd], reply: ReplySender) {
         for command in commands {
             command.write_packed_command(&mut self.out);
         }
         self.matcher.expect(Expected::Commands {
-            shapes: commands.iter().map(Shape::of).collect(),
+            shapes: commands.iter().map(ReplyShape::of).collect(),
             values: Vec::with_capacity(commands.len()),
             reply,
         });
     }
 
     fn has_shard_channels(&self) -> bool {
-        self.facts.hearing == Hearing::Sharded
+        self.server_info.pubsub_mode == PubSubMode::Sharded
     }
 
-    fn listen(&mut self, channel: &Arc<[u8]>) {
-        if self.matcher.subscriptions.want(channel) {
+    /// Subscribes to `channel`, or keeps an existing subscription alive.
+    fn subscribe(&mut self, channel: &Arc<[u8]>) {
+        if self.matcher.subscriptions.touch(channel) {
             let change = match self.has_shard_channels() {
-                true => Change::ShardSubscribe,
-                false => Change::Subscribe,
+                true => SubscriptionChange::ShardSubscribe,
+                false => SubscriptionChange::Subscribe,
             };
             self.change_subscription(change, channel.clone());
         }
     }
 
-    pub(crate) fn drop_unused_subscriptions(&mut self) {
+    pub(super) fn drop_unused_subscriptions(&mut self) {
         let change = match self.has_shard_channels() {
-            true => Change::ShardUnsubscribe,
-            false => Change::Unsubscribe,
+            true => SubscriptionChange::ShardUnsubscribe,
+            false => SubscriptionChange::Unsubscribe,
         };
         for channel in self.matcher.subscriptions.take_unused() {
             self.change_subscription(change, channel);
         }
     }
 
-    fn change_subscription(&mut self, change: Change, channel: Arc<[u8]>) {
+    fn change_subscription(&mut self, change: SubscriptionChange, channel: Arc<[u8]>) {
         let mut command = cmd(change.name());
         command.arg(&*channel).write_packed_command(&mut self.out);
-        if change != Change::ShardUnsubscribe {
+        if change != SubscriptionChange::ShardUnsubscribe {
             return self.matcher.expect(Expected::Confirmation(change, channel));
         }
         let expected = Expected::ShardUnsubscribe {
             channel: channel.clone(),
-            is_refused: false,
+            has_failed: false,
         };
         self.write(cmd("PING").arg(&*channel), expected);
     }

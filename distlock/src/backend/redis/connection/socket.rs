@@ -1,4 +1,4 @@
-//! A socket to one server.
+//! A TCP, TLS or Unix socket to one server, read as a stream of RESP values.
 
 use std::io;
 use std::time::Duration;
@@ -10,37 +10,37 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader
 use tokio::net::TcpStream;
 
 use super::frame::Frame;
-use crate::backend::redis::config::{Endpoint, Login};
+use crate::backend::redis::config::{ConnectOptions, Endpoint};
 
-/// Short enough for the load balancers that forget an idle connection after a minute.
+/// The idle time before a TCP keep-alive probe. Some load balancers drop a connection that has been
+/// idle for a minute.
 const KEEPALIVE: Duration = Duration::from_secs(30);
-/// The two replies that an uncontended lock gets.
-const USUAL: [(&[u8], Value); 2] = [(b"+OK\r\n", Value::Okay), (b":1\r\n", Value::Int(1))];
 
-pub(crate) struct Connection {
-    pub(crate) replies: BoxStream<'static, RedisResult<Value>>,
-    pub(crate) writer: Box<dyn AsyncWrite + Send + Unpin>,
+pub(super) struct Socket {
+    /// Every value that the server sends, both replies and pushes.
+    pub(super) replies: BoxStream<'static, RedisResult<Value>>,
+    pub(super) writer: Box<dyn AsyncWrite + Send + Unpin>,
 }
 
-impl Connection {
+impl Socket {
     #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
-    pub(crate) async fn dial(endpoint: &Endpoint, login: &Login) -> io::Result<Self> {
+    pub(super) async fn connect(endpoint: &Endpoint, options: &ConnectOptions) -> io::Result<Self> {
         match endpoint {
             Endpoint::Tcp(host, port) => {
-                let socket = TcpStream::connect((host.as_str(), *port)).await?;
-                socket.set_nodelay(true)?;
-                SockRef::from(&socket)
+                let stream = TcpStream::connect((host.as_str(), *port)).await?;
+                stream.set_nodelay(true)?;
+                SockRef::from(&stream)
                     .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
                 #[cfg(feature = "tls")]
-                if let Some(tls) = &login.tls {
-                    return Ok(Self::over(tokio::io::split(
-                        tls.secure(host, socket).await?,
+                if let Some(tls) = &options.tls {
+                    return Ok(Self::from_halves(tokio::io::split(
+                        tls.connect(host, stream).await?,
                     )));
                 }
-                Ok(Self::over(socket.into_split()))
+                Ok(Self::from_halves(stream.into_split()))
             }
             #[cfg(unix)]
-            Endpoint::Unix(path) => Ok(Self::over(
+            Endpoint::Unix(path) => Ok(Self::from_halves(
                 tokio::net::UnixStream::connect(path).await?.into_split(),
             )),
             #[cfg(not(unix))]
@@ -48,7 +48,7 @@ impl Connection {
         }
     }
 
-    fn over<R, W>((reader, writer): (R, W)) -> Self
+    fn from_halves<R, W>((reader, writer): (R, W)) -> Self
     where
         R: AsyncRead + Send + Unpin + 'static,
         W: AsyncWrite + Send + Unpin + 'static,
@@ -56,19 +56,12 @@ impl Connection {
         let state = Box::new((combine::stream::Decoder::new(), BufReader::new(reader)));
         let replies = stream::unfold(state, |mut state| async {
             let (decoder, reader) = &mut *state;
-            // The parser is costly to poll in vain, and a link looks for replies at every turn.
-            if decoder.buffer().is_empty() {
-                match reader.fill_buf().await {
-                    Ok(bytes) => {
-                        let mut usual = USUAL.into_iter();
-                        if let Some((text, value)) = usual.find(|(text, _)| bytes.starts_with(text))
-                        {
-                            reader.consume(text.len());
-                            return Some((Ok(value), state));
-                        }
-                    }
-                    Err(error) => return Some((Err(error.into()), state)),
-                }
+            // The connection's task looks for replies each time it runs, and polling the parser is
+            // costly. So wait for bytes first, which is what the `BufReader` is for.
+            if decoder.buffer().is_empty()
+                && let Err(error) = reader.fill_buf().await
+            {
+                return Some((Err(error.into()), state));
             }
             let value = redis::parse_redis_value_async(decoder, reader).await;
             Some((value, state))
@@ -79,8 +72,9 @@ impl Connection {
         }
     }
 
-    /// Sends the commands, and reads one value for each. A confirmed subscription reads as `OK`.
-    pub(crate) async fn exchange(&mut self, commands: &[Cmd]) -> io::Result<Vec<Value>> {
+    /// Sends `commands` and reads one value for each, for the handshake. A confirmed subscription
+    /// is returned as `OK`.
+    pub(super) async fn round_trip(&mut self, commands: &[Cmd]) -> io::Result<Vec<Value>> {
         let bytes: Vec<u8> = commands.iter().flat_map(Cmd::get_packed_command).collect();
         self.writer.write_all(&bytes).await?;
         self.writer.flush().await?;
@@ -91,7 +85,7 @@ impl Connection {
             match value.map_err(io::Error::other)?.into() {
                 Frame::Reply(reply) => replies.push(reply),
                 Frame::Confirmation(..) => replies.push(Value::Okay),
-                // A waiter that misses a message finds its grant at its next poll.
+                // A waiter that misses a notification finds its hand-off when it next polls.
                 Frame::Message { .. } | Frame::Other => {}
             }
         }

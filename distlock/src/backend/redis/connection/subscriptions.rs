@@ -1,30 +1,35 @@
-//! The channels that one connection listens on for a while, beyond its own.
+//! The channels that a connection subscribes to temporarily, besides its own channel.
 //!
-//! In a cluster a sharded channel must share its lock's slot, so there is one for each slot that
-//! has a waiter. Each poll of a waiter renews it, and one that nobody renews is dropped.
+//! On a cluster a sharded channel must be in its lock's slot, so there is one for each slot that
+//! has a waiter. With `layout=redisson` there is one for each lock that has a waiter. Each poll of
+//! a waiter marks its channel as used, and the connection unsubscribes from those that are not.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// Several polls long.
-const UNUSED: Duration = Duration::from_secs(2);
+/// How long an unused subscription is kept. A waiter polls several times within this.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The time at which each channel was last used. Only the connection's task has access.
 #[derive(Default)]
-pub(crate) struct Subscriptions(HashMap<Arc<[u8]>, Instant>);
+pub(super) struct Subscriptions(HashMap<Arc<[u8]>, Instant>);
 
 impl Subscriptions {
-    /// Whether `channel` has yet to be subscribed to.
-    pub(crate) fn want(&mut self, channel: &Arc<[u8]>) -> bool {
+    /// Marks `channel` as used, and returns whether the connection must still subscribe to it.
+    pub(super) fn touch(&mut self, channel: &Arc<[u8]>) -> bool {
         self.0.insert(channel.clone(), Instant::now()).is_none()
     }
 
-    pub(crate) fn ended(&mut self, channel: &[u8]) {
+    /// Forgets a subscription that failed or that the server ended, so that its next use repeats
+    /// it.
+    pub(super) fn remove(&mut self, channel: &[u8]) {
         self.0.remove(channel);
     }
 
-    pub(crate) fn take_unused(&mut self) -> Vec<Arc<[u8]>> {
-        let unused = self.0.extract_if(|_, used| used.elapsed() > UNUSED);
+    /// Removes and returns the channels that have been idle for too long.
+    pub(super) fn take_unused(&mut self) -> Vec<Arc<[u8]>> {
+        let unused = self.0.extract_if(|_, used| used.elapsed() > IDLE_TIMEOUT);
         let unused = unused.map(|(channel, _)| channel).collect();
         self.0.shrink_to(self.0.len() * 2);
         unused

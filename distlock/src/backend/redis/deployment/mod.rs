@@ -1,10 +1,22 @@
-//! One place that keeps locks: a server, a primary with its replicas, or a cluster.
+//! Finds the server that has a key, sends a request to it, and retries where that helps.
+//!
+//! A [`Deployment`] is one place that stores locks: a single server, a primary that Sentinels
+//! name, or a whole cluster. A Redlock has one for each of its servers.
+//!
+//! A request moves through this folder in three steps:
+//!
+//! 1. The [`Router`] asks the `topology` which [`Node`] serves the key's slot.
+//! 2. The node returns its connection for the current tokio runtime, and opens one if needed.
+//! 3. The router submits the request there. After a redirection or a closed connection, it goes
+//!    back to the first step.
+//!
+//! So a request can run more than once, and [`Response::was_repeated`] tells when it may have.
 
-pub(crate) mod commands;
-pub(crate) mod contention_hint;
-pub(crate) mod node;
-pub(crate) mod router;
-pub(crate) mod topology;
+mod commands;
+mod contention_hint;
+mod node;
+mod router;
+mod topology;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,37 +26,43 @@ use futures_util::FutureExt;
 use futures_util::future::select_ok;
 use redis::{InfoDict, Value, cmd};
 
-use self::commands::only_once;
-use self::contention_hint::Demand;
-use self::node::{Lane, Node};
-use self::router::{Route, Router, unexpected};
-use super::connection::Link;
-use super::connection::notifications::Mailboxes;
-use super::connection::pipeline::{Access, Manner, Payload};
-use super::protocol::keys::{Names, parse_token};
-use super::protocol::op::{Op, Subject, Verb};
+use self::commands::forbid_retry;
+pub(super) use self::commands::submit_commands;
+pub(super) use self::contention_hint::ContentionHint;
+pub(super) use self::node::{ConnectionRole, Node, NodeFactory};
+pub(super) use self::router::{Response, Route, Router, unexpected_reply};
+#[cfg(feature = "cluster")]
+pub(super) use self::topology::Cluster;
+#[cfg(feature = "sentinel")]
+pub(super) use self::topology::Sentinels;
+pub(super) use self::topology::{Single, Topology};
+use super::connection::{Access, Connection, Notifications, Payload, SendFlags};
+use super::protocol::{KeySpace, LockOwner, Op, OpKind, parse_holder};
 use crate::runtime::logging;
 use crate::runtime::thread;
 use crate::types::error::{Error, Result};
 use crate::types::options::{LockOptions, Mode};
 use crate::types::status::Status;
 
-pub(crate) struct Server {
-    pub(crate) router: Router,
-    pub(crate) mailboxes: Arc<Mailboxes>,
-    pub(crate) demand: Demand,
-    /// Whether a write counts only once replicas have it.
-    pub(crate) is_replicated: bool,
+/// One server, one Sentinel group or one cluster.
+pub(super) struct Deployment {
+    pub(super) router: Router,
+    pub(super) notifications: Arc<Notifications>,
+    pub(super) contention_hint: ContentionHint,
+    /// Whether the URL has `replicas=N`, so that a write counts only once replicas have it.
+    pub(super) is_replicated: bool,
     /// Whether it is one of the servers of a `redlock://` URL.
-    pub(crate) is_in_quorum: bool,
-    pub(crate) restart_grace: Option<Duration>,
-    /// Shared by the servers of one `Locker`.
-    pub(crate) has_warned: Arc<AtomicBool>,
+    pub(super) is_redlock_member: bool,
+    /// How long a server must have been up before it grants a lock.
+    pub(super) restart_grace: Option<Duration>,
+    /// Whether the warning about eviction has been logged. All deployments of a `Locker` share it.
+    pub(super) has_warned: Arc<AtomicBool>,
 }
 
-impl Server {
-    /// Refuses a lease that could outlast the `restart_grace` without having been put back.
-    pub(crate) fn supports(&self, options: &LockOptions) -> Result<()> {
+impl Deployment {
+    /// Rejects a `ttl` that is longer than `restart_grace`. Such a lease could still be valid, and
+    /// its key not yet restored, when a restarted server begins to grant locks.
+    pub(super) fn supports(&self, options: &LockOptions) -> Result<()> {
         match self.restart_grace {
             Some(grace) if options.ttl > grace => Err(Error::invalid(format!(
                 "ttl ({:?}) is longer than the URL's restart_grace ({grace:?}); \
@@ -55,74 +73,79 @@ impl Server {
         }
     }
 
-    /// Whether a release must be preceded by a renewal, which puts back a key that a restart has
-    /// lost, so that there is one to keep for `min_hold`.
-    pub(crate) fn restores_before_release(&self, keep: Duration) -> bool {
+    /// Whether a release that keeps the key for `keep` must renew it first. The renewal restores a
+    /// key that a restart has lost, so that there is a key to keep for `min_hold`.
+    pub(super) fn must_renew_before_release(&self, keep: Duration) -> bool {
         self.restart_grace.is_some() && !keep.is_zero()
     }
 
-    /// Where an operation goes whose success someone will rely on.
-    pub(crate) fn durable_lane(&self) -> Lane {
+    /// The connection for a renewal or a fence, whose success must wait for replicas if the URL
+    /// asks for that.
+    pub(super) fn durable_role(&self) -> ConnectionRole {
         if self.is_replicated {
-            Lane::Side
+            ConnectionRole::Blocking
         } else {
-            Lane::Main
+            ConnectionRole::Shared
         }
     }
 
-    /// Succeeds once one primary answers; the others are looked at in the background.
-    pub(crate) async fn ping(&self) -> Result<()> {
+    /// Succeeds as soon as one primary replies. The others are still checked in the background.
+    pub(super) async fn ping(&self) -> Result<()> {
         let first = self.router.node(0).await?;
         let mut nodes = self.router.topology.nodes();
         nodes.retain(|node| !Arc::ptr_eq(node, &first));
         let runtime = thread::runtime()?;
         let checks = [first].into_iter().chain(nodes).map(|node| {
-            let check = runtime.spawn(check_up(node, self.has_warned.clone()));
+            let check = runtime.spawn(check_node(node, self.has_warned.clone()));
             Box::pin(thread::joined(check))
         });
         select_ok(checks).await.map(drop)
     }
 
-    /// `verb` is `Status`, or `Evict`, which answers alike.
-    pub(crate) async fn inspect(
+    /// Runs `Status` or `ForceRelease` on `key`. Both reply with the lock's status.
+    pub(super) async fn inspect(
         &self,
-        verb: Verb,
-        names: &Arc<Names>,
+        kind: OpKind,
+        keyspace: &Arc<KeySpace>,
         key: &str,
     ) -> Result<Option<Status>> {
-        let subject = Subject::new(names, &key.into(), 0, Mode::Exclusive);
-        let is_eviction = verb == Verb::Evict;
-        let access = match is_eviction {
+        let owner = LockOwner::new(keyspace, &key.into(), 0, Mode::Exclusive);
+        let is_force_release = kind == OpKind::ForceRelease;
+        let access = match is_force_release {
             true => Access::Write,
             false => Access::Read,
         };
-        let route = Route::new(subject.slot(), access);
-        let talk = |link: Arc<Link>, manner: Manner| {
-            // A call that fails as a whole is sent again.
-            let manner = Manner {
-                alone: is_eviction || manner.alone,
-                ..manner
+        let route = Route::new(owner.slot(), access);
+        let send_once = |connection: Arc<Connection>, flags: SendFlags| {
+            // A batch that fails as a whole is sent again, so a force release must not join one.
+            let flags = SendFlags {
+                unbatched: is_force_release || flags.unbatched,
+                ..flags
             };
-            let outcome = link.submit(Payload::Op(Op::new(verb, &subject, 0)), manner);
-            outcome.map(move |outcome| {
-                if is_eviction {
-                    only_once(outcome)
+            let result = connection.submit(Payload::Op(Op::new(kind, &owner, 0)), flags);
+            result.map(move |result| {
+                if is_force_release {
+                    forbid_retry(result)
                 } else {
-                    outcome
+                    result
                 }
             })
         };
-        parse_status(key, &self.router.converse(route, talk).await?.value)
+        parse_status(
+            key,
+            &self.router.send_with_retry(route, send_once).await?.value,
+        )
     }
 }
 
-async fn check_up(node: Arc<Node>, has_warned: Arc<AtomicBool>) -> Result<()> {
+/// Pings `node`, and logs a warning if its eviction policy could delete a held lock.
+async fn check_node(node: Arc<Node>, has_warned: Arc<AtomicBool>) -> Result<()> {
     node.query(vec![cmd("PING")]).await?;
-    // A narrow ACL may deny this, which is no reason to refuse.
+    // A narrow ACL may deny `INFO`, which is no reason to fail the ping.
     if let Ok(Some(policy)) = node
         .info(Some("memory"))
         .await
-        .map(|info| risky_policy(&info))
+        .map(|info| risky_eviction_policy(&info))
         && !has_warned.swap(true, Ordering::Relaxed)
     {
         let server = node.target.endpoint.clone();
@@ -137,12 +160,13 @@ async fn check_up(node: Arc<Node>, has_warned: Arc<AtomicBool>) -> Result<()> {
     Ok(())
 }
 
-/// The eviction policy, if it can take a held lock.
-pub(crate) fn risky_policy(info: &InfoDict) -> Option<String> {
+/// The server's eviction policy, if that could delete a held lock.
+pub(super) fn risky_eviction_policy(info: &InfoDict) -> Option<String> {
     let policy = info.get::<String>("maxmemory_policy")?;
     (policy != "noeviction" && info.get("maxmemory") != Some(0_u64)).then_some(policy)
 }
 
+/// Reads the reply of `status` in `lock.lua`.
 fn parse_status(key: &str, value: &Value) -> Result<Option<Status>> {
     use Value::{BulkString, Int};
     let duration = |ms: &i64| u64::try_from(*ms).ok().map(Duration::from_millis);
@@ -150,11 +174,11 @@ fn parse_status(key: &str, value: &Value) -> Result<Option<Status>> {
         (Int(0), _) => Ok(None),
         (_, Some([BulkString(holder), Int(left), Int(held), Int(waiters)])) => Ok(Some(Status {
             key: key.to_owned(),
-            holder: parse_token(holder),
+            holder: parse_holder(holder),
             held_for: duration(held),
             time_left: duration(left),
             waiters: usize::try_from(*waiters).unwrap_or(0),
         })),
-        _ => Err(unexpected(value)),
+        _ => Err(unexpected_reply(value)),
     }
 }

@@ -1,7 +1,11 @@
-//! One server, and its links: one for each runtime and lane in use.
+//! One server, and its connections: one for each tokio runtime and [`ConnectionRole`] in use.
 //!
-//! A connection lives and runs with the runtime that drives it, so a link shared between runtimes
-//! would stall whenever its own was idle, and would cost a thread switch for each request.
+//! A connection makes progress only while the runtime that drives it runs. If runtimes shared one,
+//! it would stall whenever its own runtime was idle, and each request would cost a thread switch.
+//!
+//! A connection is opened on first use, and replaced on the first use after it has closed or
+//! stalled. One that was replaced stays open until its pending requests have finished, so two
+//! requests of one handle can be in flight on different connections and arrive in either order.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -11,123 +15,147 @@ use parking_lot::RwLock;
 use redis::{Cmd, InfoDict, Value, cmd, from_redis_value_ref};
 use tokio::runtime::{Handle, Id};
 
-use crate::backend::redis::config::{Endpoint, Login};
-use crate::backend::redis::connection::errors::{first_refusal, refused};
-use crate::backend::redis::connection::handshake::Checks;
-use crate::backend::redis::connection::notifications::Mailboxes;
-use crate::backend::redis::connection::pipeline::{Manner, Payload, Replication};
-use crate::backend::redis::connection::reply::Failure;
-use crate::backend::redis::connection::{Link, Target};
+use crate::backend::redis::config::{ConnectOptions, Endpoint};
+use crate::backend::redis::connection::{
+    ConnectTarget, Connection, HandshakeChecks, Notifications, Payload, Replication, SendError,
+    SendFlags, command_error, first_server_error,
+};
 use crate::types::error::{Error, Result};
 
+/// Which of a runtime's two connections to a server carries a request.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Lane {
-    Main,
-    /// For what would stall or confuse the main one: `WAIT`, or `WATCH`.
-    Side,
+pub(crate) enum ConnectionRole {
+    /// The connection for ordinary requests and for notifications.
+    Shared,
+    /// The connection for `WAIT`, which blocks the requests behind it, and for `WATCH`, whose state
+    /// belongs to the whole connection.
+    Blocking,
 }
 
-/// What the nodes of one deployment have in common.
+/// Makes nodes, and holds the settings that all nodes of a deployment have in common.
 #[derive(Clone)]
-pub(crate) struct Dialer {
-    pub(crate) login: Login,
-    pub(crate) checks: Checks,
-    pub(crate) mailboxes: Arc<Mailboxes>,
-    /// The start of each main link's channel name; `None` where nobody is told anything.
+pub(crate) struct NodeFactory {
+    pub(crate) options: ConnectOptions,
+    pub(crate) checks: HandshakeChecks,
+    pub(crate) notifications: Arc<Notifications>,
+    /// The start of the channel name of each shared connection. It is `None` if the backend uses
+    /// no notifications.
     pub(crate) channel: Option<String>,
     pub(crate) replication: Option<Replication>,
 }
 
-impl Dialer {
+impl NodeFactory {
+    /// Makes a node, which does not connect until it is used.
     pub(crate) fn node(&self, endpoint: Endpoint) -> Arc<Node> {
         Arc::new(Node {
-            target: Arc::new(Target {
+            target: Arc::new(ConnectTarget {
                 endpoint,
-                login: self.login.clone(),
+                options: self.options.clone(),
                 checks: self.checks,
                 has_hello: AtomicBool::new(false),
-                mailboxes: self.mailboxes.clone(),
+                notifications: self.notifications.clone(),
                 is_failing: AtomicBool::new(false),
             }),
             channel: self.channel.clone(),
             replication: self.replication,
-            links: RwLock::default(),
+            connections: RwLock::default(),
         })
     }
 }
 
+/// One Redis server or Sentinel.
 pub(crate) struct Node {
-    pub(crate) target: Arc<Target>,
+    pub(crate) target: Arc<ConnectTarget>,
     channel: Option<String>,
     replication: Option<Replication>,
-    links: RwLock<Vec<(Purpose, Arc<Link>)>>,
+    /// The current connections, at most one for each key. The lock is never held across an await.
+    connections: RwLock<Vec<(ConnectionKey, Arc<Connection>)>>,
 }
 
-type Purpose = (Id, Lane);
+/// The runtime that drives a connection, and the connection's role.
+type ConnectionKey = (Id, ConnectionRole);
 
 impl Node {
-    /// The replies to `commands`, none of which may be an error.
+    /// Sends `commands` once and returns their replies. It fails if any reply is an error.
     pub(crate) async fn query(&self, commands: Vec<Cmd>) -> Result<Vec<Value>> {
-        let link = self.link(Lane::Main, None)?;
-        let replies = link.submit(Payload::Commands(commands), Manner::default());
-        let replies = replies.await.map_err(Failure::into_error)?;
-        match first_refusal(&replies) {
-            Some(refusal) => Err(refused(link.endpoint(), refusal)),
+        let connection = self.connection(ConnectionRole::Shared, None)?;
+        let replies = connection.submit(Payload::Commands(commands), SendFlags::default());
+        let replies = replies.await.map_err(SendError::into_error)?;
+        match first_server_error(&replies) {
+            Some(server_error) => Err(command_error(connection.endpoint(), server_error)),
             None => Ok(replies.into_sequence().unwrap_or_default()),
         }
     }
 
-    pub(crate) fn listens(&self) -> bool {
+    /// Whether this node's shared connections try to subscribe to a channel.
+    pub(crate) fn subscribes(&self) -> bool {
         self.channel.is_some()
     }
 
-    /// One section of `INFO`, or the usual ones.
+    /// Requests one section of `INFO`, or with `None` the default sections.
     pub(crate) async fn info(&self, section: Option<&str>) -> Result<InfoDict> {
         let reply = self.query(vec![cmd("INFO").arg(section).clone()]).await?;
         let info = reply.first().and_then(|it| from_redis_value_ref(it).ok());
         Ok(info.unwrap_or_else(|| InfoDict::new("")))
     }
 
-    /// Sends later requests over a new connection.
-    pub(crate) fn retire(&self, link: &Arc<Link>) {
-        self.links
+    /// Makes later requests use a new connection in place of this one.
+    pub(super) fn discard(&self, connection: &Arc<Connection>) {
+        self.connections
             .write()
-            .retain(|(_, known)| !Arc::ptr_eq(known, link));
+            .retain(|(_, known)| !Arc::ptr_eq(known, connection));
     }
 
-    /// Whether the server has owed some link a reply for longer than `patience`.
-    pub(crate) fn is_silent_for(&self, patience: Duration) -> bool {
-        let links = self.links.read();
-        links
-            .iter()
-            .any(|(_, link)| !link.is_closed() && link.is_silent_for(patience))
+    /// Whether any open connection has been waiting for a reply for longer than `stall_timeout`.
+    pub(crate) fn is_stalled_for(&self, stall_timeout: Duration) -> bool {
+        let connections = self.connections.read();
+        connections.iter().any(|(_, connection)| {
+            !connection.is_closed() && connection.is_stalled_for(stall_timeout)
+        })
     }
 
-    /// This runtime's link. With `patience`, one that has been silent for longer is left to
-    /// finish by itself, and another takes its place.
-    pub(crate) fn link(&self, lane: Lane, patience: Option<Duration>) -> Result<Arc<Link>> {
+    /// The current runtime's connection for `role`. With a `stall_timeout`, a connection that has
+    /// been waiting for a reply for longer than that is replaced.
+    pub(crate) fn connection(
+        &self,
+        role: ConnectionRole,
+        stall_timeout: Option<Duration>,
+    ) -> Result<Arc<Connection>> {
         let runtime = Handle::try_current()
             .map_err(|cause| Error::config("distlock needs a tokio runtime").with_source(cause))?;
-        let purpose = (runtime.id(), lane);
-        let find = |links: &[(Purpose, Arc<Link>)]| {
-            let (_, link) = links.iter().find(|(known, _)| *known == purpose)?;
-            let is_stuck = patience.is_some_and(|patience| link.is_silent_for(patience));
-            (!link.is_closed() && !is_stuck).then(|| link.clone())
+        let key = (runtime.id(), role);
+        let find = |connections: &[(ConnectionKey, Arc<Connection>)]| {
+            let (_, connection) = connections.iter().find(|(known, _)| *known == key)?;
+            let is_stalled =
+                stall_timeout.is_some_and(|stall_timeout| connection.is_stalled_for(stall_timeout));
+            (!connection.is_closed() && !is_stalled).then(|| connection.clone())
         };
-        if let Some(link) = find(&self.links.read()) {
-            return Ok(link);
+        if let Some(connection) = find(&self.connections.read()) {
+            return Ok(connection);
         }
-        let mut links = self.links.write();
-        if let Some(link) = find(&links) {
-            return Ok(link);
+        let mut connections = self.connections.write();
+        // Another thread may have opened one since the read lock was released.
+        if let Some(connection) = find(&connections) {
+            return Ok(connection);
         }
-        // The name outlives the link, so that a waiter keeps its place across a reconnection.
-        let channel = self.channel.as_ref().filter(|_| lane == Lane::Main);
+        // The channel is named after the runtime and not after the connection. A waiter's queue
+        // entry names the channel, so the waiter keeps its place when the connection is replaced.
+        let channel = self
+            .channel
+            .as_ref()
+            .filter(|_| role == ConnectionRole::Shared);
         let channel = channel.map(|start| format!("{start}:{}", runtime.id()).into_bytes());
-        let replication = self.replication.filter(|_| lane == Lane::Side);
-        let link = Arc::new(Link::open(&runtime, &self.target, channel, replication));
-        links.retain(|(known, link)| *known != purpose && !link.is_closed());
-        links.push((purpose, link.clone()));
-        Ok(link)
+        let replication = self
+            .replication
+            .filter(|_| role == ConnectionRole::Blocking);
+        let connection = Arc::new(Connection::open(
+            &runtime,
+            &self.target,
+            channel,
+            replication,
+        ));
+        connections.retain(|(known, connection)| *known != key && !connection.is_closed());
+        connections.push((key, connection.clone()));
+        Ok(connection)
     }
 }

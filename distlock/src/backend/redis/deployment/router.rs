@@ -1,4 +1,13 @@
-//! Gets a request to the server that has its key, and sends it again where that is the cure.
+//! Sends a request to the server that has its key, and sends it again where that can help.
+//!
+//! | What happened | What the router does |
+//! | --- | --- |
+//! | `MOVED`, `ASK` or `TRYAGAIN` | It sends again, to the node that the reply names, if any. |
+//! | The server is a replica. | It tries once more, on a new connection. |
+//! | The primary was replaced meanwhile. | It ignores the reply, and sends to the new primary. |
+//! | [`SendError::Retry`] | It sends the request again, outside any batch. |
+//! | The connection closed. | It sends again, unless an earlier copy may already have run. |
+//! | Any other error | It returns the error. |
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -6,31 +15,37 @@ use std::time::{Duration, Instant};
 
 use redis::{ServerError, Value};
 
-use super::node::{Lane, Node};
+use super::node::{ConnectionRole, Node};
 use super::topology::Topology;
-use crate::backend::redis::connection::Link;
-use crate::backend::redis::connection::errors::{first_refusal, refused};
-use crate::backend::redis::connection::pipeline::{Access, Manner, Payload};
-use crate::backend::redis::connection::reply::{Failure, Outcome, Withheld};
+use crate::backend::redis::connection::{
+    Access, Connection, Payload, SendError, SendFlags, SendResult, Withheld, command_error,
+    first_server_error,
+};
 use crate::runtime::timeout;
 use crate::types::error::{Error, Result};
 
-/// Sendings that follow each other at once; any more are paced.
-const QUICK_TRIES: u32 = 4;
-const PAUSE: Duration = Duration::from_millis(10);
+/// How many times a request is sent without a pause. Later tries wait for `RETRY_PAUSE`, and stop
+/// after half the request timeout.
+const IMMEDIATE_TRIES: u32 = 4;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 pub(crate) struct Router {
     pub(crate) topology: Arc<dyn Topology>,
+    /// The request timeout.
     pub(crate) timeout: Duration,
 }
 
+/// Where a request must go.
 #[derive(Clone, Copy)]
 pub(crate) struct Route {
+    /// The key's cluster slot. Only a cluster reads it.
     pub(crate) slot: u16,
     pub(crate) access: Access,
-    pub(crate) lane: Lane,
-    /// How long a silent connection is trusted, if less than the request timeout.
-    pub(crate) patience: Option<Duration>,
+    pub(crate) role: ConnectionRole,
+    /// If this is set, a connection that has been waiting this long for a reply is not used. It
+    /// lets a request leave a dead connection before the request timeout closes that.
+    pub(crate) stall_timeout: Option<Duration>,
 }
 
 impl Route {
@@ -38,136 +53,154 @@ impl Route {
         Self {
             slot,
             access,
-            lane: Lane::Main,
-            patience: None,
+            role: ConnectionRole::Shared,
+            stall_timeout: None,
         }
     }
 }
 
-/// How one request went.
-pub(crate) struct Exchange {
+/// The reply to a request. It contains no server error.
+pub(crate) struct Response {
     pub(crate) value: Value,
-    pub(crate) link: Arc<Link>,
-    /// Whether an earlier copy of it may have run.
-    pub(crate) repeated: bool,
+    /// The connection that carried the reply.
+    pub(crate) connection: Arc<Connection>,
+    /// Whether an earlier copy of the request may also have run.
+    pub(crate) was_repeated: bool,
 }
 
 impl Router {
+    /// The node that serves `slot`. If none is known, this waits for one topology refresh.
     pub(crate) async fn node(&self, slot: u16) -> Result<Arc<Node>> {
         if let Some(node) = self.topology.node(slot) {
             return Ok(node);
         }
-        self.topology.next_survey().await?;
+        self.topology.next_refresh().await?;
         let unserved = || Error::unavailable(format!("no server has cluster slot {slot}"));
         self.topology.node(slot).ok_or_else(unserved)
     }
 
-    /// `payload` is called for each sending.
+    /// Sends a request. `payload` builds it anew for each try, for the connection that will carry
+    /// it.
     pub(crate) fn send(
         &self,
         route: Route,
-        mut payload: impl FnMut(&Arc<Link>) -> Payload,
-    ) -> impl Future<Output = Result<Exchange>> {
-        self.converse(route, move |link, manner| {
-            link.submit(payload(&link), manner)
+        mut payload: impl FnMut(&Arc<Connection>) -> Payload,
+    ) -> impl Future<Output = Result<Response>> {
+        self.send_with_retry(route, move |connection, flags| {
+            connection.submit(payload(&connection), flags)
         })
     }
 
-    /// Like `send`, for a request of several steps on one link.
-    pub(crate) async fn converse<Fut: Future<Output = Outcome>>(
+    /// Calls `send_once` for each try, as the table above describes. A try may consist of several
+    /// round trips on the connection that it is given.
+    pub(crate) async fn send_with_retry<Fut: Future<Output = SendResult>>(
         &self,
         route: Route,
-        mut talk: impl FnMut(Arc<Link>, Manner) -> Fut,
-    ) -> Result<Exchange> {
-        let mut alone = false;
-        let is_fixed = self.topology.fixed().is_some();
-        let mut repeated = false;
-        let mut redialled = false;
-        let mut importer = None;
-        let mut paced_since = None;
+        mut send_once: impl FnMut(Arc<Connection>, SendFlags) -> Fut,
+    ) -> Result<Response> {
+        let mut unbatched = false;
+        let is_fixed = self.topology.fixed_node().is_some();
+        let mut was_repeated = false;
+        let mut has_reconnected = false;
+        // The node that an `ASK` named, which is used for the next try only.
+        let mut importing_node = None;
+        let mut first_pause = None;
         for tries in 1.. {
-            let manner = Manner {
+            let flags = SendFlags {
                 access: route.access,
-                alone,
-                asking: importer.is_some(),
+                unbatched,
+                asking: importing_node.is_some(),
             };
-            let node = match (importer.take(), self.topology.fixed()) {
+            let node = match (importing_node.take(), self.topology.fixed_node()) {
                 (Some(node), _) => Cow::Owned(node),
                 (None, Some(node)) => Cow::Borrowed(node),
                 (None, None) => Cow::Owned(self.node(route.slot).await?),
             };
-            let link = node.link(route.lane, route.patience)?;
-            let error = match talk(link.clone(), manner).await {
-                Ok(value) => match first_refusal(&value) {
-                    Some(refusal) if is_read_only(refusal) => {
-                        self.leave_replica(&node, &link, &mut redialled)?
+            let connection = node.connection(route.role, route.stall_timeout)?;
+            // Each arm returns, or gives the error to report if there is no time for another try.
+            let error = match send_once(connection.clone(), flags).await {
+                Ok(value) => match first_server_error(&value) {
+                    Some(server_error) if is_read_only(server_error) => {
+                        self.leave_replica(&node, &connection, &mut has_reconnected)?
                     }
-                    Some(refusal) => {
-                        importer = self.follow(route.slot, &link, refusal)?;
-                        refused(link.endpoint(), refusal)
+                    Some(server_error) => {
+                        importing_node =
+                            self.follow_redirect(route.slot, &connection, server_error)?;
+                        command_error(connection.endpoint(), server_error)
                     }
-                    None if is_fixed || manner.asking || self.still_serves(&node, route.slot) => {
-                        return Ok(Exchange {
+                    None if is_fixed || flags.asking || self.still_serves(&node, route.slot) => {
+                        return Ok(Response {
                             value,
-                            link,
-                            repeated,
+                            connection,
+                            was_repeated,
                         });
                     }
-                    // What a primary says after it is known to be replaced counts for nothing.
+                    // This primary has been replaced, so what it granted or renewed does not count.
                     None => {
-                        repeated = true;
+                        was_repeated = true;
                         Error::unavailable("the primary has changed")
                     }
                 },
-                Err(Failure::Withheld(Withheld::Replica)) => {
-                    self.leave_replica(&node, &link, &mut redialled)?
+                Err(SendError::Withheld(Withheld::Replica)) => {
+                    self.leave_replica(&node, &connection, &mut has_reconnected)?
                 }
-                Err(Failure::Withheld(Withheld::InGrace(left))) => {
-                    return Err(in_grace(&link, left));
+                Err(SendError::Withheld(Withheld::InGrace(left))) => {
+                    return Err(in_grace_error(&connection, left));
                 }
-                Err(Failure::Withheld(Withheld::AfterGrace)) => {
+                Err(SendError::Withheld(Withheld::AfterGrace)) => {
                     return Err(Error::unavailable("it is too late to put the key back"));
                 }
-                Err(Failure::Again) => {
-                    alone = true;
+                Err(SendError::Retry) => {
+                    unbatched = true;
                     Error::unavailable("Redis has forgotten the lock script")
                 }
-                // Servers close idle connections, and a request can cross with that.
-                Err(Failure::Cut(error)) if !repeated => {
-                    repeated = true;
+                // Servers close idle connections, and a request may be sent at just that moment.
+                Err(SendError::Disconnected(error)) if !was_repeated => {
+                    was_repeated = true;
                     error
                 }
-                Err(Failure::Unsent(error) | Failure::Cut(error) | Failure::Silent(error)) => {
-                    self.topology.suspect();
+                Err(
+                    SendError::NotSent(error)
+                    | SendError::Disconnected(error)
+                    | SendError::TimedOut(error),
+                ) => {
+                    self.topology.request_refresh();
                     return Err(error);
                 }
-                Err(Failure::Unreplicated(answer)) => {
-                    self.topology.suspect();
-                    return Err(unreplicated(&link, &answer));
+                Err(SendError::Unreplicated(reply)) => {
+                    self.topology.request_refresh();
+                    return Err(unreplicated_error(&connection, &reply));
                 }
             };
-            if tries >= QUICK_TRIES {
-                if paced_since.get_or_insert_with(Instant::now).elapsed() > self.timeout / 2 {
+            if tries >= IMMEDIATE_TRIES {
+                if first_pause.get_or_insert_with(Instant::now).elapsed() > self.timeout / 2 {
                     return Err(error);
                 }
-                // Boxed, since it would double the size of every request.
-                Box::pin(timeout::sleep(PAUSE)).await;
+                // Without the box, the timer would double the size of every request's future.
+                Box::pin(timeout::sleep(RETRY_PAUSE)).await;
             }
         }
         Err(Error::unavailable("the request was sent too often"))
     }
 
-    /// The server's name may lead to the new primary by now, so a new connection is tried once.
-    /// `Ok` with the error to give if time runs out first.
-    fn leave_replica(&self, node: &Node, link: &Arc<Link>, redialled: &mut bool) -> Result<Error> {
-        node.retire(link);
-        self.topology.suspect();
+    /// Discards a connection that leads to a replica. The host name may resolve to the new primary
+    /// by now, so one new connection is worth a try.
+    ///
+    /// The first call returns `Ok`, with the error to report if there is no time for that try.
+    fn leave_replica(
+        &self,
+        node: &Node,
+        connection: &Arc<Connection>,
+        has_reconnected: &mut bool,
+    ) -> Result<Error> {
+        node.discard(connection);
+        self.topology.request_refresh();
         let error = Error::unavailable(format!(
             "Redis at {} is a replica, which counts as READONLY even if it accepts writes; \
              locks need the primary",
-            link.endpoint()
+            connection.endpoint()
         ));
-        match std::mem::replace(redialled, true) {
+        match std::mem::replace(has_reconnected, true) {
             true => Err(error),
             false => Ok(error),
         }
@@ -179,61 +212,70 @@ impl Router {
             .is_some_and(|now| Arc::ptr_eq(&now, node))
     }
 
-    /// `Ok` if the refusal says to try again: with the node that is importing the key, if one is.
-    fn follow(&self, slot: u16, link: &Link, refusal: &ServerError) -> Result<Option<Arc<Node>>> {
-        let error = || refused(link.endpoint(), refusal);
-        match refusal.code() {
+    /// Returns `Ok` if `server_error` tells the client to try again, and otherwise the error for
+    /// the caller. After an `ASK`, the result is the node that is importing the slot.
+    fn follow_redirect(
+        &self,
+        slot: u16,
+        connection: &Connection,
+        server_error: &ServerError,
+    ) -> Result<Option<Arc<Node>>> {
+        let error = || command_error(connection.endpoint(), server_error);
+        match server_error.code() {
             code @ ("MOVED" | "ASK") => {
-                let for_good = code == "MOVED";
-                let store_url = refusal
+                let is_permanent = code == "MOVED";
+                let address = server_error
                     .details()
                     .and_then(|text| text.split_once(' ')?.1.rsplit_once(':'));
-                let endpoint = store_url
-                    .and_then(|(host, port)| link.endpoint().beside(host, port.parse().ok()?));
+                let endpoint = address.and_then(|(host, port)| {
+                    connection.endpoint().resolve(host, port.parse().ok()?)
+                });
                 let next = self
                     .topology
-                    .redirect(slot, endpoint.ok_or_else(error)?, for_good);
+                    .redirect(slot, endpoint.ok_or_else(error)?, is_permanent);
                 let next = next.ok_or_else(|| {
                     Error::config("this server is part of a cluster; use redis+cluster://")
                         .with_source(error())
                 })?;
-                Ok((!for_good).then_some(next))
+                Ok((!is_permanent).then_some(next))
             }
-            // The lock and its helpers are on two nodes, until their slot has moved.
+            // The lock and its auxiliary keys are on two nodes until their slot has finished
+            // moving.
             "TRYAGAIN" => Ok(None),
             _ => {
-                self.topology.suspect();
+                self.topology.request_refresh();
                 Err(error())
             }
         }
     }
 }
 
-/// Redis 6.2 wraps a script's error in a plain `ERR`.
-fn is_read_only(refusal: &ServerError) -> bool {
-    let details = refusal.details().unwrap_or_default();
-    refusal.code() == "READONLY" || details.contains("READONLY")
+/// Also searches the text, because Redis 6.2 wraps an error inside a script in a plain `ERR`.
+fn is_read_only(server_error: &ServerError) -> bool {
+    let details = server_error.details().unwrap_or_default();
+    server_error.code() == "READONLY" || details.contains("READONLY")
 }
 
-fn in_grace(link: &Link, left: Duration) -> Error {
+fn in_grace_error(connection: &Connection, left: Duration) -> Error {
     Error::unavailable(format!(
         "Redis at {} has been up for less than restart_grace, and grants no lock for another \
          {left:.1?}",
-        link.endpoint()
+        connection.endpoint()
     ))
 }
 
-fn unreplicated(link: &Link, answer: &Value) -> Error {
-    match answer {
+/// The error for a `reply` to `WAIT` that did not confirm enough replicas.
+fn unreplicated_error(connection: &Connection, reply: &Value) -> Error {
+    match reply {
         Value::Int(count) => Error::unavailable(format!(
             "only {count} replicas of Redis at {} acknowledged in time, fewer than the URL asks for",
-            link.endpoint()
+            connection.endpoint()
         )),
-        Value::ServerError(refusal) => refused(link.endpoint(), refusal),
-        _ => unexpected(answer),
+        Value::ServerError(server_error) => command_error(connection.endpoint(), server_error),
+        _ => unexpected_reply(reply),
     }
 }
 
-pub(crate) fn unexpected(value: &Value) -> Error {
+pub(crate) fn unexpected_reply(value: &Value) -> Error {
     Error::unavailable(format!("Redis gave an unexpected reply: {value:?}"))
 }

@@ -1,68 +1,78 @@
-//! `restart_grace=`: a holder puts its key back on a server that has restarted without it.
+//! Lets a holder restore its key on a server that has restarted without it, for `restart_grace=`.
 //!
-//! No `ttl` is longer than the grace period. So a lease from before the restart ends, or is put
-//! back, before the server grants anything, and nobody can have held the key in between.
+//! A server grants nothing until it has been up for the grace period, and no `ttl` is longer than
+//! that. So every lease from before the restart has either ended or been restored by the time the
+//! server grants again. When a renewal or a fence finds the key missing, the holder acquires it
+//! again and repeats the request.
 //!
-//! A key is put back only on a run of the server that has never had it. One that the same run has
-//! had and lost was taken away, as by `force_release`, and its holder must be told.
+//! # Invariants
+//!
+//! - A key is restored only during the grace period, when nobody else can have been granted it. The
+//!   connection checks this again when it writes the request.
+//! - A key is restored only on a run of the server that has not been seen to have it. If the same
+//!   run had the key and lost it, the key was taken away, as by `force_release`, and the holder
+//!   must be told.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use redis::Value;
 
-use crate::backend::redis::connection::Link;
-use crate::backend::redis::deployment::router::Exchange;
+use crate::backend::redis::connection::Connection;
+use crate::backend::redis::deployment::Response;
 use crate::types::error::Result;
 
-/// The id of the server's run that last showed a ticket's key to be ours; zero for none.
+/// The id of the server run that last confirmed that a handle holds its key, or zero if none has.
+/// It is atomic because a renewal, a fence and a release can run at the same time.
 #[derive(Default)]
-pub(crate) struct LastSeen(AtomicU64);
+pub(super) struct LastSeen(AtomicU64);
 
 impl LastSeen {
-    /// The server behind `link` has the key as ours.
-    pub(crate) fn note(&self, link: &Link) {
-        if let Some(run) = link.run() {
+    /// Records that the server behind `connection` has the key under our owner token.
+    pub(super) fn record(&self, connection: &Connection) {
+        if let Some(run) = connection.server_run() {
             self.0.store(run.id, Ordering::SeqCst);
         }
     }
 
-    /// Takes an answer that is zero if the key is not ours.
-    pub(crate) fn note_if_ours(&self, exchange: &Exchange) {
-        if exchange.value != Value::Int(0) {
-            self.note(&exchange.link);
+    /// Like `record`, for a response that is zero if the key is not ours.
+    pub(super) fn record_if_ours(&self, response: &Response) {
+        if response.value != Value::Int(0) {
+            self.record(&response.connection);
         }
     }
 
-    /// Whether a release that did not find the key is no sign of a loss: an earlier copy of it may
-    /// have run, or the server has restarted and has granted nothing since.
-    pub(crate) fn explains_absence(&self, release: &Exchange) -> bool {
-        release.repeated || has_restarted(&release.link, self.0.load(Ordering::SeqCst))
+    /// Whether a release that did not find the key can still count as a success. That is so if an
+    /// earlier copy of it may have run, or if the server has restarted and granted nothing since.
+    pub(super) fn explains_missing_key(&self, release: &Response) -> bool {
+        release.was_repeated || has_restarted(&release.connection, self.0.load(Ordering::SeqCst))
     }
 
-    /// Makes a `request` that is answered with zero if the key is not ours. If a restart explains
-    /// that answer, it calls `restore` and makes the request again.
-    pub(crate) async fn request<Request, Restore>(
+    /// Sends a `request` that replies with zero if the key is not ours. If a restart explains such
+    /// a reply, this calls `restore` and sends the request once more.
+    pub(super) async fn send_or_restore<Request, Restore>(
         &self,
         request: impl Fn() -> Request,
         restore: impl FnOnce() -> Restore,
-    ) -> Result<Exchange>
+    ) -> Result<Response>
     where
-        Request: Future<Output = Result<Exchange>>,
+        Request: Future<Output = Result<Response>>,
         Restore: Future<Output = Result<()>>,
     {
-        // Read first, because another request may put the key back while this one is under way.
+        // This is read first. Another request may restore the key and record the new run while this
+        // one is in flight, and our zero would then look like a lost lock.
         let last_seen = self.0.load(Ordering::SeqCst);
-        let mut exchange = request().await?;
-        if exchange.value == Value::Int(0) && has_restarted(&exchange.link, last_seen) {
-            // Boxed, since every renewal would otherwise carry the room for it.
+        let mut response = request().await?;
+        if response.value == Value::Int(0) && has_restarted(&response.connection, last_seen) {
+            // The box keeps this rare step from enlarging the future of every renewal.
             Box::pin(restore()).await?;
-            exchange = request().await?;
+            response = request().await?;
         }
-        Ok(exchange)
+        Ok(response)
     }
 }
 
-fn has_restarted(link: &Link, last_seen: u64) -> bool {
-    let run = link.run();
+/// Whether the server is in another run than `last_seen`, and still in its grace period.
+fn has_restarted(connection: &Connection, last_seen: u64) -> bool {
+    let run = connection.server_run();
     run.is_some_and(|run| run.id != last_seen && run.grace_left().is_some())
 }

@@ -1,7 +1,7 @@
-//! The pipeline and its matcher, against the frames that a server could send for what was written.
+//! Tests the pipeline and its matcher against the frames that a server could send.
 //!
-//! Request number `n` is on the key `n`, and every answer and error is made from its command's
-//! first key. So a caller that gets another's reply can tell.
+//! Request number `n` uses the key `n`, and every reply and error is derived from its command's
+//! first key. So a test can tell if a caller gets another caller's reply.
 
 use futures_util::FutureExt;
 use proptest::prelude::*;
@@ -10,18 +10,17 @@ use redis::{Parser, Value, from_redis_value_ref, parse_redis_value};
 
 use super::*;
 use crate::backend::redis::connection::frame::Frame;
-use crate::backend::redis::connection::matcher::{Event, Fault};
-use crate::backend::redis::connection::reply::{Awaited, Outcome};
-use crate::backend::redis::protocol::keys::Names;
-use crate::backend::redis::protocol::op::{Subject, Verb};
+use crate::backend::redis::connection::matcher::{Event, FatalFrame};
+use crate::backend::redis::connection::reply::{ReplyFuture, SendResult};
+use crate::backend::redis::protocol::{KeySpace, LockOwner, OpKind};
 use crate::types::error::Error;
 use crate::types::options::Mode;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
-    Take,
-    Free,
-    Extend,
+    SetNx,
+    FastRelease,
+    FastRenew,
     Fence,
     FenceAsking,
     Commands,
@@ -33,7 +32,15 @@ enum Step {
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
     use Step::*;
-    let plain = [Take, Free, Extend, Fence, FenceAsking, Commands, Flush];
+    let plain = [
+        SetNx,
+        FastRelease,
+        FastRenew,
+        Fence,
+        FenceAsking,
+        Commands,
+        Flush,
+    ];
     let step = prop_oneof![
         3 => prop::sample::select(plain.to_vec()),
         1 => (0..2_u8).prop_map(Subscribe),
@@ -42,7 +49,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     prop::collection::vec(step, 1..30)
 }
 
-/// What a server pushes unasked.
+/// Pushes that a server can send at any time.
 const PUSHES: [&str; 5] = [
     ">3\r\n$7\r\nmessage\r\n$2\r\nc0\r\n$1\r\n1\r\n",
     ">3\r\n$8\r\nsmessage\r\n$2\r\nc1\r\n$0\r\n\r\n",
@@ -51,8 +58,8 @@ const PUSHES: [&str; 5] = [
     ">3\r\n$12\r\nsunsubscribe\r\n$2\r\nc0\r\n:0\r\n",
 ];
 
-/// For one command: the pushes that come before its answer, and whether it is refused.
-fn conduct() -> impl Strategy<Value = (Vec<&'static str>, bool)> {
+/// For one command: the pushes that arrive before its reply, and whether that reply is an error.
+fn server_behavior() -> impl Strategy<Value = (Vec<&'static str>, bool)> {
     let pushes = prop::collection::vec(prop::sample::select(PUSHES.to_vec()), 0..3);
     (pushes, prop::bool::weighted(0.25))
 }
@@ -61,33 +68,33 @@ fn parse(text: &str) -> Value {
     parse_redis_value(text.as_bytes()).unwrap()
 }
 
-fn request(step: Step, n: u64) -> (Request, Awaited) {
-    let names = Names::new(String::new());
-    let subject = Subject::new(&names, &n.to_string().into(), n, Mode::Exclusive);
-    let op = |verb| Payload::Op(Op::new(verb, &subject, 1));
+fn request(step: Step, n: u64) -> (Request, ReplyFuture) {
+    let names = KeySpace::new(String::new());
+    let owner = LockOwner::new(&names, &n.to_string().into(), n, Mode::Exclusive);
+    let op = |kind| Payload::Op(Op::new(kind, &owner, 1));
     let payload = match step {
-        Step::Take => op(Verb::Take),
-        Step::Free => op(Verb::Free),
-        Step::Extend => op(Verb::Extend),
-        Step::Fence | Step::FenceAsking => op(Verb::Fence),
+        Step::SetNx => op(OpKind::SetNx),
+        Step::FastRelease => op(OpKind::FastRelease),
+        Step::FastRenew => op(OpKind::FastRenew),
+        Step::Fence | Step::FenceAsking => op(OpKind::Fence),
         _ => Payload::Commands(vec![cmd("MGET").arg(n).clone(); 2]),
     };
-    let manner = Manner {
+    let flags = SendFlags {
         access: Access::Write,
-        alone: false,
+        unbatched: false,
         asking: matches!(step, Step::FenceAsking),
     };
-    let (reply, answer) = Promise::new();
+    let (reply, future) = ReplySender::new();
     let request = Request {
         payload,
-        manner,
+        flags,
         reply,
     };
-    (request, answer)
+    (request, future)
 }
 
 /// Sends the steps, and returns the callers by their numbers.
-fn write(pipeline: &mut Pipeline, steps: &[Step]) -> Vec<(u64, Step, Awaited)> {
+fn write(pipeline: &mut Pipeline, steps: &[Step]) -> Vec<(u64, Step, ReplyFuture)> {
     let (mut batch, mut callers) = (Vec::new(), Vec::new());
     for (n, &step) in (1..).zip(steps) {
         let channel = |index| Arc::from(format!("c{index}").as_bytes());
@@ -95,21 +102,27 @@ fn write(pipeline: &mut Pipeline, steps: &[Step]) -> Vec<(u64, Step, Awaited)> {
         match step {
             Step::Flush => {
                 // Makes the next write ask for the role.
-                pipeline.role_asked -= ROLE_AGE * 2;
+                pipeline.role_checked_at -= ROLE_CHECK_INTERVAL * 2;
                 pipeline.send(batch.drain(..));
             }
             Step::Subscribe(index) => {
-                let change = [Change::Subscribe, Change::ShardSubscribe][usize::from(is_sharded)];
+                let change = [
+                    SubscriptionChange::Subscribe,
+                    SubscriptionChange::ShardSubscribe,
+                ][usize::from(is_sharded)];
                 pipeline.change_subscription(change, channel(index));
             }
             Step::Unsubscribe(index) => {
-                let changes = [Change::Unsubscribe, Change::ShardUnsubscribe];
+                let changes = [
+                    SubscriptionChange::Unsubscribe,
+                    SubscriptionChange::ShardUnsubscribe,
+                ];
                 pipeline.change_subscription(changes[usize::from(is_sharded)], channel(index));
             }
             _ => {
-                let (request, answer) = request(step, n);
+                let (request, future) = request(step, n);
                 batch.push(request);
-                callers.push((n, step, answer));
+                callers.push((n, step, future));
             }
         }
     }
@@ -136,13 +149,13 @@ fn keys(command: &[String]) -> Vec<u64> {
     keys.iter().flat_map(|key| key.parse()).collect()
 }
 
-fn answer(command: &[String]) -> String {
+fn success_reply(command: &[String]) -> String {
     let keys = keys(command);
     let bulk = |text: &str| format!("${}\r\n{text}\r\n", text.len());
     match &*command[0] {
         "SET" => ["+OK\r\n", "_\r\n"][keys[0] as usize % 2].to_owned(),
         "MGET" => format!("*1\r\n:{}\r\n", keys[0]),
-        // Only `lock.lua` is given helper keys.
+        // Only `lock.lua` is given auxiliary keys.
         "EVAL" | "EVALSHA" if command[2] != keys.len().to_string() => {
             let numbers = String::from_iter(keys.iter().map(|n| format!(":{n}\r\n")));
             format!("*{}\r\n{numbers}", keys.len())
@@ -156,30 +169,30 @@ fn answer(command: &[String]) -> String {
     }
 }
 
-fn refusal(n: u64) -> String {
+fn error_reply(n: u64) -> String {
     format!("-LOADING {n}\r\n")
 }
 
 fn is_own(step: Step, n: u64, value: &Value) -> bool {
-    let (error, number) = (parse(&refusal(n)), Value::Int(n as i64));
+    let (error, number) = (parse(&error_reply(n)), Value::Int(n as i64));
     match step {
         Step::Commands => value.as_sequence().is_some_and(|values| {
             let read = Value::Array(vec![number]);
             values.len() == 2 && values.iter().all(|it| *it == error || *it == read)
         }),
         _ if *value == error => true,
-        Step::Take => *value == [Value::Okay, Value::Nil][n as usize % 2],
-        Step::Free | Step::Extend => *value == Value::Int(n as i64 % 2),
+        Step::SetNx => *value == [Value::Okay, Value::Nil][n as usize % 2],
+        Step::FastRelease | Step::FastRenew => *value == Value::Int(n as i64 % 2),
         _ => *value == number,
     }
 }
 
 fn close(pipeline: Pipeline) {
-    (pipeline.matcher).fail(|| Failure::Cut(Error::unavailable("closed")));
+    (pipeline.matcher).fail_all(|| SendError::Disconnected(Error::unavailable("closed")));
 }
 
-fn outcome(answer: Awaited) -> Outcome {
-    answer.now_or_never().expect("every caller is answered")
+fn result_of(future: ReplyFuture) -> SendResult {
+    future.now_or_never().expect("every caller gets a result")
 }
 
 proptest! {
@@ -193,38 +206,38 @@ proptest! {
     #[test]
     fn no_mix_of_errors_pushes_and_subscriptions_gives_a_caller_anothers_reply(
         steps in steps(),
-        conduct in prop::collection::vec(conduct(), 40),
+        server_behavior in prop::collection::vec(server_behavior(), 40),
         (is_sharded, has_all_keys, has_replicas) in any::<(bool, bool, bool)>(),
     ) {
-        let facts = Facts {
-            hearing: if is_sharded { Hearing::Sharded } else { Hearing::Plain },
-            role: Role::Primary { protocol: 3 },
+        let server_info = ServerInfo {
+            pubsub_mode: if is_sharded { PubSubMode::Sharded } else { PubSubMode::Plain },
+            role: ServerRole::Primary { protocol: 3 },
             has_all_keys,
             run: None,
         };
-        let replication = has_replicas.then_some(Replication { replicas: 1, timeout: ROLE_AGE });
-        let mut pipeline = Pipeline::new(facts, replication);
+        let replication = has_replicas.then_some(Replication { replicas: 1, timeout: ROLE_CHECK_INTERVAL });
+        let mut pipeline = Pipeline::new(server_info, replication);
         let callers = write(&mut pipeline, &steps);
 
         let (mut frames, mut is_ambiguous) = (Vec::new(), false);
         let commands = commands(&pipeline.out);
-        for (command, (pushes, is_refused)) in commands.iter().zip(conduct.iter().cycle()) {
+        for (command, (pushes, fails)) in commands.iter().zip(server_behavior.iter().cycle()) {
             prop_assert!(has_all_keys || keys(command).len() <= 1, "{command:?}");
             frames.extend(pushes.iter().map(|push| parse(push)));
             let first_key = keys(command).first().copied().unwrap_or(0);
-            frames.push(parse(&if *is_refused { refusal(first_key) } else { answer(command) }));
-            is_ambiguous |= *is_refused && command[0] == "PING";
+            frames.push(parse(&if *fails { error_reply(first_key) } else { success_reply(command) }));
+            is_ambiguous |= *fails && command[0] == "PING";
         }
         let mut events = frames.into_iter().map(|it| pipeline.matcher.receive(it.into()));
         let is_in_step = events.all(|event| event.is_ok()) && pipeline.is_idle();
-        // Only a refused `PING` leaves a doubt that it takes a new connection to end.
+        // Only an error reply to a `PING` is ambiguous, and so closes the connection.
         prop_assert_eq!(is_in_step, !is_ambiguous);
 
         close(pipeline);
-        for (n, step, answer) in callers {
-            match outcome(answer) {
+        for (n, step, future) in callers {
+            match result_of(future) {
                 Ok(value) => prop_assert!(is_own(step, n, &value), "{step:?} {n}: {value:?}"),
-                Err(Failure::Cut(_)) => prop_assert!(is_ambiguous),
+                Err(SendError::Disconnected(_)) => prop_assert!(is_ambiguous),
                 Err(_) => {}
             }
         }
@@ -232,16 +245,16 @@ proptest! {
 }
 
 #[test]
-fn a_reply_that_cannot_belong_to_its_request_answers_nobody() {
+fn a_reply_that_cannot_belong_to_its_request_reaches_no_caller() {
     let confirmation = ">3\r\n$9\r\nsubscribe\r\n$2\r\nc1\r\n:1\r\n";
     for (step, reply) in [
-        (Step::Take, ":1\r\n"),
-        (Step::Take, "+PONG\r\n"),
-        (Step::Take, confirmation),
-        (Step::Free, "+OK\r\n"),
-        (Step::Free, "$2\r\n11\r\n"),
-        (Step::Extend, ":1\r\n"),
-        (Step::Extend, "$1\r\nx\r\n"),
+        (Step::SetNx, ":1\r\n"),
+        (Step::SetNx, "+PONG\r\n"),
+        (Step::SetNx, confirmation),
+        (Step::FastRelease, "+OK\r\n"),
+        (Step::FastRelease, "$2\r\n11\r\n"),
+        (Step::FastRenew, ":1\r\n"),
+        (Step::FastRenew, "$1\r\nx\r\n"),
         (Step::Fence, "$1\r\n1\r\n"),
         (Step::Fence, "*2\r\n:1\r\n:1\r\n"),
         (Step::FenceAsking, "*1\r\n:1\r\n"),
@@ -250,13 +263,13 @@ fn a_reply_that_cannot_belong_to_its_request_answers_nobody() {
         (Step::Subscribe(0), confirmation),
         (Step::Flush, "+OK\r\n"),
     ] {
-        let mut pipeline = Pipeline::new(Facts::default(), None);
+        let mut pipeline = Pipeline::new(ServerInfo::default(), None);
         let callers = write(&mut pipeline, &[step]);
         let event = pipeline.matcher.receive(parse(reply).into());
-        assert_eq!(event, Err(Fault::Mismatch), "{step:?} and {reply:?}");
+        assert_eq!(event, Err(FatalFrame::Mismatch), "{step:?} and {reply:?}");
         close(pipeline);
-        for (_, _, answer) in callers {
-            assert!(matches!(outcome(answer), Err(Failure::Cut(_))));
+        for (_, _, future) in callers {
+            assert!(matches!(result_of(future), Err(SendError::Disconnected(_))));
         }
     }
 }
@@ -264,15 +277,15 @@ fn a_reply_that_cannot_belong_to_its_request_answers_nobody() {
 #[test]
 fn only_a_denial_ends_the_use_of_subscriptions() {
     for (reply, event) in [
-        ("-BUSY running a script\r\n", Event::Answered(0)),
+        ("-BUSY running a script\r\n", Event::Replied(0)),
         ("-NOPERM no channels\r\n", Event::SubscriptionDenied),
     ] {
-        let mut pipeline = Pipeline::new(Facts::default(), None);
+        let mut pipeline = Pipeline::new(ServerInfo::default(), None);
         let channel = Arc::from(&b"c0"[..]);
-        pipeline.listen(&channel);
+        pipeline.subscribe(&channel);
         let frame = Frame::from(parse(reply));
         assert_eq!(pipeline.matcher.receive(frame), Ok(event));
-        pipeline.listen(&channel);
+        pipeline.subscribe(&channel);
         assert!(!pipeline.is_idle(), "it subscribes again");
     }
 }

@@ -1,4 +1,10 @@
-//! Keeps the map of a cluster's slots.
+//! Keeps the map from a cluster's slots to its primaries.
+//!
+//! One background task requests `CLUSTER SLOTS` at intervals, and replaces the whole map with the
+//! reply. Between two refreshes, a `MOVED` reply corrects a single slot. An outdated map normally
+//! costs only a redirection, because a node rejects keys of a slot that it does not serve.
+//!
+//! The task holds a weak reference, and ends once the [`Cluster`] has been dropped.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -11,52 +17,59 @@ use parking_lot::RwLock;
 use redis::{Value, cmd, from_redis_value_ref};
 
 use super::Topology;
-use super::refresh::{Pace, Survey};
+use super::refresh::{Refresh, RefreshTimer};
 use crate::backend::BackendFuture;
 use crate::backend::redis::config::Endpoint;
-use crate::backend::redis::deployment::node::{Dialer, Node};
+use crate::backend::redis::deployment::node::{Node, NodeFactory};
 use crate::runtime::thread;
 use crate::types::error::{Error, Result};
 
-/// A primary that is frozen redirects nobody, so its successor has to be looked for.
+/// The time between refreshes. A frozen primary sends no redirection, so only polling finds the
+/// replica that has replaced it.
 const INTERVAL: Duration = Duration::from_millis(500);
-/// How long a node has to describe the cluster before the next is asked as well.
+
+/// How long one node has to reply before the next one is asked as well.
 const STAGGER: Duration = Duration::from_millis(100);
 
 pub(crate) struct Cluster {
-    dialer: Dialer,
+    factory: NodeFactory,
+    /// The hosts in the URL. They are never forgotten.
     seeds: Vec<Endpoint>,
-    map: RwLock<Map>,
-    survey: Survey,
+    /// Requests read it, and a refresh or a redirection writes it. It is never held across an
+    /// await.
+    map: RwLock<SlotMap>,
+    refresh: Refresh,
 }
 
 #[derive(Default)]
-struct Map {
-    /// In order of slot.
+struct SlotMap {
+    /// The primary of each range of slots, sorted by slot.
     ranges: Vec<(RangeInclusive<u16>, Arc<Node>)>,
-    /// What redirections have told since.
+    /// The slots that `MOVED` replies have corrected since the last refresh.
     moved: HashMap<u16, Arc<Node>>,
-    /// Seeds, primaries and replicas. A node connects only when it is used.
+    /// The seeds, primaries and replicas. A node connects only when it is used.
     known: HashMap<Endpoint, Arc<Node>>,
 }
 
-/// Slots, and their primary followed by its replicas.
+/// A range of slots, and its primary followed by its replicas.
 type Shard = (RangeInclusive<u16>, Vec<Endpoint>);
 
 impl Cluster {
-    pub(crate) fn watch(seeds: Vec<Endpoint>, dialer: Dialer) -> Result<Arc<Self>> {
+    /// Starts the task that refreshes the map. No slot has a node until its first refresh ends.
+    pub(crate) fn start(seeds: Vec<Endpoint>, factory: NodeFactory) -> Result<Arc<Self>> {
         let this = Arc::new(Self {
-            dialer,
+            factory,
             seeds,
             map: RwLock::default(),
-            survey: Survey::new(),
+            refresh: Refresh::new(),
         });
-        this.adopt(&[]);
-        thread::runtime()?.spawn(poll(Arc::downgrade(&this), this.survey.pace()));
+        this.apply(&[]);
+        thread::runtime()?.spawn(refresh_loop(Arc::downgrade(&this), this.refresh.timer()));
         Ok(this)
     }
 
-    fn adopt(&self, shards: &[Shard]) {
+    /// Replaces the map. A node that is still in the cluster keeps its connections.
+    fn apply(&self, shards: &[Shard]) {
         let mut map = self.map.write();
         let members = shards
             .iter()
@@ -73,68 +86,71 @@ impl Cluster {
         let same =
             |(a, b): (&(_, Arc<Node>), &(_, Arc<Node>))| a.0 == b.0 && Arc::ptr_eq(&a.1, &b.1);
         let changed = ranges.len() != map.ranges.len() || !ranges.iter().zip(&map.ranges).all(same);
-        *map = Map {
+        *map = SlotMap {
             ranges,
             moved: HashMap::new(),
             known,
         };
         drop(map);
+        // A waiter's lock may be on another node now, where the waiter is not subscribed.
         if changed {
-            self.dialer.mailboxes.stir_all();
+            self.factory.notifications.notify_all();
         }
     }
 
-    fn node_at(&self, map: &Map, endpoint: &Endpoint) -> Arc<Node> {
+    fn node_at(&self, map: &SlotMap, endpoint: &Endpoint) -> Arc<Node> {
         let known = map.known.get(endpoint).cloned();
-        known.unwrap_or_else(|| self.dialer.node(endpoint.clone()))
+        known.unwrap_or_else(|| self.factory.node(endpoint.clone()))
     }
 }
 
-async fn poll(owner: Weak<Cluster>, mut pace: Pace) {
-    // The same node is asked for as long as all is well, so that two views do not alternate.
-    let mut informant: Option<Endpoint> = None;
-    let mut suspicious = false;
+async fn refresh_loop(cluster: Weak<Cluster>, mut timer: RefreshTimer) {
+    // The same node is asked each time, so that the map does not alternate between two nodes'
+    // views. After a request has asked for a refresh, the other nodes are asked first.
+    let mut last_source: Option<Endpoint> = None;
+    let mut was_requested = false;
     loop {
-        let Some(cluster) = owner.upgrade() else {
+        let Some(cluster) = cluster.upgrade() else {
             return;
         };
         let mut nodes: Vec<_> = cluster.map.read().known.values().cloned().collect();
         nodes.sort_by_cached_key(|node| {
-            let is_informant = informant.as_ref() == Some(&node.target.endpoint);
-            (node.target.is_failing(), is_informant == suspicious)
+            let is_last_source = last_source.as_ref() == Some(&node.target.endpoint);
+            (node.target.is_failing(), is_last_source == was_requested)
         });
-        let outcome = first_description(&nodes).await.map(|(endpoint, shards)| {
-            informant = Some(endpoint);
-            cluster.adopt(&shards);
+        let result = fetch_from_any(&nodes).await.map(|(endpoint, shards)| {
+            last_source = Some(endpoint);
+            cluster.apply(&shards);
         });
-        cluster.survey.report(outcome);
+        cluster.refresh.report(result);
         drop(cluster);
-        suspicious = pace.rest(INTERVAL).await;
+        was_requested = timer.wait(INTERVAL).await;
     }
 }
 
-/// If no node gives one, the error is one that waiting would not cure, where there is such.
-async fn first_description(nodes: &[Arc<Node>]) -> Result<(Endpoint, Vec<Shard>)> {
-    let mut asks = FuturesUnordered::new();
-    for (turn, node) in (0..).zip(nodes) {
-        asks.push(async move {
-            tokio::time::sleep(STAGGER * turn).await;
-            Ok((node.target.endpoint.clone(), describe(node).await?))
+/// Asks `nodes` in order, `STAGGER` apart, and returns the first map that arrives. If all of them
+/// fail, it prefers an error that is not transient, since that tells the user what to fix.
+async fn fetch_from_any(nodes: &[Arc<Node>]) -> Result<(Endpoint, Vec<Shard>)> {
+    let mut requests = FuturesUnordered::new();
+    for (position, node) in (0..).zip(nodes) {
+        requests.push(async move {
+            tokio::time::sleep(STAGGER * position).await;
+            Ok((node.target.endpoint.clone(), fetch_shards(node).await?))
         });
     }
-    let mut telling = Error::unavailable("no node of the cluster is known");
-    while let Some(answer) = asks.next().await {
-        match answer {
+    let mut best_error = Error::unavailable("no node of the cluster is known");
+    while let Some(reply) = requests.next().await {
+        match reply {
             Ok(description) => return Ok(description),
-            Err(error) if telling.is_transient() => telling = error,
+            Err(error) if best_error.is_transient() => best_error = error,
             Err(_) => {}
         }
     }
-    Err(telling)
+    Err(best_error)
 }
 
-async fn describe(node: &Node) -> Result<Vec<Shard>> {
-    let asked = &node.target.endpoint;
+async fn fetch_shards(node: &Node) -> Result<Vec<Shard>> {
+    let source = &node.target.endpoint;
     let replies = node
         .query(vec![cmd("CLUSTER").arg("SLOTS").clone()])
         .await?;
@@ -144,17 +160,18 @@ async fn describe(node: &Node) -> Result<Vec<Shard>> {
         .unwrap_or_default();
     let shards: Vec<_> = shards
         .iter()
-        .filter_map(|shard| parse_shard(shard, asked))
+        .filter_map(|shard| parse_shard(shard, source))
         .collect();
     match shards.is_empty() {
         true => Err(Error::unavailable(format!(
-            "Redis at {asked} knows no cluster slots"
+            "Redis at {source} knows no cluster slots"
         ))),
         false => Ok(shards),
     }
 }
 
-fn parse_shard(shard: &Value, asked: &Endpoint) -> Option<Shard> {
+/// Reads one element of the reply to `CLUSTER SLOTS` that `source` sent.
+fn parse_shard(shard: &Value, source: &Endpoint) -> Option<Shard> {
     let [first, last, members @ ..] = shard.as_sequence()? else {
         return None;
     };
@@ -163,7 +180,7 @@ fn parse_shard(shard: &Value, asked: &Endpoint) -> Option<Shard> {
             return None;
         };
         let host: Option<String> = from_redis_value_ref(host).ok()?;
-        asked.beside(&host.unwrap_or_default(), from_redis_value_ref(port).ok()?)
+        source.resolve(&host.unwrap_or_default(), from_redis_value_ref(port).ok()?)
     };
     let slots = from_redis_value_ref(first).ok()?..=from_redis_value_ref(last).ok()?;
     Some((slots, members.iter().map_while(member).collect()))
@@ -189,25 +206,25 @@ impl Topology for Cluster {
         map.known.values().filter(owns).cloned().collect()
     }
 
-    fn next_survey(&self) -> BackendFuture<'_, ()> {
-        Box::pin(self.survey.next())
+    fn next_refresh(&self) -> BackendFuture<'_, ()> {
+        Box::pin(self.refresh.next())
     }
 
-    fn suspect(&self) {
-        self.survey.suspect();
+    fn request_refresh(&self) {
+        self.refresh.request_refresh();
     }
 
     fn is_cluster(&self) -> bool {
         true
     }
 
-    fn redirect(&self, slot: u16, endpoint: Endpoint, for_good: bool) -> Option<Arc<Node>> {
+    fn redirect(&self, slot: u16, endpoint: Endpoint, is_permanent: bool) -> Option<Arc<Node>> {
         let mut map = self.map.write();
         let node = self.node_at(&map, &endpoint);
         map.known.insert(endpoint, node.clone());
-        if for_good {
+        if is_permanent {
             map.moved.insert(slot, node.clone());
-            self.suspect();
+            self.request_refresh();
         }
         Some(node)
     }

@@ -1,53 +1,63 @@
-//! Paces the tasks that watch a deployment from the library's thread, and passes on their news.
+//! Connects requests with the background tasks that refresh a topology.
+//!
+//! A request can ask for an early refresh and wait for its result. Both directions are `watch`
+//! channels, so many requests at once cause a single refresh.
 
 use std::time::Duration;
 
 use tokio::sync::watch;
 
 use crate::types::error::Result;
-/// However many requests fail, a watcher looks no more often than this.
-const LEAST_PAUSE: Duration = Duration::from_millis(50);
 
-pub(crate) struct Survey {
-    suspicion: watch::Sender<()>,
-    outcome: watch::Sender<Result<()>>,
+/// The shortest pause between two refreshes, however many requests fail.
+const MIN_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The topology's side of the two channels.
+pub(super) struct Refresh {
+    /// Changes whenever an early refresh is requested.
+    requests: watch::Sender<()>,
+    /// The result of the latest refresh.
+    result: watch::Sender<Result<()>>,
 }
 
-/// A watcher's end. It does not keep the deployment alive.
-pub(crate) struct Pace(watch::Receiver<()>);
+/// Tells a background task when to refresh. It does not keep the topology alive.
+pub(super) struct RefreshTimer(watch::Receiver<()>);
 
-impl Survey {
-    pub(crate) fn new() -> Self {
+impl Refresh {
+    pub(super) fn new() -> Self {
         Self {
-            suspicion: watch::Sender::new(()),
-            outcome: watch::Sender::new(Ok(())),
+            requests: watch::Sender::new(()),
+            result: watch::Sender::new(Ok(())),
         }
     }
 
-    pub(crate) fn pace(&self) -> Pace {
-        Pace(self.suspicion.subscribe())
+    pub(super) fn timer(&self) -> RefreshTimer {
+        RefreshTimer(self.requests.subscribe())
     }
 
-    pub(crate) fn suspect(&self) {
-        self.suspicion.send_replace(());
+    pub(super) fn request_refresh(&self) {
+        self.requests.send_replace(());
     }
 
-    pub(crate) fn report(&self, outcome: Result<()>) {
-        drop(self.outcome.send_replace(outcome));
+    /// Publishes the result of a refresh that has just ended.
+    pub(super) fn report(&self, result: Result<()>) {
+        drop(self.result.send_replace(result));
     }
 
-    pub(crate) async fn next(&self) -> Result<()> {
-        let mut outcome = self.outcome.subscribe();
-        self.suspect();
-        let _ = outcome.changed().await;
-        outcome.borrow().clone()
+    /// Requests a refresh, and returns the next result that is reported.
+    pub(super) async fn next(&self) -> Result<()> {
+        let mut result = self.result.subscribe();
+        self.request_refresh();
+        let _ = result.changed().await;
+        result.borrow().clone()
     }
 }
 
-impl Pace {
-    /// Waits for `interval`, or less on suspicion. Returns whether there was one.
-    pub(crate) async fn rest(&mut self, interval: Duration) -> bool {
-        tokio::time::sleep(LEAST_PAUSE).await;
+impl RefreshTimer {
+    /// Waits for `MIN_INTERVAL`, and then until `interval` has passed or a refresh is requested.
+    /// It returns whether the wait ended early.
+    pub(super) async fn wait(&mut self, interval: Duration) -> bool {
+        tokio::time::sleep(MIN_INTERVAL).await;
         tokio::time::timeout(interval, self.0.changed())
             .await
             .is_ok()

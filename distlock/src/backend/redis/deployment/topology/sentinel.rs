@@ -1,7 +1,10 @@
 //! Follows the primary that the Sentinels name.
 //!
-//! Each Sentinel is polled on its own, so a dead one delays nothing. They can disagree, during a
-//! failover or a partition, and the highest configuration epoch is the one to believe.
+//! Each Sentinel is polled by its own background task, so a dead one delays nothing. Sentinels can
+//! disagree during a failover or a partition. Every failover raises the configuration epoch, so
+//! the view with the highest epoch is the one to believe.
+//!
+//! The tasks hold weak references, and end once [`Sentinels`] has been dropped.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -11,17 +14,18 @@ use parking_lot::{Mutex, RwLock};
 use redis::{cmd, from_redis_value_ref};
 
 use super::Topology;
-use super::refresh::{Pace, Survey};
+use super::refresh::{Refresh, RefreshTimer};
 use crate::backend::BackendFuture;
 use crate::backend::redis::config::Endpoint;
-use crate::backend::redis::deployment::node::{Dialer, Node};
+use crate::backend::redis::deployment::node::{Node, NodeFactory};
 use crate::runtime::logging;
 use crate::runtime::thread;
 use crate::types::error::{Error, Result};
 
-/// A failover that is ordered by hand makes no request fail, so it has to be looked for.
+/// The time between polls. A manual failover makes no request fail, so only polling finds it.
 const INTERVAL: Duration = Duration::from_millis(200);
 
+/// What one Sentinel says about the primary.
 #[derive(Clone, PartialEq)]
 struct View {
     epoch: u64,
@@ -29,29 +33,32 @@ struct View {
 }
 
 pub(crate) struct Sentinels {
-    dialer: Dialer,
-    /// What each said last; `None` before its first answer or failure.
+    factory: NodeFactory,
+    /// Each Sentinel's latest view or error, or `None` before its first. `current` changes only
+    /// while this mutex is held, and is locked after it.
     views: Mutex<Vec<Option<Result<View>>>>,
+    /// The view that is believed, and the node of its primary. Every request reads it.
     current: RwLock<Option<(View, Arc<Node>)>>,
-    survey: Survey,
+    refresh: Refresh,
 }
 
 impl Sentinels {
-    pub(crate) fn watch(
+    /// Starts one task for each Sentinel, which polls it for the primary called `name`.
+    pub(crate) fn start(
         sentinels: Vec<Arc<Node>>,
         name: &str,
-        dialer: Dialer,
+        factory: NodeFactory,
     ) -> Result<Arc<Self>> {
         let this = Arc::new(Self {
-            dialer,
+            factory,
             views: Mutex::new(vec![None; sentinels.len()]),
             current: RwLock::default(),
-            survey: Survey::new(),
+            refresh: Refresh::new(),
         });
         for (index, sentinel) in sentinels.into_iter().enumerate() {
-            let polling = poll(
+            let polling = refresh_loop(
                 Arc::downgrade(&this),
-                this.survey.pace(),
+                this.refresh.timer(),
                 index,
                 sentinel,
                 name.to_owned(),
@@ -61,70 +68,77 @@ impl Sentinels {
         Ok(this)
     }
 
-    fn consider(&self, index: usize, view: Result<View>) {
+    /// Stores the result of polling one Sentinel, and switches to another primary if that is due.
+    fn record_view(&self, index: usize, view: Result<View>) {
         let mut views = self.views.lock();
         views[index] = Some(view);
-        let heard = || views.iter().flatten();
-        let Some(best) = heard().flatten().max_by_key(|view| view.epoch) else {
-            let errors = || heard().filter_map(|view| view.as_ref().err());
-            let telling = errors().min_by_key(|error| error.is_transient());
-            if let Some(error) = telling.filter(|_| heard().count() == views.len()) {
-                self.survey.report(Err(error.clone()));
+        let received = || views.iter().flatten();
+        let Some(best) = received().flatten().max_by_key(|view| view.epoch) else {
+            // No Sentinel has given a view. Once all have failed, report an error, and prefer one
+            // that is not transient.
+            let errors = || received().filter_map(|view| view.as_ref().err());
+            let best_error = errors().min_by_key(|error| error.is_transient());
+            if let Some(error) = best_error.filter(|_| received().count() == views.len()) {
+                self.refresh.report(Err(error.clone()));
             }
             return;
         };
         let mut current = self.current.write();
-        let adopt = match &*current {
-            // The first to answer may be one that a failover has passed by.
-            None => heard().count() * 2 >= views.len(),
-            // Epochs start again when Sentinels are set up anew; a majority vouches for that.
+        let should_switch = match &*current {
+            // The first Sentinel to reply may have missed a failover, so wait for half of them.
+            None => received().count() * 2 >= views.len(),
+            // A higher epoch always wins. But epochs start again when the Sentinels are set up
+            // anew, so another view also wins if a majority has it and nobody still has the old
+            // one.
             Some((known, _)) => {
-                let agreeing = heard().flatten().filter(|view| *view == best).count();
+                let agreeing = received().flatten().filter(|view| *view == best).count();
                 best.epoch > known.epoch
-                    || (agreeing * 2 > views.len() && !heard().flatten().any(|view| view == known))
+                    || (agreeing * 2 > views.len()
+                        && !received().flatten().any(|view| view == known))
             }
         };
-        if adopt {
+        if should_switch {
             let kept = current
                 .take()
                 .filter(|(known, _)| known.primary == best.primary);
             let node =
-                kept.map_or_else(|| self.dialer.node(best.primary.clone()), |(_, node)| node);
+                kept.map_or_else(|| self.factory.node(best.primary.clone()), |(_, node)| node);
             *current = Some((best.clone(), node));
             let primary = best.primary.clone();
             logging::emit(move || tracing::debug!(%primary, "the Sentinels name a primary"));
         }
         let is_known = current.is_some();
         drop((current, views));
-        if adopt {
-            self.dialer.mailboxes.stir_all();
+        if should_switch {
+            // The waiters must queue and subscribe on the new primary.
+            self.factory.notifications.notify_all();
         }
         if is_known {
-            self.survey.report(Ok(()));
+            self.refresh.report(Ok(()));
         }
     }
 }
 
-async fn poll(
-    owner: Weak<Sentinels>,
-    mut pace: Pace,
+async fn refresh_loop(
+    topology: Weak<Sentinels>,
+    mut timer: RefreshTimer,
     index: usize,
     sentinel: Arc<Node>,
     name: String,
 ) {
     loop {
-        let view = ask(&sentinel, &name).await;
-        match owner.upgrade() {
-            Some(owner) => owner.consider(index, view),
+        let view = fetch_view(&sentinel, &name).await;
+        match topology.upgrade() {
+            Some(topology) => topology.record_view(index, view),
             None => return,
         }
-        pace.rest(INTERVAL).await;
+        timer.wait(INTERVAL).await;
     }
 }
 
-async fn ask(sentinel: &Node, name: &str) -> Result<View> {
-    // The address comes second, so it is at least as new as the epoch. The one in the first reply
-    // stays the old primary's until a failover is all over.
+async fn fetch_view(sentinel: &Node, name: &str) -> Result<View> {
+    // The address is requested second, so it is at least as new as the epoch. The first reply also
+    // has an address, but that stays the old primary's until a failover has completely finished.
     let commands = ["MASTER", "GET-MASTER-ADDR-BY-NAME"]
         .map(|what| cmd("SENTINEL").arg(what).arg(name).clone());
     let replies = sentinel.query(commands.into()).await.map_err(|error| {
@@ -157,11 +171,11 @@ impl Topology for Sentinels {
         self.node(0).into_iter().collect()
     }
 
-    fn next_survey(&self) -> BackendFuture<'_, ()> {
-        Box::pin(self.survey.next())
+    fn next_refresh(&self) -> BackendFuture<'_, ()> {
+        Box::pin(self.refresh.next())
     }
 
-    fn suspect(&self) {
-        self.survey.suspect();
+    fn request_refresh(&self) {
+        self.refresh.request_refresh();
     }
 }

@@ -1,7 +1,49 @@
-//! One attempt at a lock, on a server that runs scripts.
+//! One owner's handle on one lock in the native format.
 //!
-//! A hand-off gives the waiter the key for a short claim only. The waiter then asks again, which
-//! extends the claim to its `ttl`. So every lease begins with the answer to an ask.
+//! # Acquiring
+//!
+//! An exclusive lock that is probably free is acquired with `SET NX PX`. Otherwise, or if that
+//! fails, the handle calls `lock.lua`. The script grants the lock, or adds the handle's entry to
+//! the lock's wait queue. The entry names the owner token and the channel of the connection.
+//!
+//! # Hand-off
+//!
+//! 1. The holder's release takes the first entry from the queue. It writes that waiter's token into
+//!    the key for the short hand-off lease, and publishes the token on the waiter's channel.
+//! 2. The notification wakes the waiter, which calls `try_acquire` again. If the notification is
+//!    lost, the waiter's next poll does the same.
+//! 3. The script finds that the key is already the waiter's, and extends it to the full `ttl`. Only
+//!    this reply is a grant.
+//!
+//! # A waiter that gives up during a hand-off
+//!
+//! A waiter that times out or is dropped cannot know whether step 1 has happened, and it need not
+//! know. If another task of the process waits for the same lock, the layer above may let that task
+//! go on with this handle. Otherwise it calls `release`, since `needs_release` is true for a handle
+//! that has queued. That sends the script's `release` with the queue entry, which is atomic and
+//! covers every case:
+//!
+//! | The state on the server | What the release does |
+//! | --- | --- |
+//! | The entry is still in the queue. | It removes the entry, so no hand-off can follow. |
+//! | This waiter has the key, confirmed or not. | It hands the key off again, or deletes it. |
+//! | The hand-off lease has expired. | It takes the key from nobody, since the token differs. |
+//!
+//! The waiter's last acquire may still be in flight. On the same connection it runs before the
+//! release. On another it may run later, so the release is repeated, as `in_flight.rs` explains. If
+//! no release arrives at all, as when the process freezes, an unconfirmed hand-off expires within a
+//! second, and the other waiters' polls find the key free. The body of the waiter that gave up never
+//! starts.
+//!
+//! # Invariants
+//!
+//! - A grant comes only from the reply to an acquire, and never from a notification. Its lease is
+//!   counted from before that acquire was sent.
+//! - `State::entry` is kept for as long as the server may have the entry, so a release can remove
+//!   it.
+//! - No acquire is created once the release has begun. An acquire checks `released` and is counted
+//!   while `state` is locked, and the release sets `released` under the same lock. So the release
+//!   sees every acquire that it did not prevent.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -9,420 +51,474 @@ use std::time::{Duration, Instant};
 
 use futures_util::TryFutureExt;
 use parking_lot::Mutex;
-use redis::Value;
+use redis::{Value, from_redis_value_ref};
 
-use crate::backend::redis::connection::handshake::Hearing;
-use crate::backend::redis::connection::pipeline::{Access, Payload};
-use crate::backend::redis::connection::{Link, LinkId};
-use crate::backend::redis::deployment::Server;
-use crate::backend::redis::deployment::router::{Exchange, Route, unexpected};
-use crate::backend::redis::locks::in_flight::release_again;
-use crate::backend::redis::locks::restore::LastSeen;
-use crate::backend::redis::protocol::keys::{parse_token, steer};
-use crate::backend::redis::protocol::op::{Entry, Op, Subject, Verb, millis};
+use crate::backend::redis::connection::{Access, Connection, ConnectionId, Payload, PubSubMode};
+use crate::backend::redis::deployment::{Deployment, Response, Route, unexpected_reply};
+use crate::backend::redis::locks::in_flight::InFlightAcquires;
+use crate::backend::redis::locks::{POLL_INTERVAL, renewal_stall_timeout};
+use crate::backend::redis::protocol::{
+    LockOwner, Op, OpKind, QueueEntry, millis, parse_holder, with_slot_suffix,
+};
 use crate::backend::{AcquireResult, BackendFuture, LockHandle, Validity};
 use crate::types::error::{Error, Result};
 use crate::types::options::{LockOptions, Mode};
 
-/// How long a waiter has to take up a hand-off, and so what a frozen one costs the others.
-const CLAIM: Duration = Duration::from_secs(1);
-/// Covers lost messages, and keeps the place in the queue.
-const POLL: Duration = Duration::from_millis(500);
+/// The longest hand-off lease. A waiter must confirm a hand-off within this time, so it is also how
+/// long a frozen waiter keeps the others out.
+const HANDOFF_TTL: Duration = Duration::from_secs(1);
 
-pub(crate) struct ScriptTicket {
-    server: Arc<Server>,
-    subject: Arc<Subject>,
-    /// In milliseconds, as is the next.
-    ttl: u64,
-    initial_expiry: u64,
-    last_seen: LastSeen,
+pub(crate) struct NativeHandle {
+    deployment: Arc<Deployment>,
+    /// Durations are kept in milliseconds, which makes each held lock smaller.
+    ttl_ms: u64,
+    /// The expiry that an acquire gives the key.
+    initial_expiry_ms: u64,
+    in_flight: InFlightAcquires,
+    /// This is never held across an await.
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    /// Whether an answered ask may have left a key or a queue entry.
-    dirty: bool,
-    /// Whether the lock was granted with nobody waiting.
-    unawaited: bool,
-    /// Set by the release, after which no ask may go out.
-    released: bool,
-    haunted: bool,
-    /// On a quorum, the free seat that the last refusal named.
-    free_seat: Option<u16>,
-    /// What carries the ask that is in flight; zero for nothing.
-    link: LinkId,
-    /// The queue entry, while the server may have it.
-    entry: Option<Arc<Entry>>,
+    /// Whether the lock was granted with nobody in the queue, so that `release.lua` may suffice.
+    no_waiters: bool,
+    /// The connection that the pending `try_acquire` last submitted to, or zero if none is pending.
+    acquire_connection: ConnectionId,
+    /// The handle's queue entry, for as long as the server may have it.
+    entry: Option<Arc<QueueEntry>>,
 }
 
-impl ScriptTicket {
-    pub(crate) fn new(server: Arc<Server>, subject: Arc<Subject>, options: &LockOptions) -> Self {
+/// The reply to one acquire.
+pub(crate) struct AcquireReply {
+    pub(crate) result: AcquireResult,
+    /// Under Redlock, a permit that is free on this server, if only the requested one was taken.
+    pub(crate) free_permit_index: Option<u16>,
+}
+
+impl NativeHandle {
+    pub(crate) fn new(
+        deployment: Arc<Deployment>,
+        owner: Arc<LockOwner>,
+        options: &LockOptions,
+    ) -> Self {
         Self {
-            last_seen: LastSeen::default(),
+            deployment,
+            ttl_ms: millis(options.ttl),
+            initial_expiry_ms: millis(options.initial_expiry()),
+            in_flight: InFlightAcquires::new(owner),
             state: Mutex::default(),
-            server,
-            subject,
-            ttl: millis(options.ttl),
-            initial_expiry: millis(options.initial_expiry()),
         }
     }
 
-    fn ttl(&self) -> Duration {
-        Duration::from_millis(self.ttl)
+    fn owner(&self) -> &Arc<LockOwner> {
+        self.in_flight.owner()
     }
 
-    fn claim(&self) -> Duration {
-        CLAIM.min(self.ttl())
+    fn ttl(&self) -> Duration {
+        Duration::from_millis(self.ttl_ms)
     }
 
     fn is_cluster(&self) -> bool {
-        self.server.router.topology.is_cluster()
+        self.deployment.router.topology.is_cluster()
     }
 
     fn route(&self, access: Access) -> Route {
+        // Only a cluster needs the slot, and computing it allocates.
         let slot = if self.is_cluster() {
-            self.subject.slot()
+            self.owner().slot()
         } else {
             0
         };
         Route::new(slot, access)
     }
 
-    fn entry(&self, link: &Link) -> Option<Arc<Entry>> {
-        let own = link.channel()?;
-        let is_sharded = link.hearing() == Some(Hearing::Sharded);
-        let shard_channel = is_sharded.then(|| Arc::from(steer(own.to_vec(), self.subject.slot())));
+    fn granted(&self, sent: Instant) -> AcquireResult {
+        let lease = self.ttl();
+        AcquireResult::Granted(Validity::Until { sent, lease })
+    }
+
+    /// A request that changes nothing. It replaces an acquire once the release has begun, because
+    /// the router must be given something to send.
+    fn harmless_payload(&self) -> Payload {
+        Payload::Op(Op::new(OpKind::Status, self.owner(), 0))
+    }
+}
+
+/// Acquiring.
+impl NativeHandle {
+    async fn acquire(&self, enqueue: bool) -> Result<AcquireResult> {
+        let fast_path = self.fast_path(enqueue);
+        let kind = fast_path.unwrap_or(OpKind::Acquire);
+        let mut reply = self
+            .send_acquire(kind, enqueue && fast_path.is_none())
+            .await?;
+        if fast_path.is_some() && matches!(reply.result, AcquireResult::Busy { .. }) {
+            reply = self.send_acquire(OpKind::Acquire, true).await?;
+        }
+        self.wait_for_replicas(reply.result).await
+    }
+
+    /// A cheaper request to try before joining the queue, so that a free key costs no script call
+    /// or, on a cluster, no subscription.
+    ///
+    /// It is used only for a handle's first request. A caller that will not wait skips it, because
+    /// its single try must name the holder, and the reply to `SET` does not.
+    fn fast_path(&self, enqueue: bool) -> Option<OpKind> {
+        let owner = self.owner();
+        if !enqueue || owner.was_written() {
+            return None;
+        }
+        let hint = &self.deployment.contention_hint;
+        match owner.mode {
+            Mode::Exclusive if !hint.was_contended(&owner.key) => Some(OpKind::SetNx),
+            _ => self.is_cluster().then_some(OpKind::Acquire),
+        }
+    }
+
+    /// Tries to acquire as one server of a Redlock. A caller that `will_wait` may leave an intent.
+    pub(crate) fn vote(self: Arc<Self>, will_wait: bool) -> BackendFuture<'static, AcquireReply> {
+        Box::pin(async move {
+            let mut reply = self.send_acquire(OpKind::Vote, will_wait).await?;
+            reply.result = self.wait_for_replicas(reply.result).await?;
+            Ok(reply)
+        })
+    }
+
+    /// Sends one acquire, and updates the handle's state from its reply.
+    async fn send_acquire(&self, kind: OpKind, enqueue: bool) -> Result<AcquireReply> {
+        let had_state = self.in_flight.begin_acquire();
+        let sent = Instant::now();
+        let payload =
+            |connection: &Arc<Connection>| self.acquire_payload(connection, kind, enqueue);
+        let router = &self.deployment.router;
+        let response = router.send(self.route(Access::Grant), payload).await;
+
+        let mut state = self.state.lock();
+        state.acquire_connection = 0;
+        // After an error, the server is known to have nothing only if nothing was ever written.
+        let on_error = |_: &Error| {
+            self.in_flight
+                .set_may_have_state(self.owner().was_written())
+        };
+        let Response {
+            value,
+            connection,
+            was_repeated,
+        } = response.inspect_err(on_error)?;
+
+        let hint = &self.deployment.contention_hint;
+        let (holder, ms_left, free_permit_index) = match (&value, value.as_sequence()) {
+            // `SET` grants with OK. The script grants with 1, or with 2 if others may be waiting.
+            (Value::Okay | Value::Int(1 | 2), _) => {
+                state.no_waiters = value != Value::Int(2);
+                if kind != OpKind::SetNx && state.no_waiters {
+                    hint.record(&self.owner().key, false);
+                }
+                self.stop_waiting(&mut state);
+                self.in_flight.last_seen.record(&connection);
+                return Ok(AcquireReply {
+                    result: self.granted(sent),
+                    free_permit_index: None,
+                });
+            }
+            // `SET` found the key taken.
+            (Value::Nil, _) => (None, -1, None),
+            // The script's fast path has added our entry, and returns the lock's value.
+            (Value::BulkString(holder), _) => (parse_holder(holder), -1, None),
+            (_, Some([Value::BulkString(holder), Value::Int(ms_left), rest @ ..])) => {
+                let index = rest.first().and_then(|it| from_redis_value_ref(it).ok());
+                (parse_holder(holder), *ms_left, index)
+            }
+            _ => return Err(unexpected_reply(&value)),
+        };
+
+        // This acquire was refused, but an earlier copy of it may have been granted.
+        let is_queued = state.entry.is_some();
+        (self.in_flight).set_may_have_state(had_state || is_queued || was_repeated);
+        if is_queued {
+            hint.record(&self.owner().key, true);
+        }
+        // Only a distlock holder hands the key off. Behind any other, the caller must poll.
+        let will_be_notified = is_queued && holder.is_some() && connection.channel().is_some();
+        let until_expiry =
+            u64::try_from(ms_left).map_or(POLL_INTERVAL, |ms| Duration::from_millis(ms + 1));
+        let retry = will_be_notified.then_some(POLL_INTERVAL.min(until_expiry));
+        Ok(AcquireReply {
+            result: AcquireResult::Busy { holder, retry },
+            free_permit_index,
+        })
+    }
+
+    /// Builds one try of an acquire for `connection`, which counts it as in flight.
+    fn acquire_payload(&self, connection: &Connection, mut kind: OpKind, enqueue: bool) -> Payload {
+        let mut state = self.state.lock();
+        if self.in_flight.is_released() {
+            return self.harmless_payload();
+        }
+        state.acquire_connection = connection.id();
+        let entry = if kind == OpKind::Vote {
+            // A vote uses no queue. Any text in place of the entry says that the caller will wait.
+            enqueue.then(|| {
+                Arc::new(QueueEntry {
+                    member: b"waits".into(),
+                    shard_channel: None,
+                })
+            })
+        } else {
+            if enqueue && state.entry.is_none() {
+                state.entry = self.new_entry(connection);
+                kind = OpKind::Enqueue;
+            }
+            // This comes before the request, since a hand-off can follow the request at once.
+            if state.entry.is_some() {
+                self.deployment.notifications.register(self.owner().serial);
+            }
+            state.entry.clone()
+        };
+        Payload::Op(Op::new(kind, self.owner(), self.initial_expiry_ms).with_entry(entry))
+    }
+
+    /// Builds the queue entry `<mode> <hand-off lease> <P or S> <token> <channel>`. It returns
+    /// `None` if the connection receives no notifications, and the handle then polls without
+    /// queueing.
+    fn new_entry(&self, connection: &Connection) -> Option<Arc<QueueEntry>> {
+        let owner = self.owner();
+        let own_channel = connection.channel()?;
+        let is_sharded = connection.pubsub_mode() == Some(PubSubMode::Sharded);
+        let shard_channel =
+            is_sharded.then(|| Arc::from(with_slot_suffix(own_channel.to_vec(), owner.slot())));
+        let handoff_ms = millis(HANDOFF_TTL.min(self.ttl()));
         let member = [
-            self.subject.mode_name().as_bytes(),
-            itoa::Buffer::new().format(millis(self.claim())).as_bytes(),
+            owner.mode_name().as_bytes(),
+            itoa::Buffer::new().format(handoff_ms).as_bytes(),
             if is_sharded { b"S" } else { b"P" },
-            &self.subject.names.token(self.subject.serial),
-            shard_channel.as_deref().unwrap_or(own),
+            &owner.keyspace.token(owner.serial),
+            shard_channel.as_deref().unwrap_or(own_channel),
         ]
         .join(&b' ');
-        Some(Arc::new(Entry {
+        Some(Arc::new(QueueEntry {
             member,
             shard_channel,
         }))
     }
 
-    fn acquire_op(&self, link: &Link, mut verb: Verb, join: bool) -> Payload {
-        let mut state = self.state.lock();
-        if state.released {
-            return Payload::Op(Op::new(Verb::Status, &self.subject, 0));
-        }
-        state.link = link.id();
-        if verb == Verb::Vote {
-            let waits = join.then(|| {
-                Arc::new(Entry {
-                    member: b"waits".into(),
-                    shard_channel: None,
-                })
-            });
-            return Payload::Op(
-                Op::new(verb, &self.subject, self.initial_expiry).with_entry(waits),
-            );
-        }
-        if join && state.entry.is_none() {
-            state.entry = self.entry(link);
-            verb = Verb::Arrive;
-        }
-        let op = Op::new(verb, &self.subject, self.initial_expiry).with_entry(state.entry.clone());
+    /// Is called after a grant, for which the script has removed the queue entry.
+    fn stop_waiting(&self, state: &mut State) {
         if state.entry.is_some() {
-            self.server.mailboxes.reset(self.subject.serial);
+            (self.deployment.notifications).unregister(self.owner().serial);
         }
-        Payload::Op(op)
-    }
-
-    async fn acquire(&self, join: bool) -> Result<AcquireResult> {
-        // A free key should pay neither for a script nor, in a cluster, for a subscription.
-        // A caller who will not wait has one try, and that must name the holder.
-        let Subject { key, mode, .. } = &*self.subject;
-        let is_first = join && !self.subject.was_written();
-        let glance = match mode {
-            Mode::Exclusive if is_first && !self.server.demand.is_high(key) => Some(Verb::Take),
-            _ if is_first && self.is_cluster() => Some(Verb::Acquire),
-            _ => None,
-        };
-        let mut answer = self
-            .ask_once(glance.unwrap_or(Verb::Acquire), join && glance.is_none())
-            .await?;
-        if glance.is_some() && matches!(answer, AcquireResult::Busy { .. }) {
-            answer = self.ask_once(Verb::Acquire, true).await?;
-        }
-        self.replicate(answer).await
-    }
-
-    /// An ask as one server of a quorum.
-    pub(crate) fn vote(self: Arc<Self>, waits: bool) -> BackendFuture<'static, AcquireResult> {
-        Box::pin(async move {
-            self.replicate(self.ask_once(Verb::Vote, waits).await?)
-                .await
-        })
-    }
-
-    pub(crate) fn free_seat(&self) -> Option<u16> {
-        self.state.lock().free_seat
-    }
-
-    async fn replicate(&self, mut answer: AcquireResult) -> Result<AcquireResult> {
-        if self.server.is_replicated && matches!(answer, AcquireResult::Granted(_)) {
-            // Replicas apply writes in order, so one that has this renewal has the grant.
-            let sent = Instant::now();
-            if !self
-                .renew(Duration::from_millis(self.initial_expiry))
-                .await?
-            {
-                return Err(Error::unavailable(
-                    "the grant was lost before a replica had it",
-                ));
-            }
-            answer = AcquireResult::Granted(Validity::Until {
-                sent,
-                lease: self.ttl(),
-            });
-        }
-        Ok(answer)
-    }
-
-    async fn ask_once(&self, verb: Verb, join: bool) -> Result<AcquireResult> {
-        let was_dirty = std::mem::replace(&mut self.state.lock().dirty, true);
-        let sent = Instant::now();
-        let exchange = self
-            .server
-            .router
-            .send(self.route(Access::Grant), |link| {
-                self.acquire_op(link, verb, join)
-            })
-            .await;
-        let mut state = self.state.lock();
-        state.link = 0;
-        let Exchange {
-            value,
-            link,
-            repeated,
-        } = exchange.inspect_err(|_| state.dirty = self.subject.was_written())?;
-
-        let (holder, left) = match (&value, value.as_sequence()) {
-            (Value::Okay | Value::Int(1 | 2), _) => {
-                state.unawaited = value != Value::Int(2);
-                if verb != Verb::Take && state.unawaited {
-                    self.server.demand.note(&self.subject.key, false);
-                }
-                self.leave_queue(&mut state);
-                self.last_seen.note(&link);
-                return Ok(AcquireResult::Granted(Validity::Until {
-                    sent,
-                    lease: self.ttl(),
-                }));
-            }
-            (Value::Nil, _) => (None, -1),
-            (Value::BulkString(holder), _) => (parse_token(holder), -1),
-            (_, Some([Value::BulkString(holder), Value::Int(left), seat @ ..])) => {
-                state.free_seat = seat
-                    .first()
-                    .and_then(|seat| redis::from_redis_value_ref(seat).ok());
-                (parse_token(holder), *left)
-            }
-            _ => return Err(unexpected(&value)),
-        };
-        let is_queued = state.entry.is_some();
-        state.dirty = was_dirty || is_queued || repeated;
-        if is_queued {
-            self.server.demand.note(&self.subject.key, true);
-        }
-        // Only a distlock holder hands the key on.
-        let will_be_told = is_queued && holder.is_some() && link.channel().is_some();
-        let expiry = u64::try_from(left).map_or(POLL, |ms| Duration::from_millis(ms + 1));
-        Ok(AcquireResult::Busy {
-            holder,
-            retry: will_be_told.then_some(POLL.min(expiry)),
-        })
-    }
-
-    /// The key is ours, and the script has removed the entry.
-    fn leave_queue(&self, state: &mut State) {
-        if state.entry.is_some() {
-            self.server.mailboxes.close(self.subject.serial);
-        }
-        // An ask still on its way could put it back.
-        if self.subject.unanswered() == 0 {
+        // An acquire that is still in flight could add the entry again. The release must then be
+        // able to remove it.
+        if self.in_flight.count() == 0 {
             state.entry = None;
         }
     }
 
-    async fn free(&self, keep: Duration) -> Result<bool> {
-        if self.server.restores_before_release(keep) {
+    /// With `replicas=N`, holds a grant back until the replicas have it.
+    async fn wait_for_replicas(&self, result: AcquireResult) -> Result<AcquireResult> {
+        if !self.deployment.is_replicated || !matches!(result, AcquireResult::Granted(_)) {
+            return Ok(result);
+        }
+        // A renewal is followed by `WAIT`. Replicas apply writes in order, so one that has the
+        // renewal also has the grant.
+        let sent = Instant::now();
+        let expiry = Duration::from_millis(self.initial_expiry_ms);
+        match self.renew(expiry).await? {
+            true => Ok(self.granted(sent)),
+            false => Err(Error::unavailable(
+                "the grant was lost before a replica had it",
+            )),
+        }
+    }
+}
+
+/// Releasing, both for a holder and for a waiter that gives up.
+impl NativeHandle {
+    async fn send_release(&self, keep: Duration) -> Result<bool> {
+        if self.deployment.must_renew_before_release(keep) {
             self.renew(keep).await?;
         }
-        let is_simple = {
-            let mut state = self.state.lock();
-            state.released = true;
-            state.unawaited && state.entry.is_none() && self.subject.unanswered() == 0
+        let is_uncontended = {
+            let state = self.state.lock();
+            self.in_flight.mark_released();
+            state.no_waiters && state.entry.is_none() && self.in_flight.count() == 0
         };
-        if !self.needs_release() {
+        if !self.in_flight.needs_release() {
             return Ok(false);
         }
-        let mut is_short = is_simple && self.subject.mode == Mode::Exclusive && keep.is_zero();
+        // `release.lua` can only delete an exclusive lock. A waiter that gives up never uses it.
+        let mut kind = if is_uncontended && self.owner().mode == Mode::Exclusive && keep.is_zero() {
+            OpKind::FastRelease
+        } else {
+            OpKind::Release
+        };
         loop {
-            let verb = if is_short { Verb::Free } else { Verb::Release };
-            let exchange = self
-                .server
-                .router
-                .send(self.route(Access::Write), |link| {
-                    self.release_op(link, verb, keep)
-                })
-                .await?;
-            match number(&exchange.value)? {
-                // Someone has come to wait meanwhile.
-                2 if is_short => is_short = false,
-                0 => return Ok(self.last_seen.explains_absence(&exchange)),
+            let payload =
+                |connection: &Arc<Connection>| self.release_payload(connection, kind, keep);
+            let router = &self.deployment.router;
+            let response = router.send(self.route(Access::Write), payload).await?;
+            match parse_number(&response.value)? {
+                // A waiter has queued since the grant, so `lock.lua` must hand the lock off.
+                2 if kind == OpKind::FastRelease => kind = OpKind::Release,
+                0 => return Ok(self.in_flight.last_seen.explains_missing_key(&response)),
                 _ => return Ok(true),
             }
         }
     }
 
-    fn release_op(&self, link: &Link, verb: Verb, keep: Duration) -> Payload {
-        let mut state = self.state.lock();
-        // An ask ahead of us on this same link cannot be overtaken.
-        let may_overtake = self.subject.unanswered() > u32::from(state.link == link.id());
-        if may_overtake && !std::mem::replace(&mut state.haunted, true) {
-            self.release_again_later(state.entry.clone(), keep);
-        }
-        Payload::Op(Op::new(verb, &self.subject, millis(keep)).with_entry(state.entry.clone()))
+    /// Builds one try of the release for `connection`, and starts the late-acquire cleanup if that
+    /// try could overtake an acquire.
+    fn release_payload(&self, connection: &Connection, kind: OpKind, keep: Duration) -> Payload {
+        let state = self.state.lock();
+        // An acquire that was submitted to this same connection runs before the release.
+        let known_ahead = u32::from(state.acquire_connection == connection.id());
+        self.in_flight
+            .start_cleanup_if_needed(known_ahead, keep, || {
+                let (deployment, owner) = (self.deployment.clone(), self.owner().clone());
+                let (route, entry) = (self.route(Access::Write), state.entry.clone());
+                move |keep| {
+                    let (deployment, owner, entry) =
+                        (deployment.clone(), owner.clone(), entry.clone());
+                    async move {
+                        let op = || Op::new(OpKind::Release, &owner, millis(keep));
+                        let payload = |_: &_| Payload::Op(op().with_entry(entry.clone()));
+                        deployment.router.send(route, payload).await
+                    }
+                }
+            });
+        Payload::Op(Op::new(kind, self.owner(), millis(keep)).with_entry(state.entry.clone()))
     }
+}
 
-    fn release_again_later(&self, entry: Option<Arc<Entry>>, keep: Duration) {
-        let (server, subject) = (self.server.clone(), self.subject.clone());
-        let route = self.route(Access::Write);
-        release_again(keep, move |keep| {
-            let (server, subject, entry) = (server.clone(), subject.clone(), entry.clone());
-            async move {
-                let is_last = subject.unanswered() == 0;
-                let op = || Op::new(Verb::Release, &subject, millis(keep));
-                let payload = |_: &_| Payload::Op(op().with_entry(entry.clone()));
-                server.router.send(route, payload).await.is_ok() && is_last
-            }
-        });
-    }
-
-    /// Runs an operation whose answer is a number, with zero for "not ours". If a restart has
-    /// lost the key, it is first put back for `expiry`.
-    async fn count(
-        &self,
-        verb: Verb,
-        argument: u64,
-        expiry: Duration,
-        patience: Option<Duration>,
-    ) -> Result<u64> {
-        let route = Route {
-            lane: self.server.durable_lane(),
-            patience,
-            ..self.route(Access::Write)
+/// Renewing and fencing, which only a holder does.
+impl NativeHandle {
+    async fn send_renewal(&self, expiry: Duration) -> Result<bool> {
+        let steps: &[OpKind] = match self.owner().mode {
+            Mode::Exclusive => &[OpKind::FastRenew],
+            // While their slot moves, the lock and its set of holders may be on two nodes, so each
+            // is renewed by itself. The set goes first, because another holder's request can reset
+            // the lock's expiry to the latest one in the set.
+            _ if self.is_cluster() => &[OpKind::RenewHolder, OpKind::RenewMarker],
+            _ => &[OpKind::Renew],
         };
-        let op = |_: &Arc<Link>| Payload::Op(Op::new(verb, &self.subject, argument));
-        let request = || self.server.router.send(route, op);
-        let restore = || self.retake(Access::Restore, expiry).map_ok(drop);
-        let exchange = self.last_seen.request(request, restore).await?;
-        // The lock of readers or permits does not name its holders, so it shows nothing of ours.
-        if verb != Verb::RenewMarker {
-            self.last_seen.note_if_ours(&exchange);
-        }
-        number(&exchange.value)
-    }
-
-    /// Takes the key where it is free, for a lease that is still valid, and so for at least `ttl`.
-    /// False if it is not free.
-    async fn retake(&self, access: Access, expiry: Duration) -> Result<bool> {
-        let verb = match self.server.is_in_quorum {
-            true => Verb::Vote,
-            false => Verb::Acquire,
-        };
-        let op = |_: &Arc<Link>| {
-            let mut state = self.state.lock();
-            state.dirty |= !state.released;
-            Payload::Op(match state.released {
-                true => Op::new(Verb::Status, &self.subject, 0),
-                false => Op::new(verb, &self.subject, millis(expiry).max(self.ttl)),
-            })
-        };
-        let exchange = self.server.router.send(self.route(access), op).await?;
-        Ok(matches!(exchange.value, Value::Int(1 | 2)))
-    }
-
-    /// On one server of a quorum that no longer has the key, or never had it.
-    pub(crate) async fn vote_again(&self, expiry: Duration) -> Result<bool> {
-        // The renewal waits for the replicas, where the URL asks for that.
-        Ok(self.retake(Access::Grant, expiry).await? && self.renew(expiry).await?)
-    }
-
-    async fn extend(&self, expiry: Duration) -> Result<bool> {
-        let verbs: &[Verb] = match self.subject.mode {
-            Mode::Exclusive => &[Verb::Extend],
-            // While their slot moves, the lock and its holders may be on two nodes. The holders go
-            // first, because any other holder's request makes the lock expire with the last of them.
-            _ if self.is_cluster() => &[Verb::RenewHolder, Verb::RenewMarker],
-            _ => &[Verb::Renew],
-        };
-        let patience = Some(renewal_patience(self.ttl()));
-        for &verb in verbs {
-            if self.count(verb, millis(expiry), expiry, patience).await? == 0 {
+        let stall_timeout = Some(renewal_stall_timeout(self.ttl()));
+        for &kind in steps {
+            if self
+                .send_as_holder(kind, millis(expiry), expiry, stall_timeout)
+                .await?
+                == 0
+            {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
-    pub(crate) async fn fence_from(&self, least: u64) -> Result<Option<u64>> {
-        let number = self.count(Verb::Fence, least, self.ttl(), None).await?;
+    /// The next fencing number, which is at least `minimum`, or `None` if the key is not ours.
+    pub(crate) async fn fence_at_least(&self, minimum: u64) -> Result<Option<u64>> {
+        let number = self
+            .send_as_holder(OpKind::Fence, minimum, self.ttl(), None)
+            .await?;
         Ok((number > 0).then_some(number))
     }
-}
 
-/// A short lease cannot wait out the request timeout on a link that has gone dead.
-pub(crate) fn renewal_patience(ttl: Duration) -> Duration {
-    (ttl / 8).max(Duration::from_millis(100))
-}
+    /// Runs an operation that replies with a number, which is zero if the key is not ours. If a
+    /// restart has lost the key, this restores it for `expiry` and tries again.
+    async fn send_as_holder(
+        &self,
+        kind: OpKind,
+        argument: u64,
+        expiry: Duration,
+        stall_timeout: Option<Duration>,
+    ) -> Result<u64> {
+        let route = Route {
+            role: self.deployment.durable_role(),
+            stall_timeout,
+            ..self.route(Access::Write)
+        };
+        let payload = |_: &Arc<Connection>| Payload::Op(Op::new(kind, self.owner(), argument));
+        let request = || self.deployment.router.send(route, payload);
+        let restore = || self.reacquire(Access::Restore, expiry).map_ok(drop);
+        let last_seen = &self.in_flight.last_seen;
+        let response = last_seen.send_or_restore(request, restore).await?;
+        // The marker of readers or permits names no holder, so its renewal does not show that this
+        // server has our token.
+        if kind != OpKind::RenewMarker {
+            last_seen.record_if_ours(&response);
+        }
+        parse_number(&response.value)
+    }
 
-fn number(value: &Value) -> Result<u64> {
-    match *value {
-        Value::Int(number @ 0..) => Ok(number.unsigned_abs()),
-        _ => Err(unexpected(value)),
+    /// Acquires the key again for a lease that is still valid, and returns whether it was granted.
+    /// The key lasts for at least `ttl`, because the holder may already be counting on that long.
+    async fn reacquire(&self, access: Access, expiry: Duration) -> Result<bool> {
+        let kind = match self.deployment.is_redlock_member {
+            true => OpKind::Vote,
+            false => OpKind::Acquire,
+        };
+        let payload = |_: &Arc<Connection>| {
+            // The lock keeps a release from starting between this check and the count in `Op::new`.
+            let _state = self.state.lock();
+            if self.in_flight.is_released() {
+                return self.harmless_payload();
+            }
+            self.in_flight.begin_acquire();
+            Payload::Op(Op::new(kind, self.owner(), millis(expiry).max(self.ttl_ms)))
+        };
+        let response = self
+            .deployment
+            .router
+            .send(self.route(access), payload)
+            .await?;
+        Ok(matches!(response.value, Value::Int(1 | 2)))
+    }
+
+    /// Acquires a held Redlock on one server that has lost the key, or never granted it.
+    pub(crate) async fn vote_again(&self, expiry: Duration) -> Result<bool> {
+        // The renewal waits for the replicas, if the URL asks for that.
+        Ok(self.reacquire(Access::Grant, expiry).await? && self.renew(expiry).await?)
     }
 }
 
-impl LockHandle for ScriptTicket {
-    fn try_acquire(self: Arc<Self>, join: bool) -> BackendFuture<'static, AcquireResult> {
-        Box::pin(async move { self.acquire(join).await })
+fn parse_number(value: &Value) -> Result<u64> {
+    match *value {
+        Value::Int(number @ 0..) => Ok(number.unsigned_abs()),
+        _ => Err(unexpected_reply(value)),
+    }
+}
+
+impl LockHandle for NativeHandle {
+    fn try_acquire(self: Arc<Self>, enqueue: bool) -> BackendFuture<'static, AcquireResult> {
+        Box::pin(async move { self.acquire(enqueue).await })
     }
 
     fn poll_notification(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let mailboxes = &self.server.mailboxes;
-        mailboxes.poll(self.subject.serial, cx.waker())
+        let notifications = &self.deployment.notifications;
+        notifications.poll(self.owner().serial, cx.waker())
     }
 
     fn renew(&self, expiry: Duration) -> BackendFuture<'_, bool> {
-        Box::pin(self.extend(expiry))
+        Box::pin(self.send_renewal(expiry))
     }
 
     fn fence(&self) -> BackendFuture<'_, Option<u64>> {
-        Box::pin(self.fence_from(0))
+        Box::pin(self.fence_at_least(0))
     }
 
     fn release(self: Arc<Self>, keep: Duration) -> BackendFuture<'static, bool> {
-        Box::pin(async move { self.free(keep).await })
+        Box::pin(async move { self.send_release(keep).await })
     }
 
     fn needs_release(&self) -> bool {
-        self.state.lock().dirty || self.subject.unanswered() > 0
+        self.in_flight.needs_release()
     }
 }
 
-impl Drop for ScriptTicket {
+impl Drop for NativeHandle {
     fn drop(&mut self) {
         if self.state.get_mut().entry.is_some() {
-            self.server.mailboxes.close(self.subject.serial);
+            (self.deployment.notifications).unregister(self.owner().serial);
         }
     }
 }

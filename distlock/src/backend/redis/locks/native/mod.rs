@@ -1,69 +1,81 @@
-//! The backend for one server, one Sentinel group or one cluster, through the script.
+//! The default backend, which keeps locks in distlock's own format on one server, one Sentinel
+//! group or one cluster.
+//!
+//! It has every lock mode, and serves waiting processes in order through a wait queue on the
+//! server. `handle.rs` sends the requests of one lock, and `lock.lua` is their other half.
 
-pub(crate) mod handle;
+mod handle;
 
 use std::sync::Arc;
 
-use self::handle::ScriptTicket;
-use crate::backend::redis::admin::{doctor, list};
-use crate::backend::redis::deployment::Server;
-use crate::backend::redis::protocol::keys::Names;
-use crate::backend::redis::protocol::op::{Subject, Verb};
+pub(super) use self::handle::{AcquireReply, NativeHandle};
+use crate::backend::redis::admin;
+use crate::backend::redis::deployment::Deployment;
+use crate::backend::redis::protocol::{KeySpace, LockOwner, OpKind};
 use crate::backend::{Backend, BackendFuture, Capabilities, LockHandle};
 use crate::types::diagnostic::Diagnostic;
 use crate::types::error::Result;
 use crate::types::options::LockOptions;
 use crate::types::status::Status;
 
-pub(crate) struct Scripted {
-    pub(crate) server: Arc<Server>,
-    pub(crate) names: Arc<Names>,
+pub(crate) struct Native {
+    deployment: Arc<Deployment>,
+    keyspace: Arc<KeySpace>,
 }
 
-impl Backend for Scripted {
+impl Native {
+    pub(crate) fn new(deployment: Arc<Deployment>, keyspace: Arc<KeySpace>) -> Self {
+        Self {
+            deployment,
+            keyspace,
+        }
+    }
+}
+
+impl Backend for Native {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
-            // Elsewhere a request may wait for its server to be found, which is not on a link.
-            wakes_before_timeout: self.server.router.topology.fixed().is_some(),
+            // It is a connection that wakes the caller. Under Sentinel or Cluster a request may
+            // first wait for a topology refresh, and nothing would wake it there.
+            wakes_before_timeout: self.deployment.router.topology.fixed_node().is_some(),
             ..Capabilities::server(true)
         }
     }
 
     fn ping(&self) -> BackendFuture<'_, ()> {
-        Box::pin(self.server.ping())
+        Box::pin(self.deployment.ping())
     }
 
     fn supports(&self, options: &LockOptions) -> Result<()> {
-        self.server.supports(options)
+        self.deployment.supports(options)
     }
 
     fn handle(&self, key: &Arc<str>, options: &LockOptions) -> Arc<dyn LockHandle> {
-        let subject = Subject::new(&self.names, key, self.names.next_serial(), options.mode);
-        Arc::new(ScriptTicket::new(self.server.clone(), subject, options))
+        let serial = self.keyspace.next_serial();
+        let owner = LockOwner::new(&self.keyspace, key, serial, options.mode);
+        Arc::new(NativeHandle::new(self.deployment.clone(), owner, options))
     }
 
     fn status<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
-        Box::pin(self.server.inspect(Verb::Status, &self.names, key))
+        Box::pin(self.deployment.inspect(OpKind::Status, &self.keyspace, key))
     }
 
     fn list<'a>(&'a self, start: &'a str) -> BackendFuture<'a, Vec<Status>> {
-        Box::pin(list::list(self, &self.server, &self.names, start))
+        Box::pin(admin::list(self, &self.deployment, &self.keyspace, start))
     }
 
     fn force_release<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async move {
-            if !list::is_evictable(self.status(key).await?)? {
+            if !admin::can_force_release(self.status(key).await?)? {
                 return Ok(None);
             }
-            self.server.inspect(Verb::Evict, &self.names, key).await
+            let kind = OpKind::ForceRelease;
+            self.deployment.inspect(kind, &self.keyspace, key).await
         })
     }
 
     fn diagnose(&self) -> BackendFuture<'_, Vec<Diagnostic>> {
-        Box::pin(doctor::diagnose(
-            &self.server,
-            &self.names,
-            doctor::SCRIPTED,
-        ))
+        let commands = admin::NATIVE_COMMANDS;
+        Box::pin(admin::diagnose(&self.deployment, &self.keyspace, commands))
     }
 }
