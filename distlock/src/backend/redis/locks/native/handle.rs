@@ -83,7 +83,10 @@ pub(crate) struct NativeHandle {
 struct State {
     /// Whether the lock was granted with nobody in the queue, so that `release.lua` may suffice.
     no_waiters: bool,
-    /// The connection that the pending `try_acquire` last submitted to, or zero if none is pending.
+    /// A connection that is known to carry the only acquire that can be in flight, or else zero.
+    ///
+    /// It stays set if that acquire's future is dropped, even after its reply has come. So it must
+    /// be zero if any other acquire is counted, or a release would mistake that one for this one.
     acquire_connection: ConnectionId,
     /// The handle's queue entry, for as long as the server may have it.
     entry: Option<Arc<QueueEntry>>,
@@ -256,7 +259,8 @@ impl NativeHandle {
         if self.in_flight.is_released() {
             return self.harmless_payload();
         }
-        state.acquire_connection = connection.id();
+        let is_only_acquire = self.in_flight.count() == 0;
+        state.acquire_connection = if is_only_acquire { connection.id() } else { 0 };
         let entry = if kind == OpKind::Vote {
             // A vote uses no queue. Any text in place of the entry says that the caller will wait.
             enqueue.then(|| {
@@ -459,10 +463,11 @@ impl NativeHandle {
         };
         let payload = |_: &Arc<Connection>| {
             // The lock keeps a release from starting between this check and the count in `Op::new`.
-            let _state = self.state.lock();
+            let mut state = self.state.lock();
             if self.in_flight.is_released() {
                 return self.harmless_payload();
             }
+            state.acquire_connection = 0;
             self.in_flight.begin_acquire();
             Payload::Op(Op::new(kind, self.owner(), millis(expiry).max(self.ttl_ms)))
         };
@@ -522,3 +527,6 @@ impl Drop for NativeHandle {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
