@@ -1,24 +1,24 @@
-//! Where a function's asynchronous code is.
+//! Finds a function's asynchronous code, which is the part that the lock must cover.
 //!
 //! `#[async_trait]` expands first, and leaves a plain `fn` that returns
-//! `Box::pin(async move { .. })`. The lock belongs inside that block: around the function it would
-//! cover only the making of the future.
+//! `Box::pin(async move { .. })`. The lock must go inside that block. Around the whole function it
+//! would be held only while the future is created, and not while it runs.
 
 use proc_macro2::{Group, TokenStream, TokenTree};
 use quote::quote;
 use syn::{Error, Result};
 
 use crate::function::Function;
-use crate::tokens::{is, is_punct, refill};
+use crate::tokens::{is_ident, is_punct, with_contents};
 
 pub(crate) enum Body {
     /// The block of an `async fn`.
     AsyncFn(Group),
-    /// The `async move` block that is all of a plain `fn`.
+    /// The `async move` block that a plain `fn` returns. The function has no other statement.
     Returned {
         /// `Box::pin` and its parentheses, if the block is boxed.
         boxing: Option<(TokenStream, Group)>,
-        /// `async move`.
+        /// The tokens `async move`, with their original spans.
         keywords: TokenStream,
         block: Group,
     },
@@ -43,7 +43,7 @@ impl Body {
         }
     }
 
-    /// The function's statements, given those that replace its asynchronous code.
+    /// Returns the function's new body, in which `statements` replace the asynchronous code.
     pub(crate) fn replace(&self, statements: TokenStream) -> TokenStream {
         let Self::Returned {
             boxing,
@@ -53,11 +53,11 @@ impl Body {
         else {
             return statements;
         };
-        let block = refill(block, statements);
+        let block = with_contents(block, statements);
         let future = quote!(#keywords #block);
         match boxing {
             Some((path, parentheses)) => {
-                let call = refill(parentheses, future);
+                let call = with_contents(parentheses, future);
                 quote!(#path #call)
             }
             None => future,
@@ -65,10 +65,12 @@ impl Body {
     }
 }
 
-/// Splits a final `async move { .. }`, boxed or not, from the tokens before it.
+/// If `tokens` end in an `async move { .. }`, boxed or not, returns the tokens before it and the block.
 fn returned_block(tokens: &[TokenTree]) -> Option<(&[TokenTree], Body)> {
     let (before, boxing, future) = match tokens {
-        [.., name, _, _, pin, TokenTree::Group(call)] if is(name, "Box") && is(pin, "pin") => {
+        [.., name, _, _, pin, TokenTree::Group(call)]
+            if is_ident(name, "Box") && is_ident(pin, "pin") =>
+        {
             let callee = &tokens[..tokens.len() - 1];
             let start = callee.iter().rposition(|token| !is_path_part(token));
             let (before, path) = callee.split_at(start.map_or(0, |at| at + 1));
@@ -82,7 +84,9 @@ fn returned_block(tokens: &[TokenTree]) -> Option<(&[TokenTree], Body)> {
         }
     };
     match &future[..] {
-        [first, second, TokenTree::Group(block)] if is(first, "async") && is(second, "move") => {
+        [first, second, TokenTree::Group(block)]
+            if is_ident(first, "async") && is_ident(second, "move") =>
+        {
             let (keywords, block) = (quote!(#first #second), block.clone());
             Some((
                 before,
@@ -97,9 +101,10 @@ fn returned_block(tokens: &[TokenTree]) -> Option<(&[TokenTree], Body)> {
     }
 }
 
+/// Whether `token` can be part of a path such as `::std::boxed::Box::pin`.
 fn is_path_part(token: &TokenTree) -> bool {
     is_punct(token, ':')
         || ["std", "alloc", "boxed", "Box", "pin"]
             .iter()
-            .any(|it| is(token, it))
+            .any(|it| is_ident(token, it))
 }

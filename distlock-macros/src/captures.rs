@@ -1,10 +1,11 @@
-//! How the arguments reach the locked body.
+//! Decides how the function's arguments reach the locked body.
 //!
-//! The body runs in an `async` block, and a block captures only what it uses and drops that in
-//! its own order. So the block starts by declaring the parameters again, as an `async fn` does
-//! behind the scenes: they then drop in the usual order, and before the lock is released.
+//! The body runs in an `async` block. Unlike a function, a block captures only the variables that it
+//! uses, and drops them in an order of its own. So the generated block starts by declaring each
+//! parameter again (`let name = name;`), as the compiler does for an `async fn`. The arguments then
+//! drop in the usual order, and before the lock is released.
 //!
-//! What `or_else` uses has to outlive the body, and is lent to it instead.
+//! An argument that `or_else` uses must outlive the body, so the body borrows that one instead.
 
 use proc_macro2::{Group, Ident, Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
@@ -14,62 +15,66 @@ use crate::body::Body;
 use crate::function::Function;
 use crate::{async_trait, pattern};
 
+/// Primitive types that are `Copy`, so that their drop order does not matter.
 const SCALARS: &[&str] = &[
     "bool", "char", "i8", "i16", "i32", "i64", "i128", "isize", "u8", "u16", "u32", "u64", "u128",
     "usize",
 ];
 
-/// What the options need a variable for. Each use includes the ones before it.
+/// How the attribute's options use a variable, from the least demanding use to the most.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Use {
     None,
-    /// A placeholder, for which a reference will do.
+    /// A placeholder in a key uses it, and needs only a reference.
     Key,
-    /// An expression that runs before the body.
+    /// An expression that runs before the body uses it, such as the value of `ttl` or `locker`.
     Request,
-    /// `or_else`, which runs after the body.
-    Recovery,
+    /// `or_else` uses it, and may run after the body has been dropped.
+    OrElse,
 }
 
-/// A parameter whose pattern is not in the signature.
-pub(crate) struct Displaced {
-    stand_in: Ident,
+/// A parameter's pattern that this macro or `#[async_trait]` has moved into the body.
+pub(crate) struct MovedPattern {
+    /// The generated name that stands in the signature in place of the pattern.
+    parameter: Ident,
     pattern: Pat,
 }
 
+/// How the locked body captures the arguments.
 #[derive(Default)]
-pub(crate) struct Arguments {
+pub(crate) struct Captures {
     /// Whether the body borrows some arguments, and so cannot be a `move` block.
-    pub(crate) lends: bool,
-    displaced: Vec<Displaced>,
-    /// Statements that start the body.
+    pub(crate) borrows_arguments: bool,
+    moved_patterns: Vec<MovedPattern>,
+    /// The statements at the start of the body that declare the parameters again.
     pub(crate) declarations: TokenStream,
-    /// `self`, if the body must own it. It cannot be declared again.
+    /// `self`, if the body must own it. It is kept apart because `let self = self;` is not valid.
     pub(crate) owned_receiver: Option<Ident>,
 }
 
 /// The patterns that `#[async_trait]` has moved into the body.
-pub(crate) fn displaced(function: &Function, body: &Body) -> Vec<Displaced> {
+pub(crate) fn moved_patterns(function: &Function, body: &Body) -> Vec<MovedPattern> {
     let Body::Returned { block, .. } = body else {
         return Vec::new();
     };
     variables(function, &[])
         .into_iter()
-        .filter_map(|stand_in| {
-            let pattern = async_trait::displaced_pattern(block, &stand_in)?;
-            Some(Displaced { stand_in, pattern })
+        .filter_map(|parameter| {
+            let pattern = async_trait::moved_pattern(block, &parameter)?;
+            Some(MovedPattern { parameter, pattern })
         })
         .collect()
 }
 
-/// Every variable that the signature binds, as the user wrote it.
-pub(crate) fn variables(function: &Function, displaced: &[Displaced]) -> Vec<Ident> {
+/// Every variable that the signature binds, including `self`. For a moved pattern these are the
+/// names that the user wrote, and not the generated one.
+pub(crate) fn variables(function: &Function, moved_patterns: &[MovedPattern]) -> Vec<Ident> {
     let of_input = |input: &FnArg| match input {
         FnArg::Receiver(receiver) => vec![receiver.self_token.into()],
         FnArg::Typed(parameter) => pattern::names(&parameter.pat),
     };
-    let as_written = |name: Ident| match displaced.iter().find(|it| it.stand_in == name) {
-        Some(displaced) => pattern::names(&displaced.pattern),
+    let as_written = |name: Ident| match moved_patterns.iter().find(|it| it.parameter == name) {
+        Some(moved) => pattern::names(&moved.pattern),
         None => vec![name],
     };
     function
@@ -81,58 +86,64 @@ pub(crate) fn variables(function: &Function, displaced: &[Displaced]) -> Vec<Ide
         .collect()
 }
 
-impl Arguments {
-    /// For a returned block, which already captures the arguments as its author meant it to.
-    /// Also gives the block, in which an argument that only the options use is no longer unused.
+impl Captures {
+    /// The captures of a returned `async move` block. Nothing is declared again, because such a block
+    /// already captures the arguments as its author intended.
+    ///
+    /// It also returns the block, changed so that an argument which only the options use is not
+    /// reported as unused.
     pub(crate) fn of_returned_block(
         mut block: Group,
         variables: &[Ident],
-        displaced: Vec<Displaced>,
+        moved_patterns: Vec<MovedPattern>,
         usage: &dyn Fn(&Ident) -> Use,
     ) -> (Self, Group) {
         for variable in variables
             .iter()
             .filter(|it| usage(it) > Use::None && *it != "self")
         {
-            let origin = displaced
+            let origin = moved_patterns
                 .iter()
                 .find(|it| pattern::names(&it.pattern).contains(variable));
-            let parameter = origin.map_or(variable, |it| &it.stand_in);
-            block = async_trait::count_as_used(&block, parameter, variable).unwrap_or(block);
+            let parameter = origin.map_or(variable, |it| &it.parameter);
+            block = async_trait::mark_as_used(&block, parameter, variable).unwrap_or(block);
         }
         (
             Self {
-                displaced,
+                moved_patterns,
                 ..Self::default()
             },
             block,
         )
     }
 
-    /// Statements that borrow the `wanted` variables of patterns that are not in the signature.
-    pub(crate) fn views(&self, wanted: &dyn Fn(&Ident) -> bool) -> TokenStream {
-        self.displaced
+    /// Generates statements that borrow the `wanted` variables of the moved patterns. The key and the
+    /// other options need them before the body, where those patterns are not bound yet.
+    pub(crate) fn borrow_statements(&self, wanted: &dyn Fn(&Ident) -> bool) -> TokenStream {
+        self.moved_patterns
             .iter()
-            .filter_map(|it| it.view(wanted))
+            .filter_map(|it| it.borrow_statement(wanted))
             .collect()
     }
 
-    /// For an `async fn`, whose signature this adjusts to match.
+    /// The captures of an `async fn`. This also changes the signature, because a `mut` or a whole
+    /// pattern may move from there into the body.
     pub(crate) fn of_async_fn(function: &mut Function, usage: &dyn Fn(&Ident) -> Use) -> Self {
-        let keep_patterns = function.awaits_another_macro();
+        // A macro that expands after this one may refer to the names in the signature.
+        let keep_patterns = function.has_other_attribute_macro();
         let inputs = &mut function.signature.inputs;
-        let mut arguments = Self {
-            lends: inputs.iter().any(|input| must_lend(input, usage)),
+        let mut captures = Self {
+            borrows_arguments: inputs.iter().any(|input| must_be_borrowed(input, usage)),
             ..Self::default()
         };
         for (position, input) in inputs.iter_mut().enumerate() {
-            if !arguments.lends && is_trivially_copied(input) {
+            if !captures.borrows_arguments && is_trivially_copied(input) {
                 continue;
             }
             match input {
                 FnArg::Receiver(receiver) => {
                     let name = receiver.self_token.into();
-                    arguments.owned_receiver = (usage(&name) < Use::Recovery).then_some(name);
+                    captures.owned_receiver = (usage(&name) < Use::OrElse).then_some(name);
                 }
                 FnArg::Typed(parameter) => {
                     let names = pattern::names(&parameter.pat);
@@ -141,24 +152,25 @@ impl Arguments {
                             .iter()
                             .any(|name| keep_patterns || usage(name) >= Use::Request);
                     if needs_names {
-                        arguments.move_variables(parameter, usage);
+                        captures.move_variables(parameter, usage);
                     } else {
-                        arguments.move_whole(parameter, position, usage);
+                        captures.move_whole(parameter, position, usage);
                     }
                 }
             }
         }
-        arguments
+        captures
     }
 
-    /// Leaves the pattern in the signature, and moves the variables that it binds.
+    /// Leaves the pattern in the signature, and moves the variables that it binds into the body,
+    /// except for those that `or_else` uses.
     fn move_variables(&mut self, parameter: &mut PatType, usage: &dyn Fn(&Ident) -> Use) {
         let attributes = declaration_attributes(parameter);
         let has_alternatives = pattern::has_alternatives(&parameter.pat);
         let mut moved = Vec::new();
         pattern::each_binding(&mut parameter.pat, |binding| {
             let name = &binding.ident;
-            if usage(name) == Use::Recovery {
+            if usage(name) == Use::OrElse {
                 return;
             }
             let mutability = binding.mutability.take_if(|_| binding.by_ref.is_none());
@@ -179,11 +191,12 @@ impl Arguments {
                     #[allow(clippy::shadow_same, #underscore)]
                     let #mutability #name = #name;
                 });
-            self.count_as_used(name, usage);
+            self.mark_as_used(name, usage);
         });
     }
 
-    /// Moves the pattern into the body, so that the parts that it does not bind go there too.
+    /// Moves the whole argument and its pattern into the body, so that the parts which the pattern
+    /// does not bind are dropped there too.
     fn move_whole(
         &mut self,
         parameter: &mut PatType,
@@ -191,29 +204,32 @@ impl Arguments {
         usage: &dyn Fn(&Ident) -> Use,
     ) {
         let attributes = declaration_attributes(parameter);
-        let stand_in = format_ident!("__arg{position}", span = Span::mixed_site());
-        // In parentheses, `#[tracing::instrument]` does not take it for a field to record.
-        let hidden = parse_quote_spanned!(Span::mixed_site()=> (#stand_in));
+        let generated = format_ident!("__arg{position}", span = Span::mixed_site());
+        // The parentheses keep `#[tracing::instrument]` from recording the generated name as a field.
+        let hidden = parse_quote_spanned!(Span::mixed_site()=> (#generated));
         let pattern = std::mem::replace(&mut *parameter.pat, hidden);
         self.declarations
             .extend(quote_spanned! {Span::mixed_site()=>
-                    #(#attributes)* #[allow(unused_mut)] let mut #stand_in = #stand_in;
+                    #(#attributes)* #[allow(unused_mut)] let mut #generated = #generated;
             });
         if matches!(pattern, Pat::Wild(_)) {
             return;
         }
         self.declarations
             .extend(quote_spanned! {Span::mixed_site()=>
-                #(#attributes)* let #pattern = #stand_in;
+                #(#attributes)* let #pattern = #generated;
             });
         for name in pattern::names(&pattern) {
-            self.count_as_used(&name, usage);
+            self.mark_as_used(&name, usage);
         }
-        self.displaced.push(Displaced { stand_in, pattern });
+        self.moved_patterns.push(MovedPattern {
+            parameter: generated,
+            pattern,
+        });
     }
 
-    /// An argument that only the options use is not an unused variable.
-    fn count_as_used(&mut self, name: &Ident, usage: &dyn Fn(&Ident) -> Use) {
+    /// Keeps the compiler from reporting an argument as unused when only the options use it.
+    fn mark_as_used(&mut self, name: &Ident, usage: &dyn Fn(&Ident) -> Use) {
         if usage(name) > Use::None {
             self.declarations
                 .extend(quote_spanned!(Span::mixed_site()=> let _ = &#name;));
@@ -221,27 +237,32 @@ impl Arguments {
     }
 }
 
-impl Displaced {
-    fn view(&self, is_wanted: &dyn Fn(&Ident) -> bool) -> Option<TokenStream> {
+impl MovedPattern {
+    fn borrow_statement(&self, is_wanted: &dyn Fn(&Ident) -> bool) -> Option<TokenStream> {
         let mut wanted = pattern::names(&self.pattern);
         wanted.retain(is_wanted);
         (!wanted.is_empty()).then(|| {
-            let (pattern, stand_in) = (pattern::borrowing(&self.pattern, &wanted), &self.stand_in);
-            quote_spanned!(Span::mixed_site()=> let #pattern = &#stand_in;)
+            let (pattern, parameter) =
+                (pattern::borrowing(&self.pattern, &wanted), &self.parameter);
+            quote_spanned!(Span::mixed_site()=> let #pattern = &#parameter;)
         })
     }
 }
 
-fn must_lend(input: &FnArg, usage: &dyn Fn(&Ident) -> Use) -> bool {
-    let is_recovered = |name: &Ident| usage(name) == Use::Recovery;
+/// Whether the body has to borrow the argument, because `or_else` needs it and it is not copied.
+fn must_be_borrowed(input: &FnArg, usage: &dyn Fn(&Ident) -> Use) -> bool {
+    let is_used_by_or_else = |name: &Ident| usage(name) == Use::OrElse;
     !is_trivially_copied(input)
         && match input {
-            FnArg::Receiver(receiver) => is_recovered(&receiver.self_token.into()),
-            FnArg::Typed(parameter) => pattern::names(&parameter.pat).iter().any(is_recovered),
+            FnArg::Receiver(receiver) => is_used_by_or_else(&receiver.self_token.into()),
+            FnArg::Typed(parameter) => pattern::names(&parameter.pat)
+                .iter()
+                .any(is_used_by_or_else),
         }
 }
 
-/// Whether a `move` block just copies the argument, so that there is nothing to arrange.
+/// Whether the argument is an immutable shared reference or scalar. A `move` block simply copies
+/// such an argument, so it need not be declared again.
 fn is_trivially_copied(input: &FnArg) -> bool {
     let parameter = match input {
         FnArg::Typed(parameter) => parameter,
@@ -259,10 +280,11 @@ fn is_plain_name(pattern: &Pat) -> bool {
     matches!(pattern, Pat::Ident(binding) if binding.by_ref.is_none() && binding.subpat.is_none())
 }
 
-/// The parameter's attributes that must also apply where it is declared again.
+/// Returns the parameter's attributes that must also apply where it is declared again. It changes
+/// `#[expect]` to `#[allow]`, on the parameter too.
 fn declaration_attributes(parameter: &mut PatType) -> Vec<Attribute> {
     for attribute in &mut parameter.attrs {
-        // The lint now fires in only one of the places, which would leave the others unfulfilled.
+        // The lint fires on only one of the declarations, so an `expect` on the others would warn.
         if let Meta::List(list) = &mut attribute.meta
             && list.path.is_ident("expect")
         {

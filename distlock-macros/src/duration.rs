@@ -1,14 +1,16 @@
-//! Durations written as text, checked against the limits that the runtime enforces.
+//! Parses durations that are written as text, and checks at compile time the limits that the
+//! `distlock` crate enforces at run time.
 
 use std::panic;
 use std::time::Duration;
 
-/// The least that a lease may last.
-pub(crate) const SHORTEST_LEASE: Duration = Duration::from_millis(10);
-const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+/// The shortest `ttl` or `max_hold`.
+pub(crate) const MIN_LEASE: Duration = Duration::from_millis(10);
 
-/// Reads the value of `option`. An error is a message for the user.
-pub(crate) fn parse(option: &str, text: &str, shortest: Duration) -> Result<Duration, String> {
+const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// Parses `text` as the value of `option`. The error is a message for the user.
+pub(crate) fn parse(option: &str, text: &str, minimum: Duration) -> Result<Duration, String> {
     let text = text.trim();
     if is_bare_number(text) {
         return Err(missing_unit(option, text));
@@ -21,10 +23,10 @@ pub(crate) fn parse(option: &str, text: &str, shortest: Duration) -> Result<Dura
     let too_long = || format!("`{option}` is too long; write \"365days\" or less");
     // humantime panics when a carry from the nanoseconds overflows the seconds.
     match panic::catch_unwind(|| humantime::parse_duration(text)) {
-        Ok(Ok(duration)) if duration > LONGEST => Err(too_long()),
-        Ok(Ok(duration)) if duration < shortest => Err(format!(
+        Ok(Ok(duration)) if duration > MAX_DURATION => Err(too_long()),
+        Ok(Ok(duration)) if duration < minimum => Err(format!(
             "`{option}` is too short; write \"{}\" or more",
-            humantime::format_duration(shortest)
+            humantime::format_duration(minimum)
         )),
         Ok(Ok(duration)) => Ok(duration),
         Ok(Err(humantime::DurationError::NumberOverflow)) => Err(format!(
@@ -52,11 +54,11 @@ mod tests {
     use super::*;
 
     fn ttl(text: &str) -> Result<Duration, String> {
-        parse("ttl", text, SHORTEST_LEASE)
+        parse("ttl", text, MIN_LEASE)
     }
 
     #[test]
-    fn reads_every_documented_form() {
+    fn every_documented_notation_is_parsed() {
         for (text, millis) in [
             ("500ms", 500),
             ("1.5s", 1_500),
@@ -69,8 +71,8 @@ mod tests {
 
     #[test]
     fn both_limits_are_inclusive() {
-        assert_eq!(ttl("10ms"), Ok(SHORTEST_LEASE));
-        assert_eq!(ttl("365days"), Ok(LONGEST));
+        assert_eq!(ttl("10ms"), Ok(MIN_LEASE));
+        assert_eq!(ttl("365days"), Ok(MAX_DURATION));
         assert!(ttl("9999us").unwrap_err().contains("too short"));
         assert!(ttl("365days 1ns").unwrap_err().contains("too long"));
     }

@@ -1,4 +1,4 @@
-//! Puts the locked function together. In outline, its body becomes:
+//! Generates the locked function. In outline, its body becomes:
 //!
 //! ```text
 //! let request = locker.lock(KEY).ttl(..);
@@ -8,26 +8,22 @@
 //! }
 //! ```
 //!
-//! Generated names have mixed-site spans: the user's code cannot see them, and lints pass them by.
+//! Generated variables have mixed-site spans, so the user's code cannot refer to them and lints do
+//! not report them.
 
 use proc_macro2::{Group, Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::ext::IdentExt;
-use syn::{Error, Result, ReturnType, Type};
+use syn::{Result, Type};
 
 use crate::body::Body;
-use crate::captures::{self, Arguments, Use};
+use crate::captures::{self, Captures, Use};
 use crate::function::Function;
-use crate::key::Key;
 use crate::options::{Options, Setting, Value};
+use crate::validate::Lock;
 use crate::{fallback, mentions};
 
-/// One attribute, checked against the function.
-struct Lock<'a> {
-    options: &'a Options,
-    keys: Vec<Key>,
-}
-
+/// Expands the attribute, together with any further `#[distributed_lock]` below it. After a mistake
+/// it returns the first error and the function without its locks.
 pub(crate) fn attribute(options: TokenStream, item: TokenStream) -> TokenStream {
     let mut function: Function = match syn::parse2(item.clone()) {
         Ok(function) => function,
@@ -36,7 +32,8 @@ pub(crate) fn attribute(options: TokenStream, item: TokenStream) -> TokenStream 
             return quote!(#error #item);
         }
     };
-    // Left to expand one by one, stacked attributes would take the bottom lock first.
+    // Stacked attributes are expanded together, so that the top lock is acquired first. If each
+    // expanded by itself, the bottom one would wrap the others.
     let mut written = vec![(options, Span::call_site())];
     written.extend(function.take_stacked_locks());
 
@@ -48,9 +45,9 @@ pub(crate) fn attribute(options: TokenStream, item: TokenStream) -> TokenStream 
         attributes.push((options, span));
     }
     parsed
-        .and_then(|()| locked(&mut function, &attributes))
+        .and_then(|()| with_locks(&mut function, &attributes))
         .unwrap_or_else(|error| {
-            fallback::unlocked(
+            fallback::without_locks(
                 error,
                 &function,
                 attributes.iter().map(|(options, _)| options),
@@ -58,10 +55,11 @@ pub(crate) fn attribute(options: TokenStream, item: TokenStream) -> TokenStream 
         })
 }
 
-fn locked(function: &mut Function, attributes: &[(Options, Span)]) -> Result<TokenStream> {
+/// Generates the function with its body inside all the locks. The first attribute is the outermost.
+fn with_locks(function: &mut Function, attributes: &[(Options, Span)]) -> Result<TokenStream> {
     let body = Body::find(function)?;
-    let displaced = captures::displaced(function, &body);
-    let variables = captures::variables(function, &displaced);
+    let moved_patterns = captures::moved_patterns(function, &body);
+    let variables = captures::variables(function, &moved_patterns);
     let mut locks = Vec::new();
     for (options, span) in attributes {
         locks.push(Lock::check(options, *span, function, &variables, &locks)?);
@@ -69,28 +67,29 @@ fn locked(function: &mut Function, attributes: &[(Options, Span)]) -> Result<Tok
 
     let usage = |variable: &Ident| usage(&locks, variable);
     let output = function.output();
-    let (arguments, mut statements) = match &body {
+    let (captures, mut statements) = match &body {
         Body::AsyncFn(block) => {
-            let arguments = Arguments::of_async_fn(function, &usage);
-            let statements = as_function_body(block, &arguments, &output, &attributes[0].0);
-            (arguments, statements)
+            let captures = Captures::of_async_fn(function, &usage);
+            let statements = as_function_body(block, &captures, &output, &attributes[0].0);
+            (captures, statements)
         }
         Body::Returned { block, .. } => {
-            let (arguments, block) =
-                Arguments::of_returned_block(block.clone(), &variables, displaced, &usage);
-            (arguments, block.stream())
+            let (captures, block) =
+                Captures::of_returned_block(block.clone(), &variables, moved_patterns, &usage);
+            (captures, block.stream())
         }
     };
     for lock in locks.iter().rev() {
-        statements = lock.around(&statements, &arguments, &output);
+        statements = wrap_in_lock(lock, &statements, &captures, &output);
     }
     Ok(function.with_body(&body.replace(statements)))
 }
 
+/// The most demanding use that any of the attributes makes of `variable`.
 fn usage(locks: &[Lock], variable: &Ident) -> Use {
     let options = || locks.iter().map(|lock| lock.options);
     if mentions::any(options().flat_map(|it| &it.or_else), variable) {
-        Use::Recovery
+        Use::OrElse
     } else if mentions::any(options().flat_map(Options::request_expressions), variable) {
         Use::Request
     } else if locks.iter().any(|lock| lock.keys_use(variable)) {
@@ -100,23 +99,26 @@ fn usage(locks: &[Lock], variable: &Ident) -> Use {
     }
 }
 
-/// Statements that make an `async` block treat `block` as the `async fn` did.
+/// Generates statements for an `async` block in which `block` behaves as it did in the `async fn`,
+/// with the same return type and the same drop order.
 fn as_function_body(
     block: &Group,
-    arguments: &Arguments,
+    captures: &Captures,
     output: &Type,
     options: &Options,
 ) -> TokenStream {
     let krate = options.krate();
-    let Arguments {
+    let Captures {
         declarations,
         owned_receiver,
         ..
-    } = arguments;
+    } = captures;
     let receiver = owned_receiver.iter();
-    // The branch that never runs declares the return type, for `?` and coercions, and captures
-    // all of `self`. As a match arm, the block drops its temporaries before the arguments in
-    // every edition, and its braces are not linted as unused.
+    // The `if false` branch never runs. It tells the compiler the return type, which `?` and
+    // coercions need, and it makes the block capture all of `self` and not just some fields.
+    //
+    // The user's block is a match arm, so that its temporaries drop before the arguments in every
+    // edition, and so that its braces are not linted as unused.
     quote_spanned! {Span::mixed_site()=>
         if false {
             #(let _whole = #receiver;)*
@@ -127,113 +129,73 @@ fn as_function_body(
     }
 }
 
-impl<'a> Lock<'a> {
-    fn check(
-        options: &'a Options,
-        span: Span,
-        function: &Function,
-        variables: &[Ident],
-        outer: &[Self],
-    ) -> Result<Self> {
-        if options.keys.is_empty() {
-            return Err(Error::new(
-                span,
-                "the lock needs a key; add one such as `key = \"order:<id>\"`",
-            ));
-        }
-        let keys = options
-            .keys
-            .iter()
-            .map(|template| Key::resolve(template, variables));
-        let keys = keys.collect::<Result<_>>()?;
-        if let Some(lease) = &options.lease {
-            let leases = outer.iter().flat_map(|lock| &lock.options.lease);
-            if variables
-                .iter()
-                .chain(leases)
-                .any(|name| name.unraw() == lease.unraw())
-            {
-                let message = format!("`{lease}` is already in use; give the lease another name");
-                return Err(Error::new(lease.span(), message));
-            }
-        }
-        if options.or_else.is_none() && matches!(function.signature.output, ReturnType::Default) {
-            return Err(Error::new(
-                function.signature.ident.span(),
-                "this function returns nothing, so it cannot report a lock error; return a \
-                 `Result`, or handle the error with `or_else = |error| ..`",
-            ));
-        }
-        Ok(Self { options, keys })
-    }
+/// Generates code that runs `statements` under `lock`, and turns a lock error into a return value.
+fn wrap_in_lock(
+    lock: &Lock,
+    statements: &TokenStream,
+    captures: &Captures,
+    output: &Type,
+) -> TokenStream {
+    let krate = lock.options.krate();
+    let request = request_expression(lock, &krate);
+    let borrow_statements = captures.borrow_statements(&|variable| {
+        lock.keys_use(variable) || mentions::any(lock.options.request_expressions(), variable)
+    });
+    let site = Span::mixed_site();
 
-    fn keys_use(&self, variable: &Ident) -> bool {
-        self.keys.iter().any(|key| key.uses(variable))
-    }
-
-    /// Statements that run `statements` under this lock.
-    fn around(
-        &self,
-        statements: &TokenStream,
-        arguments: &Arguments,
-        output: &Type,
-    ) -> TokenStream {
-        let krate = self.options.krate();
-        let request = self.request(&krate);
-        let views = arguments.views(&|variable| {
-            self.keys_use(variable) || mentions::any(self.options.request_expressions(), variable)
-        });
-        let site = Span::mixed_site();
-
-        let body = match (&self.options.lease, arguments.lends) {
-            (None, false) => quote_spanned!(site=> move |_| async move { #statements }),
-            (None, true) => quote_spanned!(site=> |_| async { #statements }),
-            (Some(name), false) => quote_spanned!(site=> move |#name| async move { #statements }),
-            (Some(name), true) => {
-                quote_spanned!(site=> |lease| async { let #name = lease; #statements })
-            }
-        };
-        let failure = match &self.options.or_else {
-            Some(or_else) => {
-                quote_spanned!(site=> #krate::__private::recover::<#output>(error, #or_else))
-            }
-            None => quote_spanned! {site=>
-                <#output as #krate::__private::CarriesError>::carry(error)
-            },
-        };
-        quote_spanned! {site=>
-            let request = { #views #request };
-            match #krate::__private::run(request, #body).await {
-                ::core::result::Result::Ok(value) => value,
-                ::core::result::Result::Err(error) => #failure,
-            }
+    let body = match (&lock.options.lease, captures.borrows_arguments) {
+        (None, false) => quote_spanned!(site=> move |_| async move { #statements }),
+        (None, true) => quote_spanned!(site=> |_| async { #statements }),
+        (Some(name), false) => quote_spanned!(site=> move |#name| async move { #statements }),
+        (Some(name), true) => {
+            quote_spanned!(site=> |lease| async { let #name = lease; #statements })
         }
-    }
-
-    /// An expression of the type `Result<LockRequest, Error>`.
-    fn request(&self, krate: &TokenStream) -> TokenStream {
-        let site = Span::mixed_site();
-        let keys = self.keys.iter().map(|key| key.render(krate));
-        let templates = Vec::from_iter(self.keys.iter().map(|key| &*key.template)).join(", ");
-        let key = quote_spanned!(site=> #krate::__private::Keys(#templates, [#(#keys),*]));
-        let request = match &self.options.locker {
-            Some(locker) => quote_spanned!(site=> #key.on(&(#locker))),
-            None => quote_spanned!(site=> #key.on_global()),
-        };
-        if self.options.settings.is_empty() {
-            return request;
+    };
+    let failure = match &lock.options.or_else {
+        Some(or_else) => {
+            quote_spanned!(site=> #krate::__private::recover::<#output>(error, #or_else))
         }
-        let settings = self.options.settings.iter().map(|it| setting(it, krate));
-        quote_spanned! {site=>
-            match #request {
-                ::core::result::Result::Ok(it) => ::core::result::Result::Ok(it #(#settings)*),
-                failed => failed,
-            }
+        None => quote_spanned! {site=>
+            <#output as #krate::__private::CarriesError>::carry(error)
+        },
+    };
+    quote_spanned! {site=>
+        let request = { #borrow_statements #request };
+        match #krate::__private::run(request, #body).await {
+            ::core::result::Result::Ok(value) => value,
+            ::core::result::Result::Err(error) => #failure,
         }
     }
 }
 
-fn setting(Setting { method, value }: &Setting, krate: &TokenStream) -> TokenStream {
+/// Generates an expression of the type `Result<LockRequest, Error>`.
+fn request_expression(lock: &Lock, krate: &TokenStream) -> TokenStream {
+    let site = Span::mixed_site();
+    let keys = lock.keys.iter().map(|key| key.render(krate));
+    let templates = Vec::from_iter(lock.keys.iter().map(|key| &*key.template)).join(", ");
+    let key = quote_spanned!(site=> #krate::__private::Keys(#templates, [#(#keys),*]));
+    let request = match &lock.options.locker {
+        Some(locker) => quote_spanned!(site=> #key.on(&(#locker))),
+        None => quote_spanned!(site=> #key.on_global()),
+    };
+    if lock.options.settings.is_empty() {
+        return request;
+    }
+    let settings = lock
+        .options
+        .settings
+        .iter()
+        .map(|it| setting_call(it, krate));
+    quote_spanned! {site=>
+        match #request {
+            ::core::result::Result::Ok(it) => ::core::result::Result::Ok(it #(#settings)*),
+            failed => failed,
+        }
+    }
+}
+
+/// Generates one method call on the request, such as `.ttl(..)`.
+fn setting_call(Setting { method, value }: &Setting, krate: &TokenStream) -> TokenStream {
     let site = Span::mixed_site();
     let value = match value {
         Value::None => TokenStream::new(),

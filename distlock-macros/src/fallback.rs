@@ -1,4 +1,7 @@
-//! What is emitted beside an error, so that it is the only error and editors keep working.
+//! The output after a mistake in the attribute.
+//!
+//! The function is emitted together with the error. Otherwise each of its callers would get an error
+//! too, and editors could not complete code in its body.
 
 use proc_macro2::TokenStream;
 use quote::quote;
@@ -7,8 +10,9 @@ use syn::Error;
 use crate::function::Function;
 use crate::options::Options;
 
-/// The error, and the function without its locks.
-pub(crate) fn unlocked<'a>(
+/// Generates the error and the function without its locks. Each `lease` variable is still declared,
+/// because the body may use it.
+pub(crate) fn without_locks<'a>(
     error: Error,
     function: &Function,
     locks: impl Iterator<Item = &'a Options>,

@@ -1,4 +1,5 @@
-//! The annotated function. Its body stays raw tokens: that is cheap, and survives half-typed code.
+//! Parses the annotated function. Its body is kept as raw tokens, which is faster than parsing it
+//! and still works while the user is in the middle of typing it.
 
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use quote::{TokenStreamExt, quote};
@@ -9,9 +10,9 @@ use syn::{
     Visibility, parse_quote,
 };
 
-use crate::tokens::{is_punct, refill};
+use crate::tokens::{is_punct, with_contents};
 
-/// Attributes of the language, which pay no attention to the names of parameters.
+/// Attributes that are built into the language. None of them reads the names of parameters.
 const BUILT_IN: &[&str] = &[
     "allow",
     "cfg",
@@ -76,13 +77,14 @@ impl Function {
         stacked
     }
 
-    /// Whether another macro will read the signature after this one.
-    pub(crate) fn awaits_another_macro(&self) -> bool {
+    /// Whether an attribute remains that may be a macro, and so may read the signature after this one.
+    pub(crate) fn has_other_attribute_macro(&self) -> bool {
         let is_built_in = |it: &Attribute| BUILT_IN.iter().any(|name| it.path().is_ident(name));
         !self.attributes.iter().all(is_built_in)
     }
 
-    /// The type that awaiting the function gives, in a form that an expression can name.
+    /// The type that awaiting the function gives. Any part that cannot be written inside a function's
+    /// body, or that cannot be found in the signature, is `_`.
     pub(crate) fn output(&self) -> Type {
         let ReturnType::Type(_, declared) = &self.signature.output else {
             return parse_quote!(());
@@ -97,7 +99,7 @@ impl Function {
         output
     }
 
-    /// The function, with `statements` for its body.
+    /// Generates the function with `statements` as its body.
     pub(crate) fn with_body(&self, statements: &TokenStream) -> TokenStream {
         let Self {
             attributes,
@@ -107,12 +109,13 @@ impl Function {
             block,
         } = self;
         let mut tokens = quote!(#(#attributes)* #visibility #signature);
-        tokens.append(refill(block, quote!(#inner_attributes #statements)));
+        tokens.append(with_contents(block, quote!(#inner_attributes #statements)));
         tokens
     }
 }
 
-/// A `$body:block` of `macro_rules!` arrives inside an invisible group.
+/// Returns the body's group. It looks through the invisible group that `macro_rules!` puts around a
+/// `$body:block`.
 fn braces(token: TokenTree) -> Result<Group> {
     match token {
         TokenTree::Group(group) if group.delimiter() == Delimiter::None => {
@@ -123,6 +126,8 @@ fn braces(token: TokenTree) -> Result<Group> {
     }
 }
 
+/// Separates the leading `#![..]` attributes from the rest of the block, because they must stay first
+/// in the generated body. Each is three tokens: `#`, `!` and the brackets.
 fn split_inner_attributes(block: Group) -> (TokenStream, Group) {
     let tokens: Vec<_> = block.stream().into_iter().collect();
     let attributes = tokens
@@ -130,7 +135,10 @@ fn split_inner_attributes(block: Group) -> (TokenStream, Group) {
         .take_while(|it| is_punct(&it[0], '#') && is_punct(&it[1], '!'));
     match tokens.split_at(3 * attributes.count()) {
         ([], _) => (TokenStream::new(), block),
-        (attributes, rest) => (quote!(#(#attributes)*), refill(&block, quote!(#(#rest)*))),
+        (attributes, rest) => (
+            quote!(#(#attributes)*),
+            with_contents(&block, quote!(#(#rest)*)),
+        ),
     }
 }
 
@@ -139,7 +147,8 @@ struct FutureOutput(Option<Type>);
 
 impl VisitMut for FutureOutput {
     fn visit_path_segment_mut(&mut self, segment: &mut PathSegment) {
-        // An alias such as `BoxFuture` may have another future's `Output` among its arguments.
+        // Search only these types. The arguments of an alias such as `BoxFuture` may contain the
+        // `Output` of a different future.
         if ["Pin", "Box", "Future"]
             .iter()
             .any(|name| segment.ident == name)
@@ -155,7 +164,7 @@ impl VisitMut for FutureOutput {
     }
 }
 
-/// Puts `_` in place of `impl Trait` and `!`, which only a signature may name.
+/// Replaces `impl Trait` and `!` by `_`, because those types may be written only in a signature.
 struct InferUnnameable;
 
 impl VisitMut for InferUnnameable {

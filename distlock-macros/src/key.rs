@@ -1,4 +1,5 @@
-//! A template tied to the function's arguments, and the code that renders it.
+//! Resolves a key template's placeholders to the function's arguments, and generates the code that
+//! builds the key.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote_spanned;
@@ -10,12 +11,14 @@ use crate::template::{Field, Template};
 
 pub(crate) struct Key {
     span: Span,
-    /// As it was written.
+    /// The template as the user wrote it, which labels the lock's metrics and traces.
     pub(crate) template: String,
+    /// The text before the first placeholder.
     head: String,
     parts: Vec<Part>,
 }
 
+/// One placeholder, `<variable.member.member>`, and the text that follows it.
 struct Part {
     variable: Ident,
     members: Vec<Member>,
@@ -23,8 +26,9 @@ struct Part {
 }
 
 impl Key {
+    /// Parses the template, and fails unless each placeholder starts with one of `variables`.
     pub(crate) fn resolve(literal: &LitStr, variables: &[Ident]) -> Result<Self> {
-        // Stable Rust has no span for part of a literal, so messages quote the part.
+        // Stable Rust cannot point at part of a literal, so each message quotes the part it means.
         let span = literal.span();
         let error = |message| Error::new(span, message);
         let names: Vec<_> = variables
@@ -35,13 +39,15 @@ impl Key {
 
         let template = Template::parse(&literal.value()).map_err(error)?;
         template
-            .refuse_foreign_placeholders(&names)
+            .reject_other_placeholder_styles(&names)
             .map_err(error)?;
         let mut parts = Vec::new();
         for (placeholder, text_after) in template.tail {
             let position = names.iter().position(|name| *name == placeholder.root);
-            let position = position.ok_or_else(|| error(unknown(&placeholder.root, &names)))?;
-            // The parameter's own hygiene finds it even where a macro wrote the function.
+            let position =
+                position.ok_or_else(|| error(unknown_argument(&placeholder.root, &names)))?;
+            // Keep the parameter's own hygiene, so that the name resolves even if a macro wrote the
+            // function. Only its location changes, so that errors point at the key.
             let mut variable = variables[position].clone();
             variable.set_span(variable.span().located_at(span));
             let members = placeholder
@@ -67,7 +73,7 @@ impl Key {
         self.parts.iter().any(|part| part.variable == *variable)
     }
 
-    /// An expression that borrows the arguments and gives the key.
+    /// Generates an expression that builds the key. It only borrows the arguments.
     pub(crate) fn render(&self, krate: &TokenStream) -> TokenStream {
         let head = &self.head;
         let mut tokens = quote_spanned!(Span::mixed_site()=> #krate::__private::Key::new(#head));
@@ -95,7 +101,7 @@ fn member(field: &Field, span: Span) -> Member {
     }
 }
 
-fn unknown(root: &str, names: &[&str]) -> String {
+fn unknown_argument(root: &str, names: &[&str]) -> String {
     let fix = match suggest::nearest(root, names) {
         Some(name) => format!("did you mean `{name}`?"),
         None => format!("add it to the signature, or write `<<{root}>>` for literal brackets"),

@@ -1,5 +1,12 @@
 //! The `#[distributed_lock]` attribute. Use it through the `distlock` crate, which re-exports it
-//! and holds the runtime that it calls.
+//! and contains the code that the expansion calls.
+//!
+//! The expansion has four stages:
+//!
+//! 1. `function`, `body`, `options` and `template` parse the function and the attribute.
+//! 2. `validate` and `key` check the attribute against the function's signature.
+//! 3. `captures` decides how each argument reaches the locked body.
+//! 4. `expand` generates the new function, or `fallback` does if there was an error.
 
 mod async_trait;
 mod body;
@@ -15,6 +22,7 @@ mod pattern;
 mod suggest;
 mod template;
 mod tokens;
+mod validate;
 
 use proc_macro::TokenStream;
 

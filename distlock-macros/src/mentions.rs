@@ -1,9 +1,10 @@
-//! Which variables an expression may refer to, judged from its tokens alone.
+//! Finds out which variables an expression may refer to, from its tokens alone.
 
 use proc_macro2::{Ident, Spacing, TokenStream, TokenTree};
 use syn::ext::IdentExt;
 
-/// Whether any of `expressions` may use `variable`. It errs towards yes.
+/// Whether any of `expressions` may use `variable`. Scopes are not tracked, so another variable with
+/// the same name also counts.
 pub(crate) fn any<'a>(
     expressions: impl IntoIterator<Item = &'a TokenStream>,
     variable: &Ident,
@@ -13,8 +14,10 @@ pub(crate) fn any<'a>(
 }
 
 fn mentions(tokens: TokenStream, name: &str) -> bool {
+    // Whether the previous token was the dot of a member access.
     let mut is_member = false;
-    let mut joined = false;
+    // Whether the previous token was the first dot of `..`.
+    let mut is_in_range = false;
     for token in tokens {
         let found = match &token {
             TokenTree::Ident(ident) => !is_member && ident.unraw() == name,
@@ -30,9 +33,9 @@ fn mentions(tokens: TokenStream, name: &str) -> bool {
             return true;
         }
         // `a.name` is a member, but `a..name` is not.
-        (is_member, joined) = match &token {
+        (is_member, is_in_range) = match &token {
             TokenTree::Punct(dot) if dot.as_char() == '.' => {
-                (!joined, dot.spacing() == Spacing::Joint)
+                (!is_in_range, dot.spacing() == Spacing::Joint)
             }
             _ => (false, false),
         };

@@ -1,4 +1,4 @@
-//! The options between the attribute's parentheses.
+//! Parses the options between the attribute's parentheses.
 
 use std::time::Duration;
 
@@ -8,10 +8,10 @@ use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Expr, ExprLit, Lit, LitStr, Path, Result, Token};
 
-use crate::duration::{self, SHORTEST_LEASE};
+use crate::duration::{self, MIN_LEASE};
 use crate::suggest;
 
-/// Each option, with a value to show in messages.
+/// The name of each option, with an example value for error messages.
 const OPTIONS: &[(&str, &str)] = &[
     ("key", "\"order:<id>\""),
     ("ttl", "\"30s\""),
@@ -29,9 +29,9 @@ const OPTIONS: &[(&str, &str)] = &[
 
 #[derive(Default)]
 pub(crate) struct Options {
-    /// One template or several; none if `key` is missing.
+    /// The key templates. It is empty if `key` is missing.
     pub(crate) keys: Vec<LitStr>,
-    /// Only those written, so that the locker's defaults apply to the rest.
+    /// Only the settings that the user wrote, so that the locker's defaults apply to the others.
     pub(crate) settings: Vec<Setting>,
     pub(crate) lease: Option<Ident>,
     pub(crate) or_else: Option<TokenStream>,
@@ -45,6 +45,7 @@ pub(crate) struct Setting {
     pub(crate) value: Value,
 }
 
+/// The argument of a [`Setting`]'s method.
 pub(crate) enum Value {
     None,
     Duration(Duration),
@@ -53,7 +54,8 @@ pub(crate) enum Value {
 }
 
 impl Options {
-    /// Returns the first error beside all that could be read, which the fallback needs.
+    /// Returns the options that could be parsed, and the first error if there was one. Parsing goes
+    /// on after an error, because `fallback` needs `lease` and `crate` wherever they stand.
     pub(crate) fn parse(tokens: TokenStream) -> (Self, Result<()>) {
         let mut options = Self::default();
         let mut first_error = Ok(());
@@ -74,13 +76,13 @@ impl Options {
         (options, first_error.and(outcome))
     }
 
-    /// The path of the runtime crate.
+    /// The path by which generated code names the `distlock` crate.
     pub(crate) fn krate(&self) -> TokenStream {
         let path = self.krate.as_ref();
         path.map_or_else(|| quote!(::distlock), Path::to_token_stream)
     }
 
-    /// The user's expressions that run before the lock is taken.
+    /// The user's expressions that run before the lock is acquired.
     pub(crate) fn request_expressions(&self) -> impl Iterator<Item = &TokenStream> {
         let settings = self
             .settings
@@ -92,6 +94,7 @@ impl Options {
         settings.chain(&self.locker)
     }
 
+    /// Parses one option, up to its comma. `seen` holds the names of the options before it.
     fn parse_one(&mut self, input: ParseStream, seen: &mut Vec<&'static str>) -> Result<()> {
         let ident = input.call(Ident::parse_any).map_err(|error| {
             Error::new(
@@ -138,20 +141,20 @@ impl Options {
                 self.keys = templates(&value)
                     .ok_or_else(|| expected("a string literal, or a list of one or more"))?
             }
-            "min_hold" => self.set(name, length(name, &value, Duration::ZERO)?),
+            "min_hold" => self.set(name, duration_value(name, &value, Duration::ZERO)?),
             "permits" => {
                 if matches!(&value, Expr::Lit(ExprLit { lit, .. }) if !is_count(lit)) {
                     return Err(expected("a whole number from 1 up"));
                 }
                 self.set(name, Value::Expression(value.to_token_stream()));
             }
-            "ttl" | "max_hold" => self.set(name, length(name, &value, SHORTEST_LEASE)?),
-            "wait" if string(&value).is_some_and(|text| text.value() == "forever") => {
+            "ttl" | "max_hold" => self.set(name, duration_value(name, &value, MIN_LEASE)?),
+            "wait" if string_literal(&value).is_some_and(|text| text.value() == "forever") => {
                 self.set("wait_forever", Value::None);
             }
-            "wait" => self.set(name, length(name, &value, Duration::ZERO)?),
+            "wait" => self.set(name, duration_value(name, &value, Duration::ZERO)?),
             "on_lost" => {
-                let variant = match string(&value).map(|text| text.value()).as_deref() {
+                let variant = match string_literal(&value).map(|text| text.value()).as_deref() {
                     Some("cancel") => "Cancel",
                     Some("finish") => "Finish",
                     _ => return Err(expected("\"cancel\" or \"finish\"")),
@@ -170,8 +173,10 @@ impl Options {
             "or_else" => self.or_else = Some(value.into_token_stream()),
             _ => self.locker = Some(value.into_token_stream()),
         }
-        if let (Some(min), Some(max)) = (self.literal("min_hold"), self.literal("max_hold"))
-            && min > max
+        if let (Some(min), Some(max)) = (
+            self.literal_duration("min_hold"),
+            self.literal_duration("max_hold"),
+        ) && min > max
             && name.ends_with("_hold")
         {
             let message =
@@ -181,8 +186,8 @@ impl Options {
         end_of_option(input)
     }
 
-    /// A duration that was written as a string.
-    fn literal(&self, method: &str) -> Option<Duration> {
+    /// The value of the setting `method`, if it was written as a string and so is known already.
+    fn literal_duration(&self, method: &str) -> Option<Duration> {
         match self.settings.iter().find(|it| it.method == method)?.value {
             Value::Duration(duration) => Some(duration),
             _ => None,
@@ -208,9 +213,9 @@ fn templates(value: &Expr) -> Option<Vec<LitStr>> {
         Expr::Array(list) if !list.elems.is_empty() => list
             .elems
             .iter()
-            .map(|item| string(&ungroup(item.clone())))
+            .map(|item| string_literal(&ungroup(item.clone())))
             .collect(),
-        _ => string(value).map(|template| vec![template]),
+        _ => string_literal(value).map(|template| vec![template]),
     }
 }
 
@@ -227,8 +232,9 @@ fn unknown_option(ident: &Ident) -> Error {
     Error::new(ident.span(), format!("unknown option `{ident}`; {fix}"))
 }
 
-/// A duration: a literal is checked now, and any other expression is left to the runtime.
-fn length(option: &str, value: &Expr, shortest: Duration) -> Result<Value> {
+/// Parses the value of a duration option. A literal is checked now, and any other expression is
+/// checked at run time.
+fn duration_value(option: &str, value: &Expr, minimum: Duration) -> Result<Value> {
     let Expr::Lit(ExprLit { lit, .. }) = value else {
         return Ok(Value::Expression(value.to_token_stream()));
     };
@@ -239,7 +245,7 @@ fn length(option: &str, value: &Expr, shortest: Duration) -> Result<Value> {
         _ => duration::missing_unit(option, digits),
     };
     let parsed = match lit {
-        Lit::Str(text) => duration::parse(option, &text.value(), shortest),
+        Lit::Str(text) => duration::parse(option, &text.value(), minimum),
         Lit::Int(int) => Err(number(int.base10_digits())),
         Lit::Float(float) => Err(number(float.base10_digits())),
         _ => Err(format!(
@@ -251,7 +257,7 @@ fn length(option: &str, value: &Expr, shortest: Duration) -> Result<Value> {
         .map_err(|message| Error::new(lit.span(), message))
 }
 
-fn string(value: &Expr) -> Option<LitStr> {
+fn string_literal(value: &Expr) -> Option<LitStr> {
     match value {
         Expr::Lit(ExprLit {
             lit: Lit::Str(text),

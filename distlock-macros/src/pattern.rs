@@ -27,14 +27,16 @@ pub(crate) fn names(pattern: &Pat) -> Vec<Ident> {
     names
 }
 
-/// A pattern that matches a reference to the same value, and borrows just the `wanted` variables.
+/// Rewrites `pattern` so that it matches a reference to the same value, and binds only the `wanted`
+/// variables, by reference.
 pub(crate) fn borrowing(pattern: &Pat, wanted: &[Ident]) -> Pat {
     struct Borrow<'a>(&'a [Ident]);
 
     impl VisitMut for Borrow<'_> {
         fn visit_pat_mut(&mut self, pattern: &mut Pat) {
             visit_mut::visit_pat_mut(self, pattern);
-            // Matching on a reference borrows by itself, and forbids `&`, `ref` and `mut`.
+            // A pattern that matches a reference binds by reference already, and may not contain
+            // `&`, `ref` or `mut`.
             match pattern {
                 Pat::Reference(reference) => *pattern = (*reference.pat).clone(),
                 Pat::Ident(binding) if self.0.contains(&binding.ident) => {
@@ -53,6 +55,7 @@ pub(crate) fn borrowing(pattern: &Pat, wanted: &[Ident]) -> Pat {
 
         fn visit_field_pat_mut(&mut self, field: &mut FieldPat) {
             visit_mut::visit_field_pat_mut(self, field);
+            // The shorthand `Point { x }` needs its colon once `x` has become `_`.
             if !matches!(*field.pat, Pat::Ident(_)) {
                 field.colon_token.get_or_insert_default();
             }
@@ -64,7 +67,8 @@ pub(crate) fn borrowing(pattern: &Pat, wanted: &[Ident]) -> Pat {
     pattern
 }
 
-/// Whether `pattern` holds an `A(x) | B(x)`, where a name that comes twice is one variable.
+/// Whether `pattern` contains alternatives such as `A(x) | B(x)`, in which a name that appears twice
+/// is a single variable.
 pub(crate) fn has_alternatives(pattern: &Pat) -> bool {
     struct Search(bool);
 

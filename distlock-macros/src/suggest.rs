@@ -6,7 +6,7 @@ pub(crate) fn nearest<'a>(written: &str, candidates: &[&'a str]) -> Option<&'a s
     candidates.iter().copied().min_by_key(distance)
 }
 
-/// The nearest candidate, if `written` is close enough to be a slip for it.
+/// The nearest candidate, if `written` is close enough to be a misspelling of it.
 pub(crate) fn misspelling_of<'a>(written: &str, candidates: &[&'a str]) -> Option<&'a str> {
     nearest(written, candidates).filter(|candidate| {
         strsim::damerau_levenshtein(written, candidate) <= candidate.len().div_ceil(3)

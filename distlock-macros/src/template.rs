@@ -1,11 +1,13 @@
-//! The grammar of a key template, on plain strings.
+//! Parses a key template such as `order:<order.id>`. It works on plain strings, not on tokens.
+//!
+//! A placeholder is a name with optional fields between `<` and `>`. A literal bracket is doubled.
 
 #[cfg(test)]
 mod tests;
 
 use std::mem;
 
-const LONGEST_KEY: usize = 4096;
+const MAX_KEY_BYTES: usize = 4096;
 
 /// A template: leading text, then each placeholder with the text that follows it.
 #[derive(Debug, PartialEq)]
@@ -14,7 +16,7 @@ pub(crate) struct Template {
     pub(crate) tail: Vec<(Placeholder, String)>,
 }
 
-/// `<root.field.0>`. Names carry no `r#`.
+/// A placeholder such as `<root.field.0>`. Its names are stored without any `r#` prefix.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Placeholder {
     pub(crate) root: String,
@@ -28,17 +30,17 @@ pub(crate) enum Field {
 }
 
 impl Template {
-    /// An error is a message for the user.
+    /// The error is a message for the user.
     pub(crate) fn parse(source: &str) -> Result<Self, String> {
         if source.is_empty() {
             return Err("the key is empty; name what is locked, such as \"order:<id>\"".into());
         }
-        let (head, mut rest) = take_text(source)?;
+        let (head, mut rest) = split_text(source)?;
         let mut tail = Vec::new();
         while let Some(opened) = rest.strip_prefix('<') {
-            let (inside, after) = take_placeholder(opened)?;
+            let (inside, after) = split_placeholder(opened)?;
             let placeholder = Placeholder::parse(inside)?;
-            let (text, next) = take_text(after)?;
+            let (text, next) = split_text(after)?;
             if text.is_empty() && !next.is_empty() {
                 return Err(format!(
                     "nothing separates `<{inside}>` from the next placeholder, so 1 and 23 would \
@@ -50,16 +52,17 @@ impl Template {
         }
         let template = Self { head, tail };
         let length: usize = template.texts().map(str::len).sum();
-        if length > LONGEST_KEY {
+        if length > MAX_KEY_BYTES {
             return Err(format!(
-                "the key has {length} bytes of text; shorten it to {LONGEST_KEY} or fewer"
+                "the key has {length} bytes of text; shorten it to {MAX_KEY_BYTES} or fewer"
             ));
         }
         Ok(template)
     }
 
-    /// Refuses `{id}` and `#id` where `id` is an argument: every call would share one lock.
-    pub(crate) fn refuse_foreign_placeholders(&self, arguments: &[&str]) -> Result<(), String> {
+    /// Rejects `{id}` and `#id` if `id` is an argument. Other libraries write placeholders that way,
+    /// but here they are plain text, so every call would share one lock.
+    pub(crate) fn reject_other_placeholder_styles(&self, arguments: &[&str]) -> Result<(), String> {
         for text in self.texts() {
             for (at, opener) in text.match_indices(['{', '#']) {
                 let rest = &text[at + 1..];
@@ -122,14 +125,14 @@ impl Field {
             return (index.to_string() == segment).then_some(Self::Index(index));
         }
         let name = unraw(segment);
-        // No field can have these names, and a raw identifier made of one panics.
+        // No field can have these names, and `Ident::new_raw` would panic on them.
         let reserved = matches!(name, "_" | "self" | "Self" | "super" | "crate");
         (is_name(name) && !reserved).then(|| Self::Named(name.to_owned()))
     }
 }
 
 /// Unescapes text up to the next placeholder, and returns it with what remains.
-fn take_text(mut rest: &str) -> Result<(String, &str), String> {
+fn split_text(mut rest: &str) -> Result<(String, &str), String> {
     let mut text = String::new();
     while let Some(at) = rest.find(['<', '>']) {
         text.push_str(&rest[..at]);
@@ -147,8 +150,8 @@ fn take_text(mut rest: &str) -> Result<(String, &str), String> {
     Ok((text, rest))
 }
 
-/// Splits what follows a `<` at the `>` that closes it.
-fn take_placeholder(opened: &str) -> Result<(&str, &str), String> {
+/// Given the text after a `<`, returns the parts before and after the `>` that closes it.
+fn split_placeholder(opened: &str) -> Result<(&str, &str), String> {
     opened
         .split_once('>')
         .filter(|(inside, _)| !inside.contains('<'))

@@ -1,16 +1,16 @@
-//! Small tools for raw tokens.
+//! Helper functions for raw tokens.
 
 use proc_macro2::{Group, TokenTree};
 use quote::ToTokens;
 
-/// `group`, where it stands in the source, around other tokens.
-pub(crate) fn refill(group: &Group, tokens: impl ToTokens) -> Group {
-    let mut refilled = Group::new(group.delimiter(), tokens.into_token_stream());
-    refilled.set_span(group.span());
-    refilled
+/// Returns a group with the delimiters and the span of `group`, and with `tokens` inside it.
+pub(crate) fn with_contents(group: &Group, tokens: impl ToTokens) -> Group {
+    let mut rebuilt = Group::new(group.delimiter(), tokens.into_token_stream());
+    rebuilt.set_span(group.span());
+    rebuilt
 }
 
-pub(crate) fn is(token: &TokenTree, word: &str) -> bool {
+pub(crate) fn is_ident(token: &TokenTree, word: &str) -> bool {
     matches!(token, TokenTree::Ident(ident) if ident == word)
 }
 

@@ -50,9 +50,9 @@ proptest! {
     }
 
     #[test]
-    fn any_source_is_read_without_loss_or_refused_with_a_fix(source in "[<<>>{}#.a0_é² ]{0,10}") {
+    fn any_source_is_read_without_loss_or_rejected_with_a_fix(source in "[<<>>{}#.a0_é² ]{0,10}") {
         let checked = Template::parse(&source)
-            .and_then(|template| template.refuse_foreign_placeholders(&["a"]).map(|()| template));
+            .and_then(|template| template.reject_other_placeholder_styles(&["a"]).map(|()| template));
         match checked {
             Ok(template) => prop_assert_eq!(write(&template), source),
             Err(message) => prop_assert!(message.contains("; "), "{}", message),
@@ -60,7 +60,7 @@ proptest! {
     }
 
     #[test]
-    fn touching_placeholders_are_refused_anywhere(template in templates(), text in TEXT) {
+    fn touching_placeholders_are_rejected_anywhere(template in templates(), text in TEXT) {
         let source = format!("{}<a><b>{}", write(&template), escape(&text));
         prop_assert!(Template::parse(&source).unwrap_err().contains("nothing separates `<a>`"));
     }
@@ -99,8 +99,8 @@ fn the_length_limit_counts_unescaped_bytes() {
 }
 
 #[test]
-fn other_placeholder_styles_are_refused_only_around_an_argument() {
-    let check = |source| Template::parse(source)?.refuse_foreign_placeholders(&["id"]);
+fn other_placeholder_styles_are_rejected_only_around_an_argument() {
+    let check = |source| Template::parse(source)?.reject_other_placeholder_styles(&["id"]);
     for source in [
         "{id}", "a:#id:b", "${id}", "#{id}", "{id.0}", "{id:?}", "{r#id}",
     ] {
