@@ -1,4 +1,4 @@
-//! The command line.
+//! The command line. clap prints the doc comments of the subcommands and their fields as the help.
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -13,13 +13,13 @@ pub struct Arguments {
     #[arg(long, env = "DISTLOCK_URL", global = true, hide_env_values = true)]
     pub url: Option<String>,
     #[command(subcommand)]
-    pub order: Order,
+    pub command: Command,
 }
 
 #[derive(Subcommand)]
-pub enum Order {
+pub enum Command {
     /// Run a command while holding a lock; exit with its code, or with 75 if the lock is busy
-    Run(Job),
+    Run(RunArguments),
     /// Show who holds a lock
     Status {
         key: String,
@@ -47,42 +47,44 @@ pub enum Order {
     Doctor,
     /// What `run` starts beside its command
     #[command(name = "__watch", hide = true)]
-    Watch,
+    Watchdog,
     /// What `run` starts to make its command's process group
     #[command(name = "__lead", hide = true)]
-    Lead,
+    GroupLeader,
 }
 
 #[derive(Args)]
-pub struct Job {
+pub struct RunArguments {
     pub key: String,
     /// How long the lock outlives a holder that died; it is renewed while the command runs
-    #[arg(long, default_value = "30s", value_parser = duration)]
+    #[arg(long, default_value = "30s", value_parser = parse_duration)]
     pub ttl: Duration,
     /// How long to wait for the lock: 0s tries once, and forever has no limit
-    #[arg(long, default_value = "5s", value_parser = wait)]
+    #[arg(long, default_value = "5s", value_parser = parse_wait)]
     pub wait: Wait,
     /// Keep the key taken at least this long, so that a quick job runs once
-    #[arg(long, default_value = "0s", value_parser = duration)]
+    #[arg(long, default_value = "0s", value_parser = parse_duration)]
     pub min_hold: Duration,
     /// The program and its arguments, which no shell reads
     #[arg(last = true, required = true)]
     pub command: Vec<OsString>,
 }
 
-/// `None` for no limit.
+/// The value of `--wait`, in which `None` means no limit. It is a type of its own because clap
+/// would read a plain `Option` as a flag that may be left out.
 #[derive(Clone, Copy)]
 pub struct Wait(pub Option<Duration>);
 
-fn wait(text: &str) -> Result<Wait, String> {
+fn parse_wait(text: &str) -> Result<Wait, String> {
     match text.trim() {
         "forever" => Ok(Wait(None)),
-        _ => duration(text).map(Some).map(Wait),
+        _ => parse_duration(text).map(Some).map(Wait),
     }
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
-    // humantime panics when a carry from the nanoseconds overflows the seconds.
+fn parse_duration(text: &str) -> Result<Duration, String> {
+    // humantime panics when a carry from the nanoseconds overflows the seconds, so numbers that are
+    // large enough for that must not reach it.
     if text
         .split(|c: char| !c.is_ascii_digit())
         .any(|number| number.len() > 9)

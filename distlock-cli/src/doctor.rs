@@ -1,4 +1,4 @@
-//! `doctor`.
+//! `distlock doctor`: times a round trip, tries a lock, and prints the store's own diagnostics.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -9,36 +9,50 @@ use distlock::{Error, Locker};
 use crate::failure::Failure;
 use crate::output;
 
+/// How many round trips are timed.
 const SAMPLES: usize = 9;
-/// Above this, a lock costs more than most bodies do.
-const SLOW: Duration = Duration::from_millis(20);
-/// Short, because no `ttl` may be longer than the URL's `restart_grace`.
+
+/// With a longer round trip, locking takes more time than most of the work that it protects.
+const SLOW_ROUND_TRIP: Duration = Duration::from_millis(20);
+
+/// The trial lock's `ttl`. It is short because a `ttl` may not exceed the URL's `restart_grace`.
 const TRIAL_TTL: Duration = Duration::from_secs(2);
 
+/// Prints a row for each check, and a remedy under each problem. Any problem gives the exit code 1.
 pub async fn report(locker: &Locker) -> Result<ExitCode, Failure> {
     let key = format!("distlock-doctor:{}", std::process::id());
-    let mut findings = vec![round_trip(locker, &key).await, trial(locker, &key).await];
-    findings.extend(diagnose(locker).await?);
+    let mut diagnostics = vec![
+        round_trip(locker, &key).await,
+        trial_lock(locker, &key).await,
+    ];
+    diagnostics.extend(diagnose(locker).await?);
 
-    let is_well = findings.iter().all(|finding| finding.remedy.is_none());
-    output::table(findings.into_iter().flat_map(|finding| {
-        let verdict = if finding.remedy.is_some() {
+    let is_healthy = diagnostics
+        .iter()
+        .all(|diagnostic| diagnostic.remedy.is_none());
+    output::print_table(diagnostics.into_iter().flat_map(|diagnostic| {
+        let verdict = if diagnostic.remedy.is_some() {
             "FIX"
         } else {
             "ok"
         };
-        let seen = [verdict.to_owned(), finding.topic.to_owned(), finding.seen];
-        let remedy = (finding.remedy).map(|it| [String::new(), String::new(), format!("-> {it}")]);
+        let seen = [
+            verdict.to_owned(),
+            diagnostic.topic.to_owned(),
+            diagnostic.seen,
+        ];
+        let remedy =
+            (diagnostic.remedy).map(|it| [String::new(), String::new(), format!("-> {it}")]);
         [seen].into_iter().chain(remedy)
     }))?;
-    Ok(if is_well {
+    Ok(if is_healthy {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
     })
 }
 
-/// The median time of asking for a free key's status.
+/// Measures the median time of a request for the status of a free key.
 async fn round_trip(locker: &Locker, key: &str) -> Diagnostic {
     let topic = "round trip";
     let mut times = Vec::new();
@@ -55,18 +69,19 @@ async fn round_trip(locker: &Locker, key: &str) -> Diagnostic {
     Diagnostic {
         topic,
         seen: format!("{median:.2?}"),
-        remedy: (median > SLOW).then(|| remedy.to_owned()),
+        remedy: (median > SLOW_ROUND_TRIP).then(|| remedy.to_owned()),
     }
 }
 
-async fn trial(locker: &Locker, key: &str) -> Diagnostic {
+/// Acquires `key`, gets a fence for it and releases it.
+async fn trial_lock(locker: &Locker, key: &str) -> Diagnostic {
     let topic = "trial lock";
-    let trial = async {
+    let trial_lock = async {
         let guard = locker.lock(key).ttl(TRIAL_TTL).await?;
         guard.fence().await?;
         guard.release().await
     };
-    match trial.await {
+    match trial_lock.await {
         Ok(()) => Diagnostic {
             topic,
             seen: "taken, fenced and released".to_owned(),

@@ -1,8 +1,8 @@
-//! How the program fails.
+//! The program's errors, and the exit code of each.
 
 use distlock::ErrorKind;
 
-/// Exit codes, after sysexits.h and the shell.
+/// Exit codes. Those from 69 to 78 come from sysexits.h, and the others from the shell.
 pub mod code {
     pub const USAGE: u8 = 2;
     pub const UNAVAILABLE: u8 = 69;
@@ -14,6 +14,7 @@ pub mod code {
     pub const NOT_FOUND: u8 = 127;
 }
 
+/// An error that ends the program. `main` prints the message and exits with the code.
 pub struct Failure {
     pub code: u8,
     pub message: String,

@@ -1,4 +1,4 @@
-//! `status`, `list` and `release`.
+//! `distlock status`, `distlock list` and `distlock release`.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -11,8 +11,8 @@ use crate::output;
 
 pub async fn status(locker: &Locker, key: &str, as_json: bool) -> Result<ExitCode, Failure> {
     match (locker.status(key).await?, as_json) {
-        (status, true) => output::json(&status.as_ref().map_or(Value::Null, object))?,
-        (Some(status), false) => table(&[status])?,
+        (status, true) => output::print_json(&status.as_ref().map_or(Value::Null, to_json))?,
+        (Some(status), false) => print_table(&[status])?,
         (None, false) => output::print(&format!("{key:?} is free"))?,
     }
     Ok(ExitCode::SUCCESS)
@@ -21,21 +21,21 @@ pub async fn status(locker: &Locker, key: &str, as_json: bool) -> Result<ExitCod
 pub async fn list(locker: &Locker, prefix: &str, as_json: bool) -> Result<ExitCode, Failure> {
     let held = locker.list(prefix).await?;
     match as_json {
-        true => output::json(&held.iter().map(object).collect())?,
-        false => table(&held)?,
+        true => output::print_json(&held.iter().map(to_json).collect())?,
+        false => print_table(&held)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-pub async fn release(locker: &Locker, key: &str) -> Result<ExitCode, Failure> {
+pub async fn force_release(locker: &Locker, key: &str) -> Result<ExitCode, Failure> {
     output::print(&match locker.force_release(key).await? {
-        Some(status) => format!("evicted {} from {key:?}", output::holder(&status)),
+        Some(status) => format!("evicted {} from {key:?}", output::format_holder(&status)),
         None => format!("{key:?} was free"),
     })?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn object(status: &Status) -> Value {
+fn to_json(status: &Status) -> Value {
     let millis = |time: Option<Duration>| time.map(|time| time.as_millis() as u64);
     json!({
         "key": status.key,
@@ -47,19 +47,19 @@ fn object(status: &Status) -> Value {
     })
 }
 
-fn table(statuses: &[Status]) -> std::io::Result<()> {
-    let head = ["KEY", "HOST", "PID", "HELD", "LEFT", "WAITERS"].map(str::to_owned);
+fn print_table(statuses: &[Status]) -> std::io::Result<()> {
+    let header = ["KEY", "HOST", "PID", "HELD", "LEFT", "WAITERS"].map(str::to_owned);
     let rows = statuses.iter().map(|status| {
         let holder = status.holder.as_ref();
         let cells = [
             Some(status.key.escape_debug().to_string()),
             holder.map(|holder| holder.host.escape_debug().to_string()),
             holder.map(|holder| holder.pid.to_string()),
-            status.held_for.map(output::time),
-            status.time_left.map(output::time),
+            status.held_for.map(output::format_duration),
+            status.time_left.map(output::format_duration),
             Some(status.waiters.to_string()),
         ];
         cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
     });
-    output::table([head].into_iter().chain(rows))
+    output::print_table([header].into_iter().chain(rows))
 }

@@ -1,46 +1,58 @@
-//! The `distlock` program. docs/operating.md describes it.
-
-// Each module uses only those listed below it.
-mod doctor;
-mod inspect;
-mod run;
+//! The `distlock` program. docs/operating.md describes it for its users.
+//!
+//! `run`, `inspect` and `doctor` implement the subcommands, and do not use each other. They share
+//! `arguments`, `failure` and `output`.
 
 mod arguments;
+mod doctor;
 mod failure;
+mod inspect;
 mod output;
+mod run;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 use distlock::Locker;
 
-use crate::arguments::{Arguments, Order};
+use crate::arguments::{Arguments, Command};
 use crate::failure::{Failure, code};
 
 fn main() -> ExitCode {
-    let Arguments { url, order } = Arguments::parse();
-    let outcome = match order {
-        // Before any thread starts, since it sets the signal mask for all of them.
-        Order::Watch => run::watchdog::watch(),
-        Order::Lead => Ok(run::lead()),
-        Order::Run(job) => (run::Catcher::start().map_err(Failure::from))
-            .and_then(|catcher| obey(url, async |locker| run::run(locker, job, catcher).await)),
-        Order::Status { key, json } => obey(url, async |it| inspect::status(it, &key, json).await),
-        Order::List { prefix, json } => {
-            obey(url, async |it| inspect::list(it, &prefix, json).await)
-        }
-        Order::Release { key, .. } => obey(url, async |it| inspect::release(it, &key).await),
-        Order::Doctor => obey(url, doctor::report),
-    };
-    outcome.unwrap_or_else(|failure| {
-        output::say(&failure.message);
+    dispatch(Arguments::parse()).unwrap_or_else(|failure| {
+        output::eprint(&failure.message);
         failure.code.into()
     })
 }
 
-fn obey(
+/// Runs the subcommand. No other thread may have started yet: `run` and its watchdog block signals,
+/// and only the threads that start afterwards inherit that signal mask.
+fn dispatch(Arguments { url, command }: Arguments) -> Result<ExitCode, Failure> {
+    match command {
+        Command::Run(arguments) => {
+            let receiver = run::SignalReceiver::start()?;
+            with_locker(url, async |it| run::run(it, arguments, receiver).await)
+        }
+        Command::Status { key, json } => {
+            with_locker(url, async |it| inspect::status(it, &key, json).await)
+        }
+        Command::List { prefix, json } => {
+            with_locker(url, async |it| inspect::list(it, &prefix, json).await)
+        }
+        Command::Release { key, .. } => {
+            with_locker(url, async |it| inspect::force_release(it, &key).await)
+        }
+        Command::Doctor => with_locker(url, doctor::report),
+        Command::Watchdog => run::watchdog_main(),
+        Command::GroupLeader => Ok(run::group_leader_main()),
+    }
+}
+
+/// Connects to the store and runs `subcommand`. It then shuts the locker down, so that releases
+/// which are still in flight get time to reach the store before the process exits.
+fn with_locker(
     url: Option<String>,
-    order: impl AsyncFnOnce(&Locker) -> Result<ExitCode, Failure>,
+    subcommand: impl AsyncFnOnce(&Locker) -> Result<ExitCode, Failure>,
 ) -> Result<ExitCode, Failure> {
     let url = url.filter(|url| !url.trim().is_empty());
     let url = url.ok_or_else(|| Failure::new(code::CONFIG, "give --url, or set DISTLOCK_URL"))?;
@@ -51,7 +63,7 @@ fn obey(
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_all().build()?.block_on(async {
         let locker = Locker::connect(url).await?;
-        let outcome = order(&locker).await;
+        let outcome = subcommand(&locker).await;
         locker.shutdown().await;
         outcome
     })

@@ -1,4 +1,7 @@
-//! What the watchdog tells `distlock run`: a line with a word and a number.
+//! The messages from the watchdog to `distlock run`. Each is a line with a word and a number.
+//!
+//! `Ready` comes first, and `NotStarted`, `Finished` or `Killed` comes last. If the pipe closes
+//! without one of those three, the watchdog was killed or has failed.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -7,29 +10,32 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 
 #[derive(Clone, Copy)]
-pub enum Report {
-    /// The watchdog is in the command's group, and signals cannot end it.
+pub(super) enum Report {
+    /// The watchdog is in the command's group, and has blocked every signal that can be blocked.
     Ready,
+    /// The command is running, with this process id.
     Started(Pid),
+    /// The command could not be started.
     NotStarted(Errno),
     /// The command's own process has ended. Its descendants may still be running.
     Exited(ExitStatus),
-    /// The watchdog's group has no member left, so its id may pass to another group.
-    GroupEnded,
-    /// The job is over, and the watchdog did not cut it short.
+    /// The group in which the command started has no member left. Its id may now be given to an
+    /// unrelated group, so it must not be signalled again.
+    GroupGone,
+    /// The job is over, and the status in `Exited` is its result.
     Finished,
-    /// The watchdog has killed the job, or the lease ended before its start.
+    /// The watchdog has killed the job, or did not start it because the lease had already ended.
     Killed,
 }
 
 impl Report {
-    pub fn line(self) -> String {
+    pub fn to_line(self) -> String {
         let (word, number) = match self {
             Self::Ready => ("ready", 0),
             Self::Started(command) => ("started", command.as_raw()),
             Self::NotStarted(error) => ("not-started", error as i32),
             Self::Exited(status) => ("exited", status.into_raw()),
-            Self::GroupEnded => ("group-ended", 0),
+            Self::GroupGone => ("group-ended", 0),
             Self::Finished => ("finished", 0),
             Self::Killed => ("killed", 0),
         };
@@ -44,7 +50,7 @@ impl Report {
             "started" => Self::Started(Pid::from_raw(number)),
             "not-started" => Self::NotStarted(Errno::from_raw(number)),
             "exited" => Self::Exited(ExitStatus::from_raw(number)),
-            "group-ended" => Self::GroupEnded,
+            "group-ended" => Self::GroupGone,
             "finished" => Self::Finished,
             "killed" => Self::Killed,
             _ => return None,

@@ -1,4 +1,5 @@
-//! The controlling terminal, which only one process group may use at a time.
+//! The controlling terminal. Only its foreground process group may read from it, and the command
+//! runs in a group of its own, so the foreground has to move to that group and back.
 
 use std::fs::File;
 
@@ -6,33 +7,35 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, tcgetpgrp, tcsetpgrp};
 
-pub struct Terminal {
+pub(super) struct Terminal {
     file: File,
-    /// As they were before the command.
+    /// The terminal's settings when it was opened, before the command could change them.
     settings: Termios,
 }
 
 impl Terminal {
+    /// Returns `None` if the process has no controlling terminal.
     pub fn open() -> Option<Self> {
         let file = File::open("/dev/tty").ok()?;
         let settings = tcgetattr(&file).ok()?;
         Some(Self { file, settings })
     }
 
-    pub fn belongs_to(&self, group: Pid) -> bool {
+    pub fn is_foreground(&self, group: Pid) -> bool {
         tcgetpgrp(&self.file) == Ok(group)
     }
 
-    /// Gives it to the group `to`, if the group `from` has it.
-    pub fn pass(&self, from: Pid, to: Pid) -> bool {
-        // Else the system would stop us for doing this from the background.
+    /// If `from` is the foreground group, makes `to` the foreground group. Returns whether it did.
+    pub fn transfer(&self, from: Pid, to: Pid) -> bool {
+        // Unless `TTOU` is blocked, the kernel suspends a background process that does this.
         let _ = SigSet::from(Signal::SIGTTOU).thread_block();
-        self.belongs_to(from) && tcsetpgrp(&self.file, to).is_ok()
+        self.is_foreground(from) && tcsetpgrp(&self.file, to).is_ok()
     }
 
-    /// The same, from a group that is killed, perhaps with the echo off.
-    pub fn rescue(&self, from: Pid, to: Pid) {
-        if self.pass(from, to) {
+    /// Like [`transfer`](Self::transfer), but also restores the settings. A command that is killed
+    /// cannot do that itself, and might leave the echo turned off.
+    pub fn transfer_and_reset(&self, from: Pid, to: Pid) {
+        if self.transfer(from, to) {
             let _ = tcsetattr(&self.file, SetArg::TCSANOW, &self.settings);
         }
     }

@@ -1,5 +1,27 @@
-//! A second process, which is the command's parent and a member of its group. It decides when the
-//! job is over, and kills the job if the lease ends or `distlock run` is killed or frozen.
+//! The watchdog process, which is the command's parent. It decides when the job is over, and kills
+//! the job if the lease ends or `distlock run` is killed or frozen. `mod.rs` gives the overview.
+//!
+//! The watchdog is a member of the command's process group, so that it sees the signals that are
+//! sent to the group, such as Ctrl-C. It blocks them all, so they do not end it.
+//!
+//! # Algorithm
+//!
+//! Three threads each block on one source, and send [`Event`]s to the main thread: one reads
+//! heartbeats, one receives signals, and one reaps children. A fourth handles the terminal. The main
+//! thread owns the [`Job`], and processes events until one of these things happens:
+//!
+//! - Every process of the job has ended. The job is over.
+//! - The command has exited normally, and both this process and `distlock run` have passed the
+//!   [`BARRIER`] without a stop signal. The job is over, and its background processes keep running.
+//! - The deadline of the last heartbeat passes, or the input closes. The watchdog kills the job.
+//!
+//! # Invariants
+//!
+//! - The main thread never waits for an event past the last deadline without killing the job.
+//! - The final report is written only after the job is over or has been killed, so `distlock run`
+//!   may release the lock when it has read that report.
+//! - The id of a group that was found empty is not signalled again, because the kernel may give it
+//!   to an unrelated process. Only a watchdog that is not a subreaper has to poll for that.
 
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
@@ -15,65 +37,74 @@ use rustix::process::{WaitOptions, wait};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::beat::Beat;
+use super::command_spec::CommandSpec;
 use super::descendants::{self, Descendants};
-use super::launch::Launch;
+use super::heartbeat::Heartbeat;
 use super::report::Report;
-use super::signals::{self, AFTER_EXIT};
+use super::signals::{self, BARRIER};
 use super::terminal::Terminal;
 use crate::failure::{Failure, code};
 
-/// How often to look whether the groups are empty, where orphans cannot be adopted.
-const POLL: Duration = Duration::from_millis(50);
+/// How often a watchdog that is not a subreaper checks whether the job's groups are empty.
+const GROUP_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Whether the watchdog's group has lost its last member, after which its id may be another's.
-static HAS_GROUP_ENDED: AtomicBool = AtomicBool::new(false);
+/// Whether the group in which the command started has lost its last member, after which its id may
+/// be reused. The main thread sets it once, and the terminal thread reads it before it signals the
+/// group. It publishes no other data.
+static IS_GROUP_GONE: AtomicBool = AtomicBool::new(false);
 
 enum Event {
-    Beat(Beat),
+    Heartbeat(Heartbeat),
+    /// `distlock run` has closed the pipe, or has died.
     InputClosed,
+    /// A stop signal or the barrier has arrived.
     Signal(Signal),
+    /// The command's own process has ended.
     Exited(ExitStatus),
+    /// The last child has been reaped.
     NoChildren,
 }
 
-/// Reads a [`Launch`] and then [`Beat`]s from its standard input, and writes [`Report`]s.
-pub fn watch() -> Result<ExitCode, Failure> {
+/// The whole life of the watchdog. It reads a [`CommandSpec`] and then [`Heartbeat`]s from its
+/// standard input, and writes [`Report`]s to its standard output.
+pub fn watchdog_main() -> Result<ExitCode, Failure> {
     let misuse = || Failure::new(code::USAGE, "this is for `distlock run` to start");
     let group = getpgrp();
-    let parent = getpgid(Some(getppid())).map_err(io::Error::from)?;
-    if group == Pid::this() || group == parent {
+    let parent_group = getpgid(Some(getppid())).map_err(io::Error::from)?;
+    // The watchdog may kill its group, so it runs only in one that was made for it.
+    if group == Pid::this() || group == parent_group {
         return Err(misuse());
     }
-    // What is sent to the group is meant for the command.
+    // Block every signal, because those that are sent to the group are meant for the command.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
     let mut mask = mask.map_err(io::Error::from)?;
-    // `distlock` has blocked these for its own use.
-    signals::taken().for_each(|signal| mask.remove(signal));
-    stop_ignoring_terminal_reads()?;
-    let (terminal, is_subreaper) = (Terminal::open(), descendants::adopt_orphans());
+    // The command gets the mask that we inherited, without what `distlock run` blocked for itself.
+    signals::blocked().for_each(|signal| mask.remove(signal));
+    stop_ignoring_ttin()?;
+    let (terminal, is_subreaper) = (Terminal::open(), descendants::become_subreaper());
     report(Report::Ready);
 
     let mut lines = io::stdin().lines().map_while(Result::ok);
-    let (Some(launch), Some(beat)) = (lines.next(), lines.next()) else {
+    let (Some(spec), Some(heartbeat)) = (lines.next(), lines.next()) else {
         report(Report::Killed);
         return Ok(ExitCode::SUCCESS);
     };
+    // This unlocks the standard input for the thread that reads the remaining heartbeats.
     drop(lines);
-    let launch = Launch::parse(&launch).ok_or_else(misuse)?;
-    let beat = Beat::parse(&beat).ok_or_else(misuse)?;
+    let spec = CommandSpec::parse(&spec).ok_or_else(misuse)?;
+    let heartbeat = Heartbeat::parse(&heartbeat).ok_or_else(misuse)?;
 
     let (sender, events) = mpsc::channel();
-    thread::Builder::new().spawn(move || mind_the_terminal(group, parent))?;
-    start(&sender, read_beats)?;
-    start(&sender, move |sender| {
-        take_signals(launch.ignores_hangup, sender)
+    thread::Builder::new().spawn(move || handle_job_control(group, parent_group))?;
+    spawn_event_thread(&sender, read_heartbeats)?;
+    spawn_event_thread(&sender, move |sender| {
+        receive_signals(spec.ignores_hangup, sender)
     })?;
-    if beat.time_left().is_zero() {
+    if heartbeat.time_left().is_zero() {
         report(Report::Killed);
         return Ok(ExitCode::SUCCESS);
     }
-    let command = match launch.spawn(&mask) {
+    let command = match spec.spawn(&mask) {
         Ok(command) => command,
         Err(error) => {
             report(Report::NotStarted(error));
@@ -81,7 +112,7 @@ pub fn watch() -> Result<ExitCode, Failure> {
         }
     };
     report(Report::Started(command));
-    start(&sender, move |sender| reap(command, sender))?;
+    spawn_event_thread(&sender, move |sender| reap(command, sender))?;
 
     let mut job = Job {
         group,
@@ -90,14 +121,16 @@ pub fn watch() -> Result<ExitCode, Failure> {
         terminal,
         events,
         status: None,
-        is_stopping: false,
-        has_seen_signals: false,
-        is_exit_confirmed: false,
+        got_stop_signal: false,
+        has_passed_barrier: false,
+        has_parent_passed_barrier: false,
         has_children: true,
     };
-    let is_finished = job.supervise(beat) || {
-        job.kill(parent);
-        job.has_ended_by_itself()
+    // If the command had already exited normally, the kill hits only what it left in the background,
+    // and its exit status still counts.
+    let is_finished = job.supervise(heartbeat) || {
+        job.kill(parent_group);
+        job.has_exited_normally()
     };
     report(match is_finished {
         true => Report::Finished,
@@ -106,109 +139,121 @@ pub fn watch() -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// What the watchdog knows about the job. Only the main thread uses it.
 struct Job {
+    /// The process group in which the watchdog and the command started.
     group: Pid,
-    /// The id of the group that the command may lead, for as long as it cannot be another's.
+    /// The command's process id, which is also a group id if the command has made a group of its
+    /// own. It becomes `None` when the id could be reused.
     command: Option<Pid>,
+    /// Whether the job's orphans become our children. If not, the job is known only by its groups.
     is_subreaper: bool,
     terminal: Option<Terminal>,
     events: Receiver<Event>,
+    /// The command's exit status, once it has ended.
     status: Option<ExitStatus>,
-    /// Whether a stop signal has come.
-    is_stopping: bool,
-    /// Whether every signal from before the command's end has been seen.
-    has_seen_signals: bool,
-    /// The same for `distlock`, which may have got a stop signal together with the command.
-    is_exit_confirmed: bool,
+    /// Whether this process or `distlock run` has received a stop signal.
+    got_stop_signal: bool,
+    /// Whether this process has received every stop signal from before the command's end.
+    has_passed_barrier: bool,
+    /// The same for `distlock run`, which may have been sent a stop signal together with the command.
+    has_parent_passed_barrier: bool,
     has_children: bool,
 }
 
 impl Job {
-    /// Answers `true` when the job is over, and `false` when it has to be killed.
-    fn supervise(&mut self, mut beat: Beat) -> bool {
+    /// Processes events. Returns `true` when the job is over, and `false` when it has to be killed.
+    fn supervise(&mut self, mut heartbeat: Heartbeat) -> bool {
         while !self.is_over() {
-            let mut timeout = beat.time_left();
+            let mut timeout = heartbeat.time_left();
             if self.status.is_some() && !self.is_subreaper {
-                timeout = timeout.min(POLL);
+                timeout = timeout.min(GROUP_POLL_INTERVAL);
             }
             match self.events.recv_timeout(timeout) {
-                Ok(Event::Beat(next)) => {
-                    beat = next;
-                    self.is_stopping |= beat.is_stopping;
-                    self.is_exit_confirmed = beat.confirms_exit;
+                Ok(Event::Heartbeat(next)) => {
+                    heartbeat = next;
+                    self.got_stop_signal |= heartbeat.got_stop_signal;
+                    self.has_parent_passed_barrier = heartbeat.has_passed_barrier;
                 }
                 Ok(Event::InputClosed) => return false,
                 Ok(event) => self.handle(event),
-                Err(_) if beat.time_left().is_zero() => return false,
+                Err(_) if heartbeat.time_left().is_zero() => return false,
                 Err(_) => {}
             }
-            self.forget_ended_groups();
+            self.forget_empty_groups();
         }
         true
     }
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Beat(_) | Event::InputClosed => {}
-            Event::Signal(AFTER_EXIT) => self.has_seen_signals = self.status.is_some(),
+            Event::Heartbeat(_) | Event::InputClosed => {}
+            Event::Signal(BARRIER) => self.has_passed_barrier = self.status.is_some(),
             Event::Signal(signal) => {
-                self.is_stopping = true;
-                self.pass_on_from_the_terminal(signal);
+                self.got_stop_signal = true;
+                self.forward_terminal_signal(signal);
             }
             Event::Exited(status) => {
                 self.status = Some(status);
                 report(Report::Exited(status));
-                let _ = kill(Pid::this(), AFTER_EXIT);
+                let _ = kill(Pid::this(), BARRIER);
             }
             Event::NoChildren => self.has_children = false,
         }
     }
 
-    /// The terminal signals only the group, in which nobody may be left once the command has ended.
-    fn pass_on_from_the_terminal(&self, signal: Signal) {
+    /// Forwards Ctrl-C and Ctrl-\ to the job's other groups once the command has ended. The terminal
+    /// signals only its foreground group, where the watchdog may by then be the only process.
+    fn forward_terminal_signal(&self, signal: Signal) {
         if self.status.is_some()
-            && !HAS_GROUP_ENDED.load(SeqCst)
+            && !IS_GROUP_GONE.load(SeqCst)
             && [Signal::SIGINT, Signal::SIGQUIT].contains(&signal)
-            && (self.terminal.as_ref()).is_some_and(|terminal| terminal.belongs_to(self.group))
+            && (self.terminal.as_ref()).is_some_and(|terminal| terminal.is_foreground(self.group))
         {
             (Descendants::of(Pid::this()).outside(self.group)).signal(&[], signal);
         }
     }
 
-    /// Only then is whatever still runs something that the command meant to leave behind.
-    fn has_ended_by_itself(&self) -> bool {
-        !self.is_stopping && self.status.is_some_and(|status| status.signal().is_none())
+    /// Whether the command has exited by itself, with no stop signal. Only then can we assume that
+    /// it meant to leave its remaining processes running.
+    fn has_exited_normally(&self) -> bool {
+        !self.got_stop_signal && self.status.is_some_and(|status| status.signal().is_none())
     }
 
     fn is_over(&self) -> bool {
         self.have_all_ended()
-            || (self.has_seen_signals && self.is_exit_confirmed && self.has_ended_by_itself())
+            || (self.has_passed_barrier
+                && self.has_parent_passed_barrier
+                && self.has_exited_normally())
     }
 
     fn have_all_ended(&self) -> bool {
         if self.is_subreaper {
             return !self.has_children;
         }
-        HAS_GROUP_ENDED.load(SeqCst) && self.command.is_none()
+        IS_GROUP_GONE.load(SeqCst) && self.command.is_none()
     }
 
-    /// Once the command is reaped, an id stays the job's only while its group has a member.
-    fn forget_ended_groups(&mut self) {
+    /// Forgets the ids that could be reused. Once the command has been reaped, a group id belongs to
+    /// the job only while that group has a member.
+    fn forget_empty_groups(&mut self) {
         if self.status.is_none() {
             return;
         }
         if self.is_subreaper {
-            // The watchdog stays in its group, and finds the other processes without this id.
+            // The watchdog stays in `group`, which keeps that id reserved. It finds all the other
+            // processes through `/proc`, so it no longer needs the command's id.
             self.command = None;
             return;
         }
         self.command = self.command.filter(|&id| killpg(id, None).is_ok());
-        if !HAS_GROUP_ENDED.load(SeqCst) {
-            // A process can join a group only while that has a member.
+        if !IS_GROUP_GONE.load(SeqCst) {
+            // To learn whether the group has any other member, leave it and try to join it again.
+            // Joining fails if the group is empty.
             self.leave_group();
             if setpgid(Pid::this(), self.group).is_err() {
-                HAS_GROUP_ENDED.store(true, SeqCst);
-                report(Report::GroupEnded);
+                IS_GROUP_GONE.store(true, SeqCst);
+                report(Report::GroupGone);
             }
         }
     }
@@ -217,12 +262,13 @@ impl Job {
         let _ = setpgid(Pid::this(), Pid::this());
     }
 
-    /// Returns when the command and every adopted process have ended.
-    fn kill(&mut self, parent: Pid) {
-        // The group dies in one step, so that no member acts on another's end.
+    /// Kills the job, and returns when the command and every adopted process have ended.
+    fn kill(&mut self, parent_group: Pid) {
+        // Leave the group, so that one signal can kill all of it. If the members were killed one by
+        // one, a shell could see its child die and start its next command.
         self.leave_group();
         if let Some(terminal) = &self.terminal {
-            terminal.rescue(self.group, parent);
+            terminal.transfer_and_reset(self.group, parent_group);
         }
         signal_group(self.group, Signal::SIGKILL);
         if let Some(command) = self.command {
@@ -239,18 +285,20 @@ impl Job {
     }
 }
 
+/// Signals the group in which the command started, unless its id may have been reused.
 fn signal_group(group: Pid, signal: Signal) {
-    if !HAS_GROUP_ENDED.load(SeqCst) {
+    if !IS_GROUP_GONE.load(SeqCst) {
         let _ = killpg(group, signal);
     }
 }
 
-/// A failure means that `distlock run` is gone, which the closed input tells as well.
+/// Sends a report. A write error is ignored: it means that `distlock run` is gone, and the watchdog
+/// also learns that from its closed input.
 fn report(report: Report) {
-    let _ = io::stdout().write_all(report.line().as_bytes());
+    let _ = io::stdout().write_all(report.to_line().as_bytes());
 }
 
-fn start(
+fn spawn_event_thread(
     sender: &Sender<Event>,
     work: impl FnOnce(Sender<Event>) + Send + 'static,
 ) -> io::Result<()> {
@@ -258,22 +306,23 @@ fn start(
     thread::Builder::new().spawn(move || work(sender)).map(drop)
 }
 
-fn read_beats(sender: Sender<Event>) {
-    let beats = io::stdin()
+fn read_heartbeats(sender: Sender<Event>) {
+    let heartbeats = io::stdin()
         .lines()
-        .map_while(|line| Beat::parse(&line.ok()?));
-    let mut events = beats.map(Event::Beat).chain([Event::InputClosed]);
+        .map_while(|line| Heartbeat::parse(&line.ok()?));
+    let mut events = heartbeats.map(Event::Heartbeat).chain([Event::InputClosed]);
     let _ = events.try_for_each(|event| sender.send(event));
 }
 
-fn take_signals(ignores_hangup: bool, sender: Sender<Event>) {
-    let signals = SigSet::from_iter(signals::stopping(ignores_hangup).chain([AFTER_EXIT]));
+fn receive_signals(ignores_hangup: bool, sender: Sender<Event>) {
+    let signals = SigSet::from_iter(signals::stop_signals(ignores_hangup).chain([BARRIER]));
     while let Ok(signal) = signals.wait() {
         let _ = sender.send(Event::Signal(signal));
     }
 }
 
-/// The `waitpid` of nix would lose the status of a process that a real-time signal has ended.
+/// Reaps children, adopted ones too, until none is left. It uses rustix because the `waitpid` of nix
+/// loses the status of a process that a real-time signal has ended.
 fn reap(command: Pid, sender: Sender<Event>) {
     let mut command = Some(command.as_raw());
     loop {
@@ -289,22 +338,30 @@ fn reap(command: Pid, sender: Sender<Event>) {
     let _ = sender.send(Event::NoChildren);
 }
 
-/// `TTIN` tells the watchdog that the command wants to read the terminal, but Bash leaves it ignored
-/// within `$(...)`. This handler never runs. It makes the command start with the default action.
-fn stop_ignoring_terminal_reads() -> io::Result<()> {
+/// Makes the command start with the default action for `TTIN`.
+///
+/// That signal tells the watchdog that the command wants to read the terminal, but Bash leaves it
+/// ignored within `$(...)`. Installing a handler undoes that. The handler never runs, because the
+/// signal is blocked.
+fn stop_ignoring_ttin() -> io::Result<()> {
     let runtime = Builder::new_current_thread().enable_io().build()?;
     let _context = runtime.enter();
     signal(SignalKind::from_raw(Signal::SIGTTIN as i32)).map(drop)
 }
 
-/// A group in the background is stopped when it uses the terminal; it gets the terminal then, or
-/// once `parent` has it. Ctrl-Z is undone, since a suspended command would keep its lock.
-fn mind_the_terminal(group: Pid, parent: Pid) {
-    let stops = SigSet::from_iter([Signal::SIGTTIN, Signal::SIGTTOU, Signal::SIGTSTP]);
+/// Continues the command's group whenever the terminal has suspended it.
+///
+/// The kernel suspends a background group that uses the terminal, with `TTIN` or `TTOU`. The group
+/// is then moved to the foreground. If `distlock run` is itself in the background, that waits until
+/// it is in the foreground. Ctrl-Z (`TSTP`) is undone, because a suspended command keeps its lock.
+fn handle_job_control(group: Pid, parent_group: Pid) {
+    let suspensions = SigSet::from_iter([Signal::SIGTTIN, Signal::SIGTTOU, Signal::SIGTSTP]);
     let terminal = Terminal::open();
-    let is_not_ours = |it: &Terminal| !it.pass(parent, group) && !it.pass(group, group);
-    while let Ok(signal) = stops.wait() {
-        while signal != Signal::SIGTSTP && terminal.as_ref().is_some_and(is_not_ours) {
+    // The second transfer changes nothing, and succeeds if the group is in the foreground already.
+    let stays_in_background =
+        |it: &Terminal| !it.transfer(parent_group, group) && !it.transfer(group, group);
+    while let Ok(signal) = suspensions.wait() {
+        while signal != Signal::SIGTSTP && terminal.as_ref().is_some_and(stays_in_background) {
             std::thread::sleep(Duration::from_millis(100));
         }
         signal_group(group, Signal::SIGCONT);

@@ -1,4 +1,4 @@
-//! The command, as `distlock run` describes it in a line and the watchdog starts it.
+//! How to start the command. `distlock run` sends this to the watchdog as one line of JSON.
 
 use std::ffi::{CString, OsStr, OsString};
 use std::io;
@@ -10,30 +10,33 @@ use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_s
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
 
-pub struct Launch {
-    pub words: Vec<OsString>,
-    /// The watchdog's descriptors that become the command's standard input and output.
+pub(super) struct CommandSpec {
+    /// The program, followed by its arguments.
+    pub argv: Vec<OsString>,
+    /// The descriptors, open in the watchdog, that become the command's standard input and output.
+    /// The watchdog's own standard input and output are the pipes to `distlock run`.
     pub stdio: [RawFd; 2],
     /// Whether the command inherits `HUP` as ignored, as under nohup(1).
     pub ignores_hangup: bool,
 }
 
-impl Launch {
-    pub fn line(&self) -> io::Result<String> {
-        let fields = (&self.words, self.stdio, self.ignores_hangup);
+impl CommandSpec {
+    pub fn to_line(&self) -> io::Result<String> {
+        let fields = (&self.argv, self.stdio, self.ignores_hangup);
         Ok(serde_json::to_string(&fields)? + "\n")
     }
 
     pub fn parse(line: &str) -> Option<Self> {
-        let (words, stdio, ignores_hangup) = serde_json::from_str(line).ok()?;
+        let (argv, stdio, ignores_hangup) = serde_json::from_str(line).ok()?;
         Some(Self {
-            words,
+            argv,
             stdio,
             ignores_hangup,
         })
     }
 
-    /// `std::process::Command` would pass on the watchdog's signal mask, which blocks everything.
+    /// Starts the command with the signal mask `mask`. It does not use `std::process::Command`,
+    /// which would give the command the watchdog's own mask, in which every signal is blocked.
     pub fn spawn(self, mask: &SigSet) -> Result<Pid, Errno> {
         let mut files = PosixSpawnFileActions::init()?;
         for (standard, inherited) in (0..).zip(self.stdio) {
@@ -42,16 +45,16 @@ impl Launch {
         }
         let mut attributes = PosixSpawnAttr::init()?;
         attributes.set_sigmask(mask)?;
-        // Every Rust program ignores it.
+        // Every Rust program ignores `SIGPIPE`, and the command must not inherit that.
         attributes.set_sigdefault(&Signal::SIGPIPE.into())?;
         attributes.set_flags(
             PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF,
         )?;
-        let words = c_strings(self.words)?;
+        let argv = c_strings(self.argv)?;
         let variables =
             std::env::vars_os().map(|(name, value)| [name, value].join(OsStr::new("=")));
-        let program = words.first().ok_or(Errno::ENOENT)?;
-        posix_spawnp(program, &files, &attributes, &words, &c_strings(variables)?)
+        let program = argv.first().ok_or(Errno::ENOENT)?;
+        posix_spawnp(program, &files, &attributes, &argv, &c_strings(variables)?)
     }
 }
 
