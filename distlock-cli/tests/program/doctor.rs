@@ -1,17 +1,19 @@
 //! `distlock doctor`.
 
-use distlock_test_support::{Cluster, Quorum, RedisServer, Replicated, as_acl_user, with_option};
+use distlock_test_support::{
+    Cluster, Quorum, RedisServer, Replicated, as_acl_user, eventually_blocking, with_option,
+};
 
-use crate::rig::*;
+use crate::fixture::*;
 
-/// The lines of a report that names no remedy but, on a loaded machine, that for a slow trip.
-fn assert_well(url: &str) -> String {
-    let (_, report, err) = finish(url, &["doctor"]);
-    let ill = report.lines().filter(|line| line.starts_with("FIX"));
-    assert!(
-        ill.filter(|line| !line.contains("round trip")).count() == 0,
-        "{report}"
-    );
+/// Asserts that `doctor` checks every topic and finds no problem, and returns its report. It may
+/// find the round trip slow, because that depends on the machine's load.
+fn assert_healthy(url: &str) -> String {
+    let (code, report, err) = output_of(url, &["doctor"]);
+    let is_slow = report.contains("move closer to the store");
+    let problems = report.lines().filter(|line| line.starts_with("FIX"));
+    assert_eq!(problems.count(), usize::from(is_slow), "{report}");
+    assert_eq!(code, i32::from(is_slow), "{report}{err}");
     for topic in [
         "round trip",
         "trial lock",
@@ -26,12 +28,12 @@ fn assert_well(url: &str) -> String {
 }
 
 #[test]
-fn a_sound_setup_passes_in_every_form() {
+fn a_healthy_setup_passes_on_every_deployment() {
     let (server, cluster) = (RedisServer::start(), Cluster::start());
-    let report = assert_well(&server.url());
+    let report = assert_healthy(&server.url());
     assert!(report.contains(&server.address().to_string()), "{report}");
-    assert_eq!(assert_well(&cluster.url()).matches("version").count(), 3);
-    assert_well(&Quorum::start(3).url());
+    assert_eq!(assert_healthy(&cluster.url()).matches("version").count(), 3);
+    assert_healthy(&Quorum::start(3).url());
     for (line, option) in [
         ("With scripts", "scripts=on"),
         ("With scripts=off", "scripts=off"),
@@ -45,24 +47,29 @@ fn a_sound_setup_passes_in_every_form() {
         ] {
             server.grant(line);
         }
-        assert_well(&with_option(&as_acl_user(&server.url()), option));
+        assert_healthy(&with_option(&as_acl_user(&server.url()), option));
     }
-    assert!(
-        server.raw_keys().iter().all(|key| key.contains(&0xFF)),
-        "only counters are left"
-    );
+    // Only fencing counters may be left. Their names contain the byte 0xFF, which a lock's cannot.
+    let has_only_counters = server.raw_keys().iter().all(|key| key.contains(&0xFF));
+    assert!(has_only_counters, "{:?}", server.keys());
 }
 
 #[test]
 fn kvrocks_passes_under_its_own_name() {
     let server = RedisServer::kvrocks();
-    assert!(assert_well(&server.url()).contains("Kvrocks 2."));
+    assert!(assert_healthy(&server.url()).contains("Kvrocks 2."));
 }
 
 #[test]
 fn the_trial_lock_fits_a_restart_grace_below_the_default_ttl() {
     let server = RedisServer::start();
-    assert_well(&with_option(&server.url(), "restart_grace=2s"));
+    eventually_blocking("the grace has passed", || {
+        let info: String = server.query(&["INFO", "server"]);
+        let mut lines = info.lines();
+        let uptime = lines.find_map(|line| line.strip_prefix("uptime_in_seconds:"));
+        uptime.unwrap().parse::<u64>().unwrap() > 2
+    });
+    assert_healthy(&with_option(&server.url(), "restart_grace=2s"));
 }
 
 #[test]
@@ -81,7 +88,7 @@ fn each_risk_comes_with_its_remedy() {
         "-subscribe",
         "-eval",
     ]);
-    let (code, report, _) = finish(&as_acl_user(&group.url()), &["doctor"]);
+    let (code, report, _) = output_of(&as_acl_user(&group.url()), &["doctor"]);
     assert_eq!(code, 1);
     for remedy in [
         "set maxmemory-policy noeviction",

@@ -1,33 +1,34 @@
-//! `status`, `list` and `release`.
+//! `distlock status`, `distlock list` and `distlock release`.
 
 use distlock_test_support::{Cluster, RedisServer, queue_up, soon, waiters_reach, with_option};
 use serde_json::{Value, json};
 
-use crate::rig::*;
+use crate::fixture::*;
 
-fn parsed(url: &str, arguments: &[&str]) -> Value {
-    serde_json::from_str(&printed(url, &[arguments, &["--json"]].concat())).unwrap()
+/// Runs the program with `--json`, and parses its output.
+fn json_of(url: &str, arguments: &[&str]) -> Value {
+    serde_json::from_str(&stdout_of(url, &[arguments, &["--json"]].concat())).unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn status_shows_the_holder_and_release_serves_the_waiter() {
+async fn status_shows_the_holder_and_release_hands_the_lock_to_the_waiter() {
     let server = RedisServer::start();
     let url = &server.url();
-    assert_eq!(printed(url, &["status", "job"]), "\"job\" is free\n");
-    assert_eq!(parsed(url, &["status", "job"]), Value::Null);
+    assert_eq!(stdout_of(url, &["status", "job"]), "\"job\" is free\n");
+    assert_eq!(json_of(url, &["status", "job"]), Value::Null);
 
     let locker = connect(url).await;
     let held = locker.lock("job").await.unwrap();
     let waiter = queue_up(&connect(url).await, "job");
     waiters_reach(&locker, "job", 1).await;
-    let status = parsed(url, &["status", "job"]);
+    let status = json_of(url, &["status", "job"]);
     let seen = ["key", "pid", "waiters"].map(|field| status[field].clone());
     assert_eq!(seen, [json!("job"), json!(std::process::id()), json!(1)]);
     assert!(status["time_left_ms"].as_u64() > Some(60_000) && status["held_for_ms"].is_u64());
-    let table = printed("", &["--url", url, "status", "job"]);
+    let table = stdout_of("", &["--url", url, "status", "job"]);
     assert!(table.starts_with("KEY  HOST") && table.contains(status["host"].as_str().unwrap()));
 
-    assert!(printed(url, &["release", "job", "--force"]).starts_with("evicted"));
+    assert!(stdout_of(url, &["release", "job", "--force"]).starts_with("evicted"));
     let _next = soon("the waiter acquires", waiter).await.unwrap();
     assert_eq!(
         held.fence().await.unwrap_err().kind(),
@@ -38,10 +39,10 @@ async fn status_shows_the_holder_and_release_serves_the_waiter() {
 #[tokio::test]
 async fn list_covers_every_shard_and_escapes_control_characters() {
     let cluster = Cluster::start();
-    let nasty = "job:\x1b[2J\t\n\u{9b}券";
+    let control_key = "job:\x1b[2J\t\n\u{9b}券";
     let keys = (0..40)
         .map(|n| format!("job:{n}"))
-        .chain([nasty.into(), "other".into()]);
+        .chain([control_key.into(), "other".into()]);
     let _held = connect(&cluster.url()).await.lock_all(keys).await.unwrap();
     assert!(
         cluster
@@ -50,16 +51,17 @@ async fn list_covers_every_shard_and_escapes_control_characters() {
             .all(|server| !server.keys().is_empty())
     );
 
-    let table = printed(&cluster.url(), &["list", "job:"]);
+    let table = stdout_of(&cluster.url(), &["list", "job:"]);
+    // The header and 41 keys.
     assert_eq!(table.lines().count(), 42);
     assert!(table.contains(r"job:\u{1b}[2J\t\n\u{9b}券"), "{table}");
-    let text = printed(&cluster.url(), &["list", "--json"]);
+    let text = stdout_of(&cluster.url(), &["list", "--json"]);
     assert!(!(table + &text).contains(|c: char| c.is_control() && c != '\n'));
     assert_eq!(
         serde_json::from_str::<Value>(&text).unwrap()[0]["key"],
-        nasty
+        control_key
     );
-    assert_eq!(parsed(&cluster.url(), &["list", "job*"]), json!([]));
+    assert_eq!(json_of(&cluster.url(), &["list", "job*"]), json!([]));
 }
 
 #[test]
@@ -69,9 +71,9 @@ fn the_applications_data_is_neither_listed_nor_deleted() {
     server.run(&["SET", "stock:7", "100"]);
     for option in ["prefix=", "prefix=&scripts=off", "layout=redisson"] {
         let url = &with_option(&server.url(), option);
-        assert_eq!(parsed(url, &["list"]), json!([]));
+        assert_eq!(json_of(url, &["list"]), json!([]));
         for key in ["user:1", "stock:7"] {
-            let (code, _, err) = finish(url, &["release", key, "--force"]);
+            let (code, _, err) = output_of(url, &["release", key, "--force"]);
             assert!(
                 code == 2 && err.contains("may be data") && server.exists(key),
                 "{err}"

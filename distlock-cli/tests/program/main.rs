@@ -1,11 +1,11 @@
-//! The program, run as a user would, on real servers.
+//! Runs the `distlock` program as a user would, against real servers.
 
 mod descendants;
 mod doctor;
+mod fixture;
 mod inspect;
 mod reused_ids;
-mod rig;
 mod run;
-mod stop;
+mod stop_signals;
 mod terminal;
 mod worker;

@@ -1,4 +1,4 @@
-//! `distlock run` without a subreaper, when another process gets an id that the job has had.
+//! `distlock run` without a subreaper, when an unrelated process gets an id that the job once had.
 //!
 //! A new PID namespace lets a script choose the next id. It also keeps the host's `/proc`, which
 //! `distlock` then cannot use, so that it has only process groups, as on macOS.
@@ -6,12 +6,11 @@
 
 use std::process::Command;
 
-use distlock_test_support::{RedisServer, TestProcess};
-
-use crate::rig::*;
+use crate::fixture::*;
 use crate::worker::Worker;
 
-/// Each `read` waits for the test. The bystander leads a group that has the id in the file `id`.
+/// Starts `distlock`, then an unrelated worker (the bystander) as the leader of a group whose id is
+/// the one in the file `id`, and then sends `distlock` a `TERM`. Each `read _` waits for the test.
 const SESSION: &str = r#"
 "$@" & run=$!
 read _; read id <id
@@ -19,7 +18,7 @@ until [ $! = $id ]; do
     echo $((id - 1)) >/proc/sys/kernel/ns_last_pid
     setsid sh -c '[ $$ = $1 ] && cd "$0" && sh worker | sed -u s/^/bystander:/' "$0" $id &
 done
-read _; kill -s TERM $run
+read _; kill -s TERM $run && echo sent TERM
 wait $run; echo "distlock: $?"
 wait $id; echo "the bystander ends: $?"
 "#;
@@ -37,30 +36,31 @@ fn in_a_namespace(script: &str) -> Command {
     command
 }
 
-async fn assert_spares_the_bystander(job: &str) {
+/// Runs `script` as the command. It must write an id to the file `id`, leave a worker running, and be
+/// ended by a signal. Neither a stop signal nor a lost lease may then reach the bystander.
+async fn assert_spares_the_bystander(script: &str) {
     let probe = in_a_namespace("echo 1 >/proc/sys/kernel/ns_last_pid").status();
     assert!(
         probe.is_ok_and(|status| status.success()),
         "this test needs unshare(1) and user namespaces; on Ubuntu, run \
          `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`"
     );
-    let (server, worker, bystander) = (RedisServer::start(), Worker::new(), Worker::new());
+    let bystander = Worker::new();
     let mut command = in_a_namespace(SESSION);
-    command.arg(bystander.dir()).current_dir(worker.dir());
-    command.args([PROGRAM, "run", "job", "--ttl", "2s", "--"]);
-    command.args(["sh", "-c", job]);
-    let mut session = TestProcess::of(command.env("DISTLOCK_URL", server.url()));
-    session.says("working").await;
-    assert_renewed(&connect(&server.url()).await).await;
-    session.tell("");
-    session.says("bystander:working").await;
-    session.tell("");
-    printed(&server.url(), &["release", "job", "--force"]);
-    session.says("distlock: 76").await;
-    bystander.finish();
-    session.says("the bystander ends").await;
-    assert!(session.has_said("the bystander ends: 0"), "{job}");
-    assert!(!bystander.was_signalled(), "{job}");
+    command.arg(bystander.dir()).arg(PROGRAM);
+    command.args(run_arguments(SHORT_TTL)).args(["sh", "-c"]);
+    let mut job = Job::spawn(command.arg(format!("echo $$ >command-pid; {script}")));
+    job.run.says("working").await;
+    job.wait_until_exit_is_processed().await;
+    job.run.tell("");
+    job.run.says("bystander:working").await;
+    job.run.tell("");
+    job.run.says("sent TERM").await;
+    job.force_release();
+    job.run.says("distlock: 76").await;
+    bystander.finish().await;
+    job.run.says("the bystander ends: 0").await;
+    assert!(!bystander.was_signalled());
 }
 
 #[tokio::test]
@@ -70,6 +70,6 @@ async fn a_group_with_the_id_of_the_ended_command_is_left_alone() {
 
 #[tokio::test]
 async fn a_group_with_the_id_of_the_commands_first_group_is_left_alone() {
-    let job = "perl -e 'print getpgrp' >id; exec setsid sh -c 'sh worker & kill -s KILL $$'";
-    assert_spares_the_bystander(job).await;
+    let script = "perl -e 'print getpgrp' >id; exec setsid sh -c 'sh worker & kill -s KILL $$'";
+    assert_spares_the_bystander(script).await;
 }

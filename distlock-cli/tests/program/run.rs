@@ -1,20 +1,20 @@
-//! `distlock run`.
+//! `distlock run`: what the command inherits, the exit codes, and the end of the lease.
 
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use distlock_test_support::{
-    Process, RedisServer, ReservedPort, Store, TestProcess, assert_busy, assert_free, eventually,
-    soon, waiters_reach,
+    RedisServer, ReservedPort, Store, TestProcess, assert_busy, assert_free, waiters_reach,
 };
 
-use crate::rig::*;
+use crate::fixture::*;
 
-fn shell(url: &str, options: &[&str], script: &str) -> Command {
-    let mut command = distlock(url, &["run", "job"]);
-    command.args(options).args(["--", "sh", "-c", script]);
+/// A `distlock run` whose command is the shell script `script`.
+fn shell(url: &str, script: &str) -> Command {
+    let mut command = distlock(url, &[]);
+    command.args(run_arguments(LONG_TTL));
+    command.args(["sh", "-c", script]);
     command
 }
 
@@ -28,11 +28,13 @@ async fn input_output_and_the_exit_code_pass_through_on_every_store() {
         .chain(spaces.iter().map(|space| space.url()))
     {
         let script = "echo holding; read line; echo \"got $line\" >&2; exit 7";
-        let mut run = TestProcess::of(&mut shell(&url, &[], script));
+        let mut run = TestProcess::of(&mut shell(&url, script));
         run.says("holding").await;
-        let (code, out, err) = finish(&url, &["run", "job", "--wait", "0", "--", "echo", "ran"]);
+        let (code, out, err) = output_of(&url, &["run", "job", "--wait", "0", "--", "echo", "ran"]);
         assert_eq!((code, out.as_str()), (75, ""), "{url}: {err}");
-        assert!(printed(&url, &["status", "job"]).contains(&run.process.pid().to_string()));
+        let status = stdout_of(&url, &["status", "job"]);
+        let pid = run.process.pid().to_string();
+        assert!(status.split_whitespace().any(|it| it == pid), "{status}");
         run.tell("it");
         run.says("got it").await;
         assert_eq!(exit_code(&mut run.process).await, Some(7));
@@ -43,7 +45,8 @@ async fn input_output_and_the_exit_code_pass_through_on_every_store() {
 #[test]
 fn the_command_inherits_what_it_would_without_distlock() {
     let server = RedisServer::start();
-    // The open descriptors, a variable, an ignored signal, a default one, and one that is not blocked.
+    // The script shows its open descriptors and a variable. It then shows that `HUP` is ignored, that
+    // `PIPE` has its default action, and that `ALRM` is not blocked.
     let report = r#"ls /dev/fd; echo "$VALUE"; kill -s HUP $$; yes | head -n 1; kill -s ALRM $$"#;
     let through = |wrapper: &[&str]| {
         let mut command = Command::new("sh");
@@ -64,20 +67,28 @@ fn the_command_inherits_what_it_would_without_distlock() {
 #[test]
 fn a_command_that_a_signal_ends_gives_128_and_its_number() {
     let server = RedisServer::start();
-    let mut cases = vec![
-        ("kill -s KILL $$", 9),
-        ("kill -s KILL 0", 9),
-        ("kill 0", 15),
-    ];
+    let mut cases = vec![("kill -s KILL $$", 9), ("kill 0", 15)];
     if cfg!(target_os = "linux") {
         // A real-time signal.
         cases.push(("kill -40 $$", 40));
     }
     for (script, signal) in cases {
-        let (code, _, err) = finish(&server.url(), &["run", "job", "--", "sh", "-c", script]);
+        let (code, _, err) = output_of(&server.url(), &["run", "job", "--", "sh", "-c", script]);
         assert_eq!((code, err.as_str()), (128 + signal, ""), "{script}");
         assert_eq!(server.keys(), [""; 0]);
     }
+}
+
+/// `SIGKILL` to the group also kills the watchdog. `distlock` then gives the command only a short time
+/// to die, so the test keeps `distlock` frozen until it has.
+#[tokio::test]
+async fn a_command_that_kills_its_whole_group_gives_137_and_not_a_lost_lease() {
+    let mut job = Job::start(LONG_TTL, "echo working; read _; kill -s KILL 0").await;
+    job.run.process.freeze();
+    job.run.tell("");
+    job.wait_for_command_to_end().await;
+    job.run.process.thaw();
+    job.assert_exits_and_releases(128 + 9).await;
 }
 
 #[test]
@@ -96,7 +107,7 @@ async fn signals_reach_the_command_and_the_lock_outlasts_its_clean_up() {
     let locker = connect(&server.url()).await;
     let script = "trap 'echo usr1' USR1; trap 'echo term; read _; exit 3' TERM; echo holding; \
                   while :; do sleep 0.05; done 2>/dev/null";
-    let mut run = TestProcess::of(&mut shell(&server.url(), &[], script));
+    let mut run = TestProcess::of(&mut shell(&server.url(), script));
     run.says("holding").await;
     run.process.signal("USR1");
     run.says("usr1").await;
@@ -113,15 +124,12 @@ async fn a_signal_ends_a_wait_and_leaves_the_queue() {
     let server = RedisServer::start();
     let locker = connect(&server.url()).await;
     let _held = locker.lock("job").await.unwrap();
-    let mut run = TestProcess::of(&mut shell(
-        &server.url(),
-        &["--wait", "forever"],
-        "echo ran",
-    ));
+    let dir = tempfile::tempdir().unwrap();
+    let mut run = TestProcess::of(shell(&server.url(), ": >ran").current_dir(&dir));
     waiters_reach(&locker, "job", 1).await;
     assert_eq!(run.process.stop_with("TERM").code(), Some(128 + 15));
     assert_eq!(locker.status("job").await.unwrap().unwrap().waiters, 0);
-    assert!(!run.has_said("ran"));
+    assert!(!dir.path().join("ran").exists());
 }
 
 #[tokio::test]
@@ -129,76 +137,45 @@ async fn other_signals_have_their_default_action_during_a_wait() {
     let server = RedisServer::start();
     let locker = connect(&server.url()).await;
     let _held = locker.lock("job").await.unwrap();
-    let mut run = TestProcess::of(&mut shell(&server.url(), &["--wait", "forever"], "true"));
+    let mut run = TestProcess::of(&mut shell(&server.url(), "true"));
     waiters_reach(&locker, "job", 1).await;
     let ended_by = run.process.stop_with("USR1").signal();
     assert_eq!(ended_by, Some(nix::sys::signal::Signal::SIGUSR1 as i32));
 }
 
-/// A command that has a child and ignores polite signals. Its pipe closes when both are gone.
-struct Stubborn {
-    distlock: Process,
-    gone: tokio::task::JoinHandle<()>,
-}
-
-impl Stubborn {
-    fn start(url: &str, wrapper: &[&str]) -> Self {
-        let (mut output, writer) = std::io::pipe().unwrap();
-        let script = "trap '' TERM INT HUP; sleep 40 & sleep 0.3; echo; wait";
-        let mut command = distlock(url, &["run", "job", "--ttl", "2s", "--"]);
-        command.args(wrapper).args(["sh", "-c", script]);
-        let distlock = Process::spawn(command.stdin(Stdio::null()).stdout(writer)).unwrap();
-        drop(command);
-        output.read_exact(&mut [0]).unwrap();
-        let gone = tokio::task::spawn_blocking(move || drop(output.read_to_end(&mut Vec::new())));
-        Self { distlock, gone }
-    }
-}
-
-/// timeout(1) moves to a process group of its own.
-const WRAPPERS: [&[&str]; 2] = [&[], &["timeout", "1h"]];
+/// Commands that start a worker. timeout(1) first moves to a process group of its own.
+const COMMANDS: [&[&str]; 2] = [
+    &["sh", "-c", "sh worker & wait"],
+    &["timeout", "1h", "sh", "-c", "sh worker & wait"],
+];
 
 #[tokio::test]
-async fn a_lost_lease_stops_the_whole_group() {
-    for wrapper in WRAPPERS {
-        let server = RedisServer::start();
-        let mut run = Stubborn::start(&server.url(), wrapper);
-        let said = printed(&server.url(), &["release", "job", "--force"]);
-        let holder = format!("(pid {})", run.distlock.pid());
-        assert!(said.contains(&holder), "{said}");
-        soon("the group is gone", run.gone).await.unwrap();
-        assert_eq!(exit_code(&mut run.distlock).await, Some(76));
-    }
+async fn a_lost_lease_kills_the_whole_group() {
+    let [a, b] = COMMANDS.map(async |argv| {
+        let mut job = Job::start_program(SHORT_TTL, argv).await;
+        let message = job.force_release();
+        let holder = format!("(pid {})", job.run.process.pid());
+        assert!(message.contains(&holder), "{message}");
+        job.assert_killed().await;
+        job.wait_for_command_to_end().await;
+    });
+    tokio::join!(a, b);
 }
 
 #[tokio::test]
 async fn the_group_does_not_outlive_a_killed_distlock() {
-    for wrapper in WRAPPERS {
-        let server = RedisServer::start();
-        let mut run = Stubborn::start(&server.url(), wrapper);
-        run.distlock.kill();
-        soon("the group is gone", run.gone).await.unwrap();
+    for argv in COMMANDS {
+        let mut job = Job::start_program(LONG_TTL, argv).await;
+        job.run.process.kill();
+        job.worker.wait_for_end().await;
+        job.wait_for_command_to_end().await;
     }
 }
 
 #[tokio::test]
-async fn the_command_is_stopped_when_a_frozen_distlocks_lease_ends() {
-    let (server, dir) = (RedisServer::start(), tempfile::tempdir().unwrap());
-    let script = "echo holding; while :; do echo >> ticks; sleep 0.01; done";
-    let mut command = shell(&server.url(), &["--ttl", "4s"], script);
-    let mut run = TestProcess::of(command.current_dir(&dir));
-    run.says("holding").await;
-    run.process.freeze();
-    let _successor = connect(&server.url()).await.lock("job").await.unwrap();
-    let ticks = || dir.path().join("ticks").metadata().unwrap().len();
-    eventually("the ticks stop", async || {
-        let before = ticks();
-        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
-        ticks() == before
-    })
-    .await;
-    run.process.thaw();
-    assert_eq!(exit_code(&mut run.process).await, Some(76));
+async fn the_command_is_killed_when_a_frozen_distlocks_lease_ends() {
+    let mut job = Job::start_program(SHORT_TTL, &["sh", "worker"]).await;
+    job.assert_killed_while_frozen().await;
 }
 
 #[test]
@@ -215,16 +192,16 @@ fn min_hold_makes_a_quick_job_run_once() {
         "echo",
         "ran",
     ];
-    assert_eq!(printed(&server.url(), &job), "ran\n");
-    assert_eq!(finish(&server.url(), &job).0, 75);
+    assert_eq!(stdout_of(&server.url(), &job), "ran\n");
+    assert_eq!(output_of(&server.url(), &job).0, 75);
 }
 
 #[test]
 fn each_failure_has_its_code_and_names_its_cause() {
-    let (server, nobody) = (RedisServer::start(), ReservedPort::any());
+    let (server, closed_port) = (RedisServer::start(), ReservedPort::any());
     let (url, dead) = (
         &server.url(),
-        &format!("redis://:secret@{}", nobody.address()),
+        &format!("redis://:secret@{}", closed_port.address()),
     );
     let huge = "18446744073709551615s 1000000000ns";
     for (url, arguments, expected, cause) in [
@@ -251,10 +228,13 @@ fn each_failure_has_its_code_and_names_its_cause() {
         ("memory://", &["run", "job", "--", "true"], 78, "file://"),
         (dead, &["--help"], 0, "DISTLOCK_URL"),
     ] {
-        let (code, out, err) = finish(url, arguments);
-        let said = out + &err;
-        assert_eq!(code, expected, "{arguments:?}: {said}");
-        assert!(said.contains(cause) && !said.contains("secret"), "{said}");
+        let (code, out, err) = output_of(url, arguments);
+        let output = out + &err;
+        assert_eq!(code, expected, "{arguments:?}: {output}");
+        assert!(
+            output.contains(cause) && !output.contains("secret"),
+            "{output}"
+        );
     }
     assert_eq!(server.keys(), [""; 0]);
 }
