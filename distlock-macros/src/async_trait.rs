@@ -33,8 +33,8 @@ pub(crate) fn moved_pattern(block: &Group, parameter: &Ident) -> Option<Pat> {
     })
 }
 
-/// Returns `block` with `let _ = &variable;` after the declaration of `parameter`, so that `variable`
-/// is not reported as unused. Returns `None` if the block has no such declaration.
+/// Returns `block` with `let _ = &variable;` after the declaration of `parameter`, so that
+/// `variable` is not reported as unused. Returns `None` if the block has no such declaration.
 pub(crate) fn mark_as_used(block: &Group, parameter: &Ident, variable: &Ident) -> Option<Group> {
     let name = parameter.to_string();
     let tokens: Vec<_> = block.stream().into_iter().collect();

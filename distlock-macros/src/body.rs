@@ -65,7 +65,8 @@ impl Body {
     }
 }
 
-/// If `tokens` end in an `async move { .. }`, boxed or not, returns the tokens before it and the block.
+/// If `tokens` end in an `async move { .. }`, boxed or not, returns the tokens before it and the
+/// block.
 fn returned_block(tokens: &[TokenTree]) -> Option<(&[TokenTree], Body)> {
     let (before, boxing, future) = match tokens {
         [.., name, _, _, pin, TokenTree::Group(call)]

@@ -1,7 +1,7 @@
 //! Decides how the function's arguments reach the locked body.
 //!
-//! The body runs in an `async` block. Unlike a function, a block captures only the variables that it
-//! uses, and drops them in an order of its own. So the generated block starts by declaring each
+//! The body runs in an `async` block. Unlike a function, a block captures only the variables that
+//! it uses, and drops them in an order of its own. So the generated block starts by declaring each
 //! parameter again (`let name = name;`), as the compiler does for an `async fn`. The arguments then
 //! drop in the usual order, and before the lock is released.
 //!
@@ -87,8 +87,8 @@ pub(crate) fn variables(function: &Function, moved_patterns: &[MovedPattern]) ->
 }
 
 impl Captures {
-    /// The captures of a returned `async move` block. Nothing is declared again, because such a block
-    /// already captures the arguments as its author intended.
+    /// The captures of a returned `async move` block. Nothing is declared again, because such a
+    /// block already captures the arguments as its author intended.
     ///
     /// It also returns the block, changed so that an argument which only the options use is not
     /// reported as unused.
@@ -117,8 +117,8 @@ impl Captures {
         )
     }
 
-    /// Generates statements that borrow the `wanted` variables of the moved patterns. The key and the
-    /// other options need them before the body, where those patterns are not bound yet.
+    /// Generates statements that borrow the `wanted` variables of the moved patterns. The key and
+    /// the other options need them before the body, where those patterns are not bound yet.
     pub(crate) fn borrow_statements(&self, wanted: &dyn Fn(&Ident) -> bool) -> TokenStream {
         self.moved_patterns
             .iter()
@@ -205,7 +205,8 @@ impl Captures {
     ) {
         let attributes = declaration_attributes(parameter);
         let generated = format_ident!("__arg{position}", span = Span::mixed_site());
-        // The parentheses keep `#[tracing::instrument]` from recording the generated name as a field.
+        // The parentheses keep `#[tracing::instrument]` from recording the generated name as a
+        // field.
         let hidden = parse_quote_spanned!(Span::mixed_site()=> (#generated));
         let pattern = std::mem::replace(&mut *parameter.pat, hidden);
         self.declarations

@@ -1,7 +1,7 @@
 //! The output after a mistake in the attribute.
 //!
-//! The function is emitted together with the error. Otherwise each of its callers would get an error
-//! too, and editors could not complete code in its body.
+//! The function is emitted together with the error. Otherwise each of its callers would get an
+//! error too, and editors could not complete code in its body.
 
 use proc_macro2::TokenStream;
 use quote::quote;

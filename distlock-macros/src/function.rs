@@ -77,14 +77,15 @@ impl Function {
         stacked
     }
 
-    /// Whether an attribute remains that may be a macro, and so may read the signature after this one.
+    /// Whether an attribute remains that may be a macro, and so may read the signature after this
+    /// one.
     pub(crate) fn has_other_attribute_macro(&self) -> bool {
         let is_built_in = |it: &Attribute| BUILT_IN.iter().any(|name| it.path().is_ident(name));
         !self.attributes.iter().all(is_built_in)
     }
 
-    /// The type that awaiting the function gives. Any part that cannot be written inside a function's
-    /// body, or that cannot be found in the signature, is `_`.
+    /// The type that awaiting the function gives. Any part that cannot be written inside a
+    /// function's body, or that cannot be found in the signature, is `_`.
     pub(crate) fn output(&self) -> Type {
         let ReturnType::Type(_, declared) = &self.signature.output else {
             return parse_quote!(());
@@ -126,8 +127,8 @@ fn braces(token: TokenTree) -> Result<Group> {
     }
 }
 
-/// Separates the leading `#![..]` attributes from the rest of the block, because they must stay first
-/// in the generated body. Each is three tokens: `#`, `!` and the brackets.
+/// Separates the leading `#![..]` attributes from the rest of the block, because they must stay
+/// first in the generated body. Each is three tokens: `#`, `!` and the brackets.
 fn split_inner_attributes(block: Group) -> (TokenStream, Group) {
     let tokens: Vec<_> = block.stream().into_iter().collect();
     let attributes = tokens

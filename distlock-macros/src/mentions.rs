@@ -3,8 +3,8 @@
 use proc_macro2::{Ident, Spacing, TokenStream, TokenTree};
 use syn::ext::IdentExt;
 
-/// Whether any of `expressions` may use `variable`. Scopes are not tracked, so another variable with
-/// the same name also counts.
+/// Whether any of `expressions` may use `variable`. Scopes are not tracked, so another variable
+/// with the same name also counts.
 pub(crate) fn any<'a>(
     expressions: impl IntoIterator<Item = &'a TokenStream>,
     variable: &Ident,

@@ -67,8 +67,8 @@ pub(crate) fn borrowing(pattern: &Pat, wanted: &[Ident]) -> Pat {
     pattern
 }
 
-/// Whether `pattern` contains alternatives such as `A(x) | B(x)`, in which a name that appears twice
-/// is a single variable.
+/// Whether `pattern` contains alternatives such as `A(x) | B(x)`, in which a name that appears
+/// twice is a single variable.
 pub(crate) fn has_alternatives(pattern: &Pat) -> bool {
     struct Search(bool);
 

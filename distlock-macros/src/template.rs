@@ -60,8 +60,8 @@ impl Template {
         Ok(template)
     }
 
-    /// Rejects `{id}` and `#id` if `id` is an argument. Other libraries write placeholders that way,
-    /// but here they are plain text, so every call would share one lock.
+    /// Rejects `{id}` and `#id` if `id` is an argument. Other libraries write placeholders that
+    /// way, but here they are plain text, so every call would share one lock.
     pub(crate) fn reject_other_placeholder_styles(&self, arguments: &[&str]) -> Result<(), String> {
         for text in self.texts() {
             for (at, opener) in text.match_indices(['{', '#']) {

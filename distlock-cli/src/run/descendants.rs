@@ -6,8 +6,8 @@
 //! - Every descendant can be found by following the parent ids in `/proc`.
 //! - When the subreaper has no child left, all of its descendants have ended.
 //!
-//! This code has neither subreapers nor `/proc` on other systems. A snapshot is empty there, and
-//! only the process groups that the caller names are signalled.
+//! On other systems, or without a usable `/proc`, a snapshot is empty, and only the process groups
+//! that the caller names are signalled.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -31,8 +31,8 @@ pub(super) fn become_subreaper() -> bool {
     false
 }
 
-/// Whether `/proc` is mounted and belongs to our PID namespace. That of another namespace would give
-/// the ids of the wrong processes.
+/// Whether `/proc` is mounted and belongs to our PID namespace. That of another namespace would
+/// give the ids of the wrong processes.
 #[cfg(target_os = "linux")]
 fn is_proc_usable() -> bool {
     procfs::process::Process::myself().is_ok_and(|this| this.pid == Pid::this().as_raw())

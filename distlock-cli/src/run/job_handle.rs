@@ -50,7 +50,8 @@ const MAX_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 const GROUP_KILL_GRACE: Duration = Duration::from_millis(250);
 
 pub(super) enum Outcome {
-    /// The command ended with this status, and not because `distlock run` or the watchdog killed it.
+    /// The command ended with this status, and not because `distlock run` or the watchdog killed
+    /// it.
     Ended(ExitStatus),
     /// The job was killed, or never started, because the lease or the watchdog had ended.
     Killed,
@@ -216,7 +217,8 @@ impl JobHandle {
     /// Sends one heartbeat, and returns the time until the next. That time shrinks as the deadline
     /// nears, so that the watchdog learns of a late renewal before the old deadline passes.
     async fn send_heartbeat(&mut self, lease: &Lease) -> io::Result<Duration> {
-        // The clock is read first, so that a pause between the two reads makes the deadline earlier.
+        // The clock is read first, so that a pause between the two reads makes the deadline
+        // earlier.
         let (now, left) = (heartbeat::now()?, distlock::__private::time_left(lease));
         let heartbeat = Heartbeat {
             deadline: left.map(|left| now + left),
@@ -247,7 +249,8 @@ impl JobHandle {
         Some(report)
     }
 
-    /// Sends heartbeats and reads reports until the watchdog is gone, as it is when the job is over.
+    /// Sends heartbeats and reads reports until the watchdog is gone, as it is when the job is
+    /// over.
     pub async fn send_heartbeats(&mut self, lease: &Lease) {
         while let Ok(interval) = self.send_heartbeat(lease).await {
             if let Ok(None) = timeout(interval, self.next_report()).await {
@@ -299,8 +302,8 @@ impl JobHandle {
 
     /// Returns the command's status if it died together with the watchdog.
     ///
-    /// A `SIGKILL` to the whole group, as from `kill -9 0`, ends both. That should be reported as the
-    /// command's own end and not as a lost lease. The command may die slightly later than the
+    /// A `SIGKILL` to the whole group, as from `kill -9 0`, ends both. That should be reported as
+    /// the command's own end and not as a lost lease. The command may die slightly later than the
     /// watchdog, so this polls for a short time, but only while the lease is held.
     async fn status_if_killed_with_watchdog(&self, lease: &Lease) -> Option<ExitStatus> {
         let end = Instant::now() + GROUP_KILL_GRACE;
@@ -320,7 +323,7 @@ impl JobHandle {
     }
 }
 
-/// The whole life of the process that creates the command's group.
+/// The entry point of the process that creates the command's group.
 ///
 /// It also finds out whether `HUP` was inherited as ignored: it raises `HUP`, and so exits with
 /// success only in that case.
@@ -331,8 +334,8 @@ pub fn group_leader_main() -> ExitCode {
 
 /// A command that runs this same executable again.
 fn current_program() -> io::Result<Command> {
-    // `/proc/self/exe` still works after an upgrade has replaced the file. It also gives the watchdog
-    // another process name, so that `killall distlock` does not kill both processes.
+    // `/proc/self/exe` still works after an upgrade has replaced the file. It also gives the
+    // watchdog another process name, so that `killall distlock` does not kill both processes.
     Ok(Command::new(match cfg!(target_os = "linux") {
         true => "/proc/self/exe".into(),
         false => std::env::current_exe()?,

@@ -9,10 +9,10 @@
 //! # The processes
 //!
 //! ```text
-//! distlock run        holds and renews the lock, and forwards signals    (this file, job_handle.rs)
-//!  └─ watchdog        knows the lease's deadline, and kills the job      (watchdog.rs)
+//! distlock run        renews the lock and forwards signals          (job_handle.rs)
+//!  └─ watchdog        knows the lease's deadline, and kills the job (watchdog.rs)
 //!      └─ command     starts in the watchdog's process group
-//!          └─ ...     may move to other groups and sessions              (descendants.rs)
+//!          └─ ...     may move to other groups and sessions         (descendants.rs)
 //! ```
 //!
 //! The watchdog exists because `distlock run` may be killed or frozen. Its lease then expires and
@@ -32,10 +32,11 @@
 //! # Invariants
 //!
 //! - The command starts only under a running watchdog, and only before the lease's deadline.
-//! - The job is killed when the lease ends, unless both processes are killed or frozen together.
+//! - The job is killed when the lease ends, as long as one of the two processes can still run.
 //! - After a stop signal, or if a signal ends the command, the lock is held until the whole job has
 //!   ended, because a shell often exits before its children have finished cleaning up. Only a
-//!   command that exits normally, with no stop signal, may leave processes running without the lock.
+//!   command that exits normally, with no stop signal, may leave processes running without the
+//!   lock.
 
 mod command_spec;
 mod descendants;

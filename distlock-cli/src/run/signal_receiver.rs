@@ -22,8 +22,8 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use super::signals;
 
 pub struct SignalReceiver {
-    /// The signals that go to `queue`. The mutex is held both while a handler is installed and while
-    /// a signal is raised again, so that a new handler cannot swallow that signal.
+    /// The signals that go to `queue`. The mutex is held both while a handler is installed and
+    /// while a signal is raised again, so that a new handler cannot swallow that signal.
     caught: Arc<Mutex<SigSet>>,
     queue: UnboundedReceiver<Signal>,
 }
@@ -55,8 +55,8 @@ impl SignalReceiver {
     pub(super) fn catch(&self, signals: &[Signal]) -> io::Result<()> {
         let mut caught = self.caught.lock().unwrap_or_else(PoisonError::into_inner);
         for &which in signals {
-            // The handler never runs, because the signal is blocked. Installing it ends an inherited
-            // "ignore", for this process and for the children that it starts afterwards.
+            // The handler never runs, because the signal is blocked. Installing it ends an
+            // inherited "ignore", for this process and for the children that it starts afterwards.
             drop(signal(SignalKind::from_raw(which as i32))?);
             caught.add(which);
         }

@@ -1,7 +1,8 @@
 //! The signals that `distlock run` handles, and what each means for the job.
 //!
 //! Signals are caught in three stages, because catching one also changes what child processes
-//! inherit. A child inherits an ignored signal as ignored, but a caught one with its default action.
+//! inherit. A child inherits an ignored signal as ignored, but a caught one with its default
+//! action.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -12,8 +13,9 @@ use nix::sys::signal::{SigSet, Signal, raise};
 ///
 /// A stop signal may reach the command and `distlock run` together, and the command may trap it and
 /// exit before `distlock run` has received its own copy. That must not look like a normal exit. So
-/// `distlock run` and the watchdog each send themselves this signal when they learn of the exit. The
-/// kernel delivers pending signals lowest number first, so any pending stop signal arrives before it.
+/// `distlock run` and the watchdog each send themselves this signal when they learn of the exit.
+/// The kernel delivers pending signals lowest number first, so any pending stop signal arrives
+/// before it.
 ///
 /// On macOS this does not cover `USR1` and `USR2`, which have the highest numbers there.
 pub(super) const BARRIER: Signal = Signal::SIGVTALRM;

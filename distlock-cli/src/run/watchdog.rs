@@ -7,8 +7,8 @@
 //! # Algorithm
 //!
 //! Three threads each block on one source, and send [`Event`]s to the main thread: one reads
-//! heartbeats, one receives signals, and one reaps children. A fourth handles the terminal. The main
-//! thread owns the [`Job`], and processes events until one of these things happens:
+//! heartbeats, one receives signals, and one reaps children. A fourth handles the terminal. The
+//! main thread owns the [`Job`], and processes events until one of these things happens:
 //!
 //! - Every process of the job has ended. The job is over.
 //! - The command has exited normally, and both this process and `distlock run` have passed the
@@ -65,7 +65,7 @@ enum Event {
     NoChildren,
 }
 
-/// The whole life of the watchdog. It reads a [`CommandSpec`] and then [`Heartbeat`]s from its
+/// The entry point of the watchdog. It reads a [`CommandSpec`] and then [`Heartbeat`]s from its
 /// standard input, and writes [`Report`]s to its standard output.
 pub fn watchdog_main() -> Result<ExitCode, Failure> {
     let misuse = || Failure::new(code::USAGE, "this is for `distlock run` to start");
@@ -126,8 +126,8 @@ pub fn watchdog_main() -> Result<ExitCode, Failure> {
         has_parent_passed_barrier: false,
         has_children: true,
     };
-    // If the command had already exited normally, the kill hits only what it left in the background,
-    // and its exit status still counts.
+    // If the command had already exited normally, the kill hits only what it left in the
+    // background, and its exit status still counts.
     let is_finished = job.supervise(heartbeat) || {
         job.kill(parent_group);
         job.has_exited_normally()
@@ -156,7 +156,8 @@ struct Job {
     got_stop_signal: bool,
     /// Whether this process has received every stop signal from before the command's end.
     has_passed_barrier: bool,
-    /// The same for `distlock run`, which may have been sent a stop signal together with the command.
+    /// The same for `distlock run`, which may have been sent a stop signal together with the
+    /// command.
     has_parent_passed_barrier: bool,
     has_children: bool,
 }
@@ -202,8 +203,9 @@ impl Job {
         }
     }
 
-    /// Forwards Ctrl-C and Ctrl-\ to the job's other groups once the command has ended. The terminal
-    /// signals only its foreground group, where the watchdog may by then be the only process.
+    /// Forwards Ctrl-C and Ctrl-\ to the job's other groups once the command has ended. The
+    /// terminal signals only its foreground group, where the watchdog may by then be the only
+    /// process.
     fn forward_terminal_signal(&self, signal: Signal) {
         if self.status.is_some()
             && !IS_GROUP_GONE.load(SeqCst)
@@ -234,8 +236,8 @@ impl Job {
         IS_GROUP_GONE.load(SeqCst) && self.command.is_none()
     }
 
-    /// Forgets the ids that could be reused. Once the command has been reaped, a group id belongs to
-    /// the job only while that group has a member.
+    /// Forgets the ids that could be reused. Once the command has been reaped, a group id belongs
+    /// to the job only while that group has a member.
     fn forget_empty_groups(&mut self) {
         if self.status.is_none() {
             return;
@@ -321,8 +323,8 @@ fn receive_signals(ignores_hangup: bool, sender: Sender<Event>) {
     }
 }
 
-/// Reaps children, adopted ones too, until none is left. It uses rustix because the `waitpid` of nix
-/// loses the status of a process that a real-time signal has ended.
+/// Reaps children, adopted ones too, until none is left. It uses rustix because the `waitpid` of
+/// nix loses the status of a process that a real-time signal has ended.
 fn reap(command: Pid, sender: Sender<Event>) {
     let mut command = Some(command.as_raw());
     loop {

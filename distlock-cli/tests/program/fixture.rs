@@ -16,8 +16,8 @@ pub const PROGRAM: &str = env!("CARGO_BIN_EXE_distlock");
 /// lose the lease, and its expiry cannot be why a test passes.
 pub const LONG_TTL: Duration = LONG;
 
-/// The `--ttl` of tests that must wait for a renewal or for the lease's end. It is still long enough
-/// for the lease to survive a pause of several seconds.
+/// The `--ttl` of tests that must wait for a renewal or for the lease's end. It is still long
+/// enough for the lease to survive a pause of several seconds.
 pub const SHORT_TTL: Duration = Duration::from_secs(10);
 
 pub fn distlock(url: &str, arguments: &[&str]) -> Command {
@@ -139,7 +139,8 @@ impl Job {
         assert_eq!(self.run.process.exit_status(), None);
     }
 
-    /// Asserts that the lock outlasts the command, and is released only when the worker has finished.
+    /// Asserts that the lock outlasts the command, and is released only when the worker has
+    /// finished.
     pub async fn assert_held_until_worker_ends(&mut self, code: i32) {
         self.assert_held_after_command_ends(Duration::from_secs(1))
             .await;
@@ -171,17 +172,19 @@ impl Job {
         self.assert_killed().await;
     }
 
-    /// Waits until the watchdog has reaped the command, and both it and `distlock` have acted on that.
+    /// Waits until the watchdog has reaped the command, and both it and `distlock` have acted on
+    /// that.
     ///
-    /// The news passes from the watchdog's later threads to its first, and then to `distlock`. A
-    /// thread with news to act on is runnable, so it is enough to see them asleep in that order.
+    /// The event passes from the watchdog's reaping thread to its main thread, and then to
+    /// `distlock`. A thread with an event to handle is runnable, so it is enough to see them asleep
+    /// in that order.
     #[cfg(target_os = "linux")]
     pub async fn wait_until_exit_is_processed(&self) {
         use procfs::process::{Process, all_processes};
 
         let watchdog = self.watchdog();
-        // The command may have written its id in a PID namespace of its own. The last of a process's
-        // ids is the one in its own namespace.
+        // The command may have written its id in a PID namespace of its own. The last of a
+        // process's ids is the one in its own namespace.
         let command = self.worker.read_pid("command-pid");
         let is_command = |process: Process| {
             process.status().is_ok_and(|status| {

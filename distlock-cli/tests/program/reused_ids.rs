@@ -36,8 +36,8 @@ fn in_a_namespace(script: &str) -> Command {
     command
 }
 
-/// Runs `script` as the command. It must write an id to the file `id`, leave a worker running, and be
-/// ended by a signal. Neither a stop signal nor a lost lease may then reach the bystander.
+/// Runs `script` as the command. It must write an id to the file `id`, leave a worker running, and
+/// be ended by a signal. Neither a stop signal nor a lost lease may then reach the bystander.
 async fn assert_spares_the_bystander(script: &str) {
     let probe = in_a_namespace("echo 1 >/proc/sys/kernel/ns_last_pid").status();
     assert!(

@@ -45,8 +45,8 @@ async fn input_output_and_the_exit_code_pass_through_on_every_store() {
 #[test]
 fn the_command_inherits_what_it_would_without_distlock() {
     let server = RedisServer::start();
-    // The script shows its open descriptors and a variable. It then shows that `HUP` is ignored, that
-    // `PIPE` has its default action, and that `ALRM` is not blocked.
+    // The script shows its open descriptors and a variable. It then shows that `HUP` is ignored,
+    // that `PIPE` has its default action, and that `ALRM` is not blocked.
     let report = r#"ls /dev/fd; echo "$VALUE"; kill -s HUP $$; yes | head -n 1; kill -s ALRM $$"#;
     let through = |wrapper: &[&str]| {
         let mut command = Command::new("sh");
@@ -79,8 +79,8 @@ fn a_command_that_a_signal_ends_gives_128_and_its_number() {
     }
 }
 
-/// `SIGKILL` to the group also kills the watchdog. `distlock` then gives the command only a short time
-/// to die, so the test keeps `distlock` frozen until it has.
+/// `SIGKILL` to the group also kills the watchdog. `distlock` then gives the command only a short
+/// time to die, so the test keeps `distlock` frozen until it has.
 #[tokio::test]
 async fn a_command_that_kills_its_whole_group_gives_137_and_not_a_lost_lease() {
     let mut job = Job::start(LONG_TTL, "echo working; read _; kill -s KILL 0").await;

@@ -1,4 +1,5 @@
-//! How long `distlock run` keeps the lock after its command has ended, with or without a stop signal.
+//! How long `distlock run` keeps the lock after its command has ended, with or without a stop
+//! signal.
 
 use crate::fixture::*;
 
@@ -61,7 +62,8 @@ async fn a_command_that_exits_normally_leaves_its_background_worker_running() {
     job.worker.finish().await;
 }
 
-/// `distlock` is frozen, so the shell exits before `distlock` can forward its own copy of the signal.
+/// `distlock` is frozen, so the shell exits before `distlock` can forward its own copy of the
+/// signal.
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn the_lock_outlasts_the_worker_when_the_shell_gets_the_signal_too() {

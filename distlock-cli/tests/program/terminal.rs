@@ -7,8 +7,8 @@ use distlock_test_support::{RedisServer, TestProcess};
 
 use crate::fixture::*;
 
-/// Runs the shell line `session` on a new terminal. In that line, `$RUN` is `distlock run` up to its
-/// `--`, and `$SCRIPT` is `script`.
+/// Runs the shell line `session` on a new terminal. In that line, `$RUN` is `distlock run` up to
+/// its `--`, and `$SCRIPT` is `script`.
 fn on_terminal(session: &str, script: &str) -> Command {
     let run = format!(r#""$PROGRAM" {}"#, run_arguments(LONG_TTL).join(" "));
     let mut command = Command::new("script");
@@ -56,8 +56,8 @@ async fn the_command_reads_the_terminal_even_if_the_job_control_signals_are_igno
     job.assert_exits_and_releases(0).await;
 }
 
-/// With the first script, Ctrl-C goes to `distlock`. The second reads from the terminal, which moves
-/// it to the foreground, so Ctrl-C goes to the command's group and not to `distlock`.
+/// With the first script, Ctrl-C goes to `distlock`. The second reads from the terminal, which
+/// moves it to the foreground, so Ctrl-C goes to the command's group and not to `distlock`.
 #[tokio::test]
 async fn the_lock_outlasts_the_shell_after_ctrl_c() {
     for script in [

@@ -1,4 +1,5 @@
-//! A shell script for a command to start. It records stop signals, and only `SIGKILL` ends it early.
+//! A shell script for a command to start. It records stop signals, and only `SIGKILL` ends it
+//! early.
 
 use std::fs;
 use std::path::Path;
@@ -33,8 +34,8 @@ impl Worker {
         self.0.path()
     }
 
-    /// The script records a signal some time after it arrives, so `false` means something only after
-    /// [`finish`](Self::finish).
+    /// The script records a signal some time after it arrives, so `false` means something only
+    /// after [`finish`](Self::finish).
     pub fn was_signalled(&self) -> bool {
         self.dir().join("signalled").exists()
     }
