@@ -12,10 +12,10 @@ import (
 	"github.com/redis/rueidis/rueidislock"
 )
 
-// A lock waits for key and returns its release, or nil if ctx ends first.
+// A lock waits for key and returns the function that releases it, or nil if ctx ends first.
 type lock func(ctx context.Context, key string) (release func())
 
-// Kept from job to job, so that their connections are warm.
+// Clients are reused between jobs, so that no measurement includes connecting.
 var (
 	locks   = map[[3]string]lock{}
 	clients = map[string]*redis.Client{}
@@ -47,7 +47,7 @@ func newRedsync(j job) lock {
 		delay, err := time.ParseDuration(j.setting + "ms")
 		check(err)
 		options = append(options, redsync.WithRetryDelay(delay))
-		// No task of any workload waits for a connection.
+		// The pool is so large that no task of any workload waits for a connection.
 		client.PoolSize = 256
 	}
 	mutexes := redsync.New(goredis.NewPool(redis.NewClient(client)))
@@ -67,7 +67,7 @@ func newRedsync(j job) lock {
 
 func newRueidislock(j job) lock {
 	option := rueidislock.LockerOption{ClientOption: rueidis.ClientOption{InitAddress: []string{j.address}}}
-	// A ping could time out while the worker is frozen between its turns.
+	// A ping could time out while the worker is frozen between measurements.
 	option.ClientOption.Dialer.KeepAlive = -1
 	if j.setting != "default" {
 		majority, err := strconv.Atoi(j.setting)

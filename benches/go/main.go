@@ -1,4 +1,4 @@
-// Drives redsync and rueidislock. The protocol is described in ../src/protocol.rs.
+// The worker process for redsync and rueidislock. ../src/protocol.rs describes its protocol.
 package main
 
 import (
@@ -16,18 +16,18 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// How long after the window a waiter that missed its wake-up is called off.
-const grace = 2 * time.Second
+// A waiter that missed its wake-up is cancelled this long after the window has closed.
+const cancelAfter = 2 * time.Second
 
 type job struct {
 	lock, setting, address, key string
 	tasks                       int
-	hot                         bool
+	contended                   bool
 }
 
 type window struct{ start, open, close time.Time }
 
-type tally struct {
+type measurements struct {
 	locks, bodies int
 	waits         []time.Duration
 }
@@ -37,12 +37,12 @@ func main() {
 	for {
 		var j job
 		var verb string
-		_, err := fmt.Fscanln(input, &verb, &j.lock, &j.setting, &j.address, &j.tasks, &j.key, &j.hot)
+		_, err := fmt.Fscanln(input, &verb, &j.lock, &j.setting, &j.address, &j.tasks, &j.key, &j.contended)
 		if err == io.EOF {
 			return
 		}
 		check(err)
-		take, store := lockFor(j), bodyClient(j.address)
+		acquire, store := lockFor(j), bodyClient(j.address)
 		fmt.Println("ready")
 
 		var start, open, end int64
@@ -50,19 +50,19 @@ func main() {
 		check(err)
 		now := time.Now()
 		at := func(micros int64) time.Time { return now.Add(time.UnixMicro(micros).Sub(now)) }
-		fmt.Println(run(j, take, store, window{at(start), at(open), at(end)}))
+		fmt.Println(run(j, acquire, store, window{at(start), at(open), at(end)}))
 	}
 }
 
-func run(j job, take lock, store *redis.Client, w window) string {
-	tallies := make([]tally, j.tasks)
+func run(j job, acquire lock, store *redis.Client, w window) string {
+	results := make([]measurements, j.tasks)
 	var tasks sync.WaitGroup
-	for task := range tallies {
+	for task := range results {
 		key, body := fmt.Sprint(j.key, ":", task), func() {}
-		if j.hot {
+		if j.contended {
 			key, body = j.key, func() { increment(store, j.key+":count") }
 		}
-		tasks.Go(func() { tallies[task] = contend(take, key, body, w) })
+		tasks.Go(func() { results[task] = runTask(acquire, key, body, w) })
 	}
 	time.Sleep(time.Until(w.open))
 	cpu := cpuTime()
@@ -72,7 +72,7 @@ func run(j job, take lock, store *redis.Client, w window) string {
 
 	var locks, bodies int
 	var waits []byte
-	for _, t := range tallies {
+	for _, t := range results {
 		locks += t.locks
 		bodies += t.bodies
 		for _, wait := range t.waits {
@@ -82,15 +82,15 @@ func run(j job, take lock, store *redis.Client, w window) string {
 	return fmt.Sprintf("done %d %d %d%s", locks, bodies, cpu.Microseconds(), waits)
 }
 
-func contend(take lock, key string, body func(), w window) (t tally) {
-	// Not a deadline, which rueidislock would take for the lease's length.
+func runTask(acquire lock, key string, body func(), w window) (t measurements) {
+	// The context has no deadline, because rueidislock would use it as the length of the lease.
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	defer time.AfterFunc(time.Until(w.close)+grace, cancel).Stop()
+	defer time.AfterFunc(time.Until(w.close)+cancelAfter, cancel).Stop()
 
 	time.Sleep(time.Until(w.start))
-	for asked := time.Now(); asked.Before(w.close); asked = time.Now() {
-		release := take(ctx, key)
+	for requested := time.Now(); requested.Before(w.close); requested = time.Now() {
+		release := acquire(ctx, key)
 		granted := time.Now()
 		if release != nil {
 			body()
@@ -98,10 +98,10 @@ func contend(take lock, key string, body func(), w window) (t tally) {
 			t.bodies++
 		}
 		if !granted.Before(w.close) {
-			t.waits = append(t.waits, w.close.Sub(asked))
+			t.waits = append(t.waits, w.close.Sub(requested))
 		} else if !granted.Before(w.open) {
 			t.locks++
-			t.waits = append(t.waits, granted.Sub(asked))
+			t.waits = append(t.waits, granted.Sub(requested))
 		}
 	}
 	return t

@@ -1,4 +1,4 @@
-//! What the attribute adds to `cargo check`.
+//! Measures how much time the attribute adds to `cargo check`.
 
 use std::fs;
 use std::path::Path;
@@ -10,10 +10,9 @@ use clap::{Args, value_parser};
 
 use crate::in_repository;
 use crate::stats::median;
-use crate::table::{self, number, verdict};
+use crate::table::{self, number};
 
-const TARGET: f64 = 1.5;
-/// A binary's name, and the attribute on each of its functions.
+/// The name of each generated binary, and the attribute on each of its functions.
 const VARIANTS: [(&str, &str); 3] = [
     ("plain", ""),
     ("instrument", "#[tracing::instrument]"),
@@ -41,9 +40,10 @@ pub fn run(options: &Options) -> Result<()> {
 
     let mut times = VARIANTS.map(|_| Vec::new());
     eprintln!("building the dependencies");
+    // Round 0 builds the dependencies, and is not measured.
     for round in 0..=options.rounds {
         for ((name, attribute), times) in VARIANTS.iter().zip(&mut times) {
-            // Written anew, so that cargo checks it anew.
+            // Rewriting the file makes cargo check it again.
             let path = folder.join(format!("src/bin/{name}.rs"));
             fs::write(path, source(attribute, options.functions))?;
             let seconds = check(&folder, name)?;
@@ -55,6 +55,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
 
     let times = times.map(median);
+    println!("\n## Cost to the build");
     table::begin(
         &format!("`cargo check` of {} functions", options.functions),
         "attribute | seconds",
@@ -64,10 +65,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let [_, instrument, distlock] = times;
     let ratio = distlock / instrument;
-    println!(
-        "\n{ratio:.2}× `#[tracing::instrument]`; at most {TARGET}×: {}",
-        verdict(ratio <= TARGET)
-    );
+    println!("\ndistlock takes {ratio:.2}× as long as `#[tracing::instrument]`.");
     Ok(())
 }
 
@@ -102,6 +100,7 @@ async fn claim_{n}(coupon: u64, user: &str) -> Result<u64, distlock::Error> {{
     format!("#![allow(dead_code)]\nfn main() {{}}\n{functions}")
 }
 
+/// Returns the seconds that `cargo check` takes for this binary.
 fn check(folder: &Path, binary: &str) -> Result<f64> {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args([

@@ -1,4 +1,5 @@
-//! Measures distlock beside other Redis locks, at scale, and in the build.
+//! distlock's benchmarks: a comparison with other Redis locks, its behaviour at scale, and its cost
+//! to the build. Each prints Markdown for docs/performance.md, and reports progress on stderr.
 
 mod build_cost;
 mod compare;
@@ -30,15 +31,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Holds many locks, queues many waiters, and looks for what a million keys leave behind
+    /// Measures many held locks and many waiters, and checks that a million keys leave nothing
+    /// behind
     Scale(scale::Options),
     /// Times `cargo check` on annotated functions, beside `tracing::instrument`
     BuildCost(build_cost::Options),
     /// Measures MariaDB, PostgreSQL and ZooKeeper beside Redis
     #[cfg(feature = "stores")]
     Stores,
+    /// Runs one worker process of the comparison
     #[command(hide = true)]
     Worker,
+    /// Runs one case of `scale` in this process
     #[command(hide = true)]
     ScaleCase { case: scale::Case, size: usize },
 }
@@ -59,6 +63,7 @@ fn main() -> Result<()> {
     }
 }
 
+/// Resolves a path that is relative to the root of the repository.
 fn in_repository(path: &str) -> PathBuf {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent();
     root.expect("the package is in a workspace").join(path)

@@ -1,37 +1,41 @@
-//! What the coordinator and a worker, in any language, say to each other: a line each, in turn.
+//! The protocol between the benchmark and its worker processes, which are written in Rust, Go and
+//! Java. They exchange lines over the worker's standard input (`>`) and output (`<`):
 //!
 //! ```text
-//! > prepare LOCK SETTING ADDRESS TASKS KEY HOT
+//! > prepare LOCK SETTING ADDRESS TASKS KEY CONTENDED
 //! < ready
 //! > go START OPEN CLOSE
 //! < done LOCKS BODIES CPU WAIT...
 //! ```
 //!
-//! Times are microseconds, and those of `go` count from the Unix epoch. If `HOT` is `true`, all
-//! tasks lock `KEY` and add one to `KEY:count` by GET and SET. If not, each locks `KEY:<task>`
-//! around an empty body.
+//! `prepare` carries a [`Job`], `go` a [`Window`] and `done` the [`Measurements`]. All times are in
+//! microseconds, and those of `go` count from the Unix epoch.
+//!
+//! If `CONTENDED` is `true`, every task locks `KEY`, and its body adds one to `KEY:count` with a GET
+//! and a SET. Otherwise each task locks `KEY:<task>` and has an empty body.
 
 use std::fmt;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, bail};
 
-/// The `SETTING` that leaves a lock as it comes.
+/// The `SETTING` that leaves a lock at its defaults.
 pub const DEFAULT: &str = "default";
 
+/// What a worker is to run in one measurement.
 pub struct Job {
     pub lock: String,
     pub setting: String,
     pub address: String,
     pub tasks: usize,
     pub key: String,
-    pub hot: bool,
+    pub is_contended: bool,
 }
 
 impl Job {
     pub fn parse(line: &str) -> Result<Self> {
         let words: Vec<_> = line.split(' ').collect();
-        let ["prepare", lock, setting, address, tasks, key, hot] = words[..] else {
+        let ["prepare", lock, setting, address, tasks, key, is_contended] = words[..] else {
             bail!("not a job: {line:?}");
         };
         Ok(Self {
@@ -40,10 +44,11 @@ impl Job {
             address: address.into(),
             tasks: tasks.parse()?,
             key: key.into(),
-            hot: hot.parse()?,
+            is_contended: is_contended.parse()?,
         })
     }
 
+    /// The Redis key that contended bodies increment.
     pub fn counter(&self) -> String {
         format!("{}:count", self.key)
     }
@@ -52,11 +57,12 @@ impl Job {
 impl fmt::Display for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "prepare {} {} {}", self.lock, self.setting, self.address)?;
-        write!(f, " {} {} {}", self.tasks, self.key, self.hot)
+        write!(f, " {} {} {}", self.tasks, self.key, self.is_contended)
     }
 }
 
-/// Tasks begin at `start`, are measured from `open`, and ask for nothing new after `close`.
+/// The timing of one measurement. Tasks begin at `start`, are measured from `open`, and begin no
+/// new acquire after `close`.
 #[derive(Clone, Copy)]
 pub struct Window {
     pub start: Instant,
@@ -89,26 +95,28 @@ impl Window {
     }
 }
 
+/// What one task or worker measured, or the sum of several.
 #[derive(Default)]
-pub struct Tally {
-    /// Grants inside the window.
+pub struct Measurements {
+    /// The number of grants inside the window.
     pub locks: u64,
-    /// Every body that ran, in the window or not.
+    /// The number of bodies that ran, inside the window or not.
     pub bodies: u64,
     /// The process's CPU time inside the window.
     pub cpu: u64,
-    /// Each wait that ended in the window, and each that its close cut short.
+    /// The length of each wait that ended inside the window. A wait that was still pending at the
+    /// close is included with its length until then.
     pub waits: Vec<u64>,
 }
 
-impl Tally {
+impl Measurements {
     pub fn parse(line: &str) -> Result<Self> {
         let Some(numbers) = line.strip_prefix("done ") else {
-            bail!("not a tally: {line:?}");
+            bail!("not measurements: {line:?}");
         };
         let numbers: Result<Vec<u64>, _> = numbers.split(' ').map(str::parse).collect();
         let [locks, bodies, cpu, ref waits @ ..] = numbers?[..] else {
-            bail!("a short tally: {line:?}");
+            bail!("too few measurements: {line:?}");
         };
         Ok(Self {
             locks,
@@ -126,7 +134,7 @@ impl Tally {
     }
 }
 
-impl fmt::Display for Tally {
+impl fmt::Display for Measurements {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "done {} {} {}", self.locks, self.bodies, self.cpu)?;
         self.waits.iter().try_for_each(|wait| write!(f, " {wait}"))

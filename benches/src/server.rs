@@ -1,4 +1,4 @@
-//! The Redis under measurement, and its own counters.
+//! The Redis server that the benchmarks run against, and its usage counters.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -17,9 +17,9 @@ pub struct Server {
 
 /// Totals since the server started.
 pub struct Usage {
-    /// Those that scripts call are counted, beside the scripts themselves.
+    /// The commands executed. A script counts once, and so does each command that it calls.
     pub commands: f64,
-    /// Reads from client sockets: a round trip each, however many requests it carries.
+    /// The reads from client sockets. Each is one round trip, however many requests it carries.
     pub reads: f64,
     pub cpu_seconds: f64,
 }
@@ -63,6 +63,7 @@ impl Server {
         Ok(redis::Cmd::new().arg(words).query(&mut self.admin)?)
     }
 
+    /// Reads one field of `INFO`.
     pub fn info<T: FromRedisValue>(&mut self, name: &str) -> Result<T> {
         field(&self.query(&["INFO"])?, name)
     }
@@ -77,7 +78,7 @@ impl Server {
         })
     }
 
-    /// What was used since `before`, less the one request that asks.
+    /// Returns the usage since `before`, without the `INFO` request that reads it.
     pub fn usage_since(&mut self, before: &Usage) -> Result<Usage> {
         let now = self.usage()?;
         Ok(Usage {

@@ -1,6 +1,6 @@
-//! Order statistics.
+//! Quantiles and medians.
 
-/// The nearest-rank quantile, or 0 of nothing.
+/// Returns the nearest-rank quantile, or 0 if there are no values.
 pub fn quantile(sorted: &[u64], fraction: f64) -> f64 {
     let rank = (sorted.len() as f64 * fraction).ceil() as usize;
     sorted
@@ -8,7 +8,7 @@ pub fn quantile(sorted: &[u64], fraction: f64) -> f64 {
         .map_or(0.0, |&value| value as f64)
 }
 
-/// There must be at least one value.
+/// Panics if there are no values.
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);

@@ -1,4 +1,4 @@
-//! Each store's throughput beside Redis's, from one process.
+//! Compares the throughput of each store with that of Redis, from one process.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -14,7 +14,9 @@ use crate::table::{self, whole};
 
 const ROUNDS: usize = 5;
 const WINDOW: Duration = Duration::from_secs(1);
-/// A title, the number of `Locker`s, the tasks of each, and whether they all want one key.
+
+/// Each workload's title, its number of `Locker`s, the tasks for each `Locker`, and whether all
+/// tasks use the same key.
 const WORKLOADS: [(&str, usize, usize, bool); 3] = [
     ("1 task", 1, 1, false),
     ("64 tasks, a key each", 1, 64, false),
@@ -22,21 +24,22 @@ const WORKLOADS: [(&str, usize, usize, bool); 3] = [
 ];
 
 #[distributed_lock(key = "bench:<key>", wait = "forever", locker = locker)]
-async fn enter(locker: &Locker, key: usize, is_inside: &AtomicBool) -> Result<()> {
+async fn critical_section(locker: &Locker, key: usize, is_inside: &AtomicBool) -> Result<()> {
     ensure!(!is_inside.swap(true, SeqCst), "two holders at once");
     tokio::task::yield_now().await;
     is_inside.store(false, SeqCst);
     Ok(())
 }
 
-async fn rate(lockers: &[Locker], tasks: usize, is_hot: bool) -> Result<f64> {
-    let (began, hot) = (Instant::now(), Arc::<AtomicBool>::default());
+/// Runs `tasks` tasks on each locker for one [`WINDOW`], and returns the locks per second.
+async fn rate(lockers: &[Locker], tasks: usize, is_contended: bool) -> Result<f64> {
+    let (began, shared_flag) = (Instant::now(), Arc::<AtomicBool>::default());
     let callers = lockers
         .iter()
         .flat_map(|locker| std::iter::repeat_n(locker, tasks));
     let tasks = callers.enumerate().map(|(task, locker)| {
-        let (key, is_inside) = if is_hot {
-            (0, hot.clone())
+        let (key, is_inside) = if is_contended {
+            (0, shared_flag.clone())
         } else {
             (task, Arc::default())
         };
@@ -44,7 +47,7 @@ async fn rate(lockers: &[Locker], tasks: usize, is_hot: bool) -> Result<f64> {
         tokio::spawn(async move {
             let mut count = 0.0;
             while began.elapsed() < WINDOW {
-                enter(&locker, key, &is_inside).await?;
+                critical_section(&locker, key, &is_inside).await?;
                 count += 1.0;
             }
             anyhow::Ok(count)
@@ -78,9 +81,9 @@ pub async fn run() -> Result<()> {
     // The first round is a warm-up.
     for round in 0..=ROUNDS {
         eprintln!("round {round} of {ROUNDS}");
-        for (index, (_, count, tasks, is_hot)) in WORKLOADS.into_iter().enumerate() {
+        for (index, (_, count, tasks, is_contended)) in WORKLOADS.into_iter().enumerate() {
             for (lockers, rates) in lockers.iter().zip(&mut rates) {
-                let rate = rate(&lockers[..count], tasks, is_hot).await?;
+                let rate = rate(&lockers[..count], tasks, is_contended).await?;
                 rates[index].extend((round > 0).then_some(rate));
             }
         }

@@ -1,4 +1,4 @@
-//! Markdown tables, and the numbers in them.
+//! Prints Markdown tables and formats the numbers in them.
 
 /// Prints a title and a header. Columns are separated by `" | "`.
 pub fn begin(title: &str, columns: &str) {
@@ -10,7 +10,7 @@ pub fn row(cells: &[String]) {
     println!("| {} |", cells.join(" | "));
 }
 
-/// Three significant digits, or a whole number with its thousands marked.
+/// Formats a value below 10 with two decimals, one below 100 with one, and others with [`whole`].
 pub fn number(value: f64) -> String {
     match value.abs() {
         ..10.0 => format!("{value:.2}"),
@@ -19,6 +19,7 @@ pub fn number(value: f64) -> String {
     }
 }
 
+/// Rounds to a whole number, with commas between the thousands.
 pub fn whole(value: f64) -> String {
     let mut text = format!("{value:.0}");
     let first = usize::from(text.starts_with('-')) + 1;
@@ -26,8 +27,4 @@ pub fn whole(value: f64) -> String {
         text.insert(at, ',');
     }
     text
-}
-
-pub fn verdict(met: bool) -> &'static str {
-    if met { "met" } else { "**missed**" }
 }

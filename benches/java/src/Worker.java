@@ -19,13 +19,13 @@ import org.redisson.api.RedissonClient;
 import org.redisson.client.codec.StringCodec;
 import org.redisson.config.Config;
 
-/** Drives Redisson's locks. The protocol is described in ../../src/protocol.rs. */
+/** The worker process for Redisson's locks. ../../src/protocol.rs describes its protocol. */
 public final class Worker {
     private static final Map<String, RedissonClient> CLIENTS = new HashMap<>();
     private static final OperatingSystemMXBean SYSTEM =
             ManagementFactory.getPlatformMXBean(OperatingSystemMXBean.class);
 
-    record Job(RedissonClient client, boolean fair, long leaseSeconds, int tasks, String key, boolean hot) {
+    record Job(RedissonClient client, boolean fair, long leaseSeconds, int tasks, String key, boolean contended) {
         static Job parse(String[] words) {
             return new Job(
                     CLIENTS.computeIfAbsent(words[3], Worker::connect),
@@ -47,10 +47,10 @@ public final class Worker {
         }
     }
 
-    record Tally(long locks, long bodies, long[] waits) {}
+    record Measurements(long locks, long bodies, long[] waits) {}
 
     public static void main(String[] args) {
-        // Redisson's threads would keep the process alive.
+        // Exit explicitly, because Redisson's threads would keep the process alive.
         try {
             serve();
             System.exit(0);
@@ -68,10 +68,10 @@ public final class Worker {
             System.out.println("ready");
             var window = Window.parse(input.readLine().split(" "));
 
-            var tasks = new ArrayList<Future<Tally>>();
+            var tasks = new ArrayList<Future<Measurements>>();
             for (int task = 0; task < job.tasks; task++) {
-                var key = job.hot ? job.key : job.key + ":" + task;
-                tasks.add(threads.submit(() -> contend(job, key, window)));
+                var key = job.contended ? job.key : job.key + ":" + task;
+                tasks.add(threads.submit(() -> runTask(job, key, window)));
             }
             sleepUntil(window.open);
             long cpu = SYSTEM.getProcessCpuTime();
@@ -82,10 +82,10 @@ public final class Worker {
             long bodies = 0;
             var waits = new StringBuilder();
             for (var task : tasks) {
-                var tally = task.get();
-                locks += tally.locks;
-                bodies += tally.bodies;
-                for (long wait : tally.waits) waits.append(' ').append(wait);
+                var measurements = task.get();
+                locks += measurements.locks;
+                bodies += measurements.bodies;
+                for (long wait : measurements.waits) waits.append(' ').append(wait);
             }
             System.out.println("done " + locks + " " + bodies + " " + cpu / 1000 + waits);
         }
@@ -93,31 +93,31 @@ public final class Worker {
 
     private static RedissonClient connect(String address) {
         var config = new Config().setTcpNoDelay(true);
-        // A ping could time out while the worker is frozen between its turns.
+        // A ping could time out while the worker is frozen between measurements.
         config.useSingleServer().setAddress("redis://" + address).setPingConnectionInterval(0);
         return Redisson.create(config);
     }
 
-    private static Tally contend(Job job, String key, Window window) {
+    private static Measurements runTask(Job job, String key, Window window) {
         RLock lock = job.fair ? job.client.getFairLock(key) : job.client.getLock(key);
         RBucket<String> counter = job.client.getBucket(key + ":count", StringCodec.INSTANCE);
         var waits = LongStream.builder();
         long locks = 0;
         long bodies = 0;
         sleepUntil(window.start);
-        for (long asked; (asked = System.nanoTime()) < window.close; ) {
+        for (long requested; (requested = System.nanoTime()) < window.close; ) {
             if (job.leaseSeconds == 0) lock.lock();
             else lock.lock(job.leaseSeconds, TimeUnit.SECONDS);
             long granted = System.nanoTime();
-            if (job.hot) counter.set(Long.toString(Long.parseLong(counter.get()) + 1));
+            if (job.contended) counter.set(Long.toString(Long.parseLong(counter.get()) + 1));
             lock.unlock();
 
             bodies++;
             if (granted < window.open) continue;
             if (granted < window.close) locks++;
-            waits.add((Math.min(granted, window.close) - asked) / 1000);
+            waits.add((Math.min(granted, window.close) - requested) / 1000);
         }
-        return new Tally(locks, bodies, waits.build().toArray());
+        return new Measurements(locks, bodies, waits.build().toArray());
     }
 
     private static void sleepUntil(long time) {

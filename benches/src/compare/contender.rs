@@ -1,11 +1,13 @@
-//! The locks, and the settings at which each runs.
+//! The locks that are compared, and the settings at which each runs.
+//!
+//! A *contender* is one lock at one setting. A *peer* is any distributed lock other than distlock.
 
 use std::str::FromStr;
 
 use anyhow::{Error, Result, anyhow, ensure};
 use clap::ValueEnum;
 
-use super::driver::Driver;
+use super::language::Language;
 use super::workload::Workload;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -16,9 +18,12 @@ pub enum Lock {
     RedissonFair,
     Redsync,
     Rueidislock,
+    /// A hand-written lock that polls with `SET NX PX`.
     Loop,
-    Limit,
-    /// No lock at all, to show that the counter catches it.
+    /// A mutex within one process, as the limit of what a distributed lock could reach.
+    #[value(name = "limit")]
+    LocalMutex,
+    /// No lock at all. It shows that the check of the counter can fail.
     Broken,
 }
 
@@ -28,39 +33,41 @@ impl Lock {
         value.get_name().to_owned()
     }
 
-    pub fn driver(self) -> Driver {
+    pub fn language(self) -> Language {
         match self {
-            Self::Redisson | Self::RedissonFair => Driver::Java,
-            Self::Redsync | Self::Rueidislock => Driver::Go,
-            _ => Driver::Rust,
+            Self::Redisson | Self::RedissonFair => Language::Java,
+            Self::Redsync | Self::Rueidislock => Language::Go,
+            _ => Language::Rust,
         }
     }
 
     pub fn is_peer(self) -> bool {
-        !matches!(self, Self::Distlock | Self::Limit | Self::Broken)
+        !matches!(self, Self::Distlock | Self::LocalMutex | Self::Broken)
     }
 
-    /// The settings worth running beside the defaults. `--sweep` tries others.
-    fn tuned(self, workload: Workload) -> &'static [u32] {
+    /// The settings that run in addition to the defaults. They are the best that `--sweep` found.
+    fn tuned_settings(self, workload: Workload) -> &'static [u32] {
         use Workload::*;
         match (self, workload) {
-            (Self::Rueidislock, _) | (Self::Redsync, Spread) => &[1],
-            (Self::Redisson, Single | Spread) => &[30],
-            // rslock sleeps a random whole number of ms below its delay, so at 1 it spins.
-            (Self::Rslock, Fleet | FleetDelayed) => &[2],
-            (Self::Redsync | Self::Loop, Fleet | FleetDelayed) => &[1],
-            (Self::Rslock | Self::Redsync, Crowd | CrowdDelayed) => &[20],
-            (Self::Loop, Crowd | CrowdDelayed) => &[10],
+            (Self::Rueidislock, _) | (Self::Redsync, ManyKeys) => &[1],
+            (Self::Redisson, Single | ManyKeys) => &[30],
+            // rslock sleeps for a random whole number of milliseconds below its delay, so with a
+            // delay of 1 it would never sleep.
+            (Self::Rslock, ManyProcesses | ManyProcessesDelayed) => &[2],
+            (Self::Redsync | Self::Loop, ManyProcesses | ManyProcessesDelayed) => &[1],
+            (Self::Rslock | Self::Redsync, ManyTasks | ManyTasksDelayed) => &[20],
+            (Self::Loop, ManyTasks | ManyTasksDelayed) => &[10],
             _ => &[],
         }
     }
 
-    fn swept(self, workload: Workload) -> &'static [u32] {
+    /// The settings that `--sweep` tries.
+    fn sweep_settings(self, workload: Workload) -> &'static [u32] {
         match self {
-            Self::Rslock if workload.is_hot() => &[1, 2, 5, 10, 20, 50],
-            Self::Redsync | Self::Loop if workload.is_hot() => &[0, 1, 2, 5, 10, 20],
+            Self::Rslock if workload.is_contended() => &[1, 2, 5, 10, 20, 50],
+            Self::Redsync | Self::Loop if workload.is_contended() => &[0, 1, 2, 5, 10, 20],
             Self::Redisson | Self::RedissonFair => &[30],
-            _ => self.tuned(workload),
+            _ => self.tuned_settings(workload),
         }
     }
 }
@@ -69,10 +76,13 @@ impl Lock {
 #[derive(Clone, Copy, PartialEq)]
 pub struct Contender {
     pub lock: Lock,
+    /// The retry delay in milliseconds, rueidislock's key majority, or Redisson's fixed lease in
+    /// seconds.
     pub setting: Option<u32>,
 }
 
 impl Contender {
+    /// Every real lock at its defaults.
     pub fn all() -> Vec<Self> {
         let locks = Lock::value_variants()
             .iter()
@@ -85,13 +95,14 @@ impl Contender {
             .collect()
     }
 
-    /// What runs on `workload` for this name on the command line.
+    /// Expands a name from the command line into the contenders that run on `workload`. A name
+    /// without a setting also runs at its tuned settings.
     pub fn variants(self, workload: Workload, sweep: bool) -> Vec<Self> {
         let settings = match self.lock {
-            Lock::Limit | Lock::Broken if !workload.is_hot() => return Vec::new(),
+            Lock::LocalMutex | Lock::Broken if !workload.is_contended() => return Vec::new(),
             _ if self.setting.is_some() => &[],
-            lock if sweep => lock.swept(workload),
-            lock => lock.tuned(workload),
+            lock if sweep => lock.sweep_settings(workload),
+            lock => lock.tuned_settings(workload),
         };
         let tuned = settings.iter().map(|&setting| Self {
             setting: Some(setting),
@@ -105,7 +116,7 @@ impl Contender {
             Lock::Redisson => "Redisson RLock".into(),
             Lock::RedissonFair => "Redisson fair".into(),
             Lock::Loop => "SET NX loop".into(),
-            Lock::Limit => "limit (tokio Mutex)".into(),
+            Lock::LocalMutex => "limit (tokio Mutex)".into(),
             lock => lock.name(),
         };
         match (self.setting, self.lock) {

@@ -1,13 +1,16 @@
-//! Runs every contender on every workload, in interleaved rounds.
+//! Compares distlock with other Redis locks.
+//!
+//! Each round runs every contender once on every workload, so that a change in the machine's speed
+//! affects them all alike.
 
 mod chart;
 mod contender;
-mod driver;
-mod entry;
+mod fixture;
+mod language;
 mod proxy;
+mod ratios;
 mod report;
-mod rig;
-mod targets;
+mod results;
 mod worker_process;
 mod workload;
 
@@ -20,10 +23,10 @@ use clap::{Args, ValueEnum, value_parser};
 
 use crate::table::number;
 use contender::Contender;
-use driver::Driver;
-use entry::{Entry, Field};
+use fixture::Fixture;
+use language::Language;
 use proxy::round_trip_micros;
-use rig::Rig;
+use results::{ContenderResults, WorkloadResults};
 use workload::Workload;
 
 const WARM_UP: Duration = Duration::from_millis(100);
@@ -36,9 +39,9 @@ pub struct Options {
     /// The locks to run, separated by commas [default: all but `broken`]
     ///
     /// distlock, rslock, redisson, redisson-fair, redsync, rueidislock, loop, limit, or broken,
-    /// which excludes nobody and must fail the run. A name runs at its defaults and tuned. NAME@N
-    /// runs one setting: the retry delay in ms, rueidislock's key majority, or Redisson's fixed
-    /// lease in seconds.
+    /// which does not lock and must fail the run. A plain name runs at its defaults and at its tuned
+    /// settings. NAME@N runs only the setting N, which is the retry delay in ms, rueidislock's key
+    /// majority, or Redisson's fixed lease in seconds.
     #[arg(short, long, value_delimiter = ',')]
     contenders: Vec<Contender>,
     /// How often each contender runs each workload
@@ -68,41 +71,42 @@ fn seconds(text: &str) -> Result<Duration> {
 }
 
 pub fn run(options: &Options, server: &Path) -> Result<()> {
-    let mut fields = plan(options);
-    let entries = fields.iter().flat_map(|field| &field.entries);
+    let mut results = plan(options);
+    let entries = results.iter().flat_map(|result| &result.entries);
     let runnable = entries.filter(|entry| entry.missing_tool.is_none());
-    let drivers: HashSet<_> = runnable
-        .map(|entry| entry.contender.lock.driver())
+    let languages: HashSet<_> = runnable
+        .map(|entry| entry.contender.lock.language())
         .collect();
-    drivers.into_iter().try_for_each(Driver::build)?;
+    languages.into_iter().try_for_each(Language::build)?;
 
-    let mut rig = Rig::start(server, options.full_jit)?;
+    let mut fixture = Fixture::start(server, options.full_jit)?;
     // Round 0 is the warm-up.
     for round in 0..=options.rounds {
-        for field in &mut fields {
-            run_round(&mut rig, field, round, options)?;
+        for result in &mut results {
+            run_round(&mut fixture, result, round, options)?;
         }
     }
 
     println!(
         "Redis {}, {} cores. Medians of {} × {:?}. A PING takes {:.0} µs, or {:.0} µs through the proxy.",
-        rig.server.info::<String>("redis_version")?,
+        fixture.server.info::<String>("redis_version")?,
         std::thread::available_parallelism()?,
         options.rounds,
         options.seconds,
-        round_trip_micros(rig.server.address())?,
-        round_trip_micros(rig.proxy.address)?,
+        round_trip_micros(fixture.server.address())?,
+        round_trip_micros(fixture.proxy.address)?,
     );
-    report::print(&fields);
-    targets::print(&fields);
+    ratios::print(&results);
+    report::print(&results);
     let default_path = crate::in_repository("target/bench/chart.svg");
     let path = options.chart.as_ref().unwrap_or(&default_path);
-    chart::draw(&fields, path).with_context(|| format!("cannot draw {path:?}"))?;
+    chart::draw(&results, path).with_context(|| format!("cannot draw {path:?}"))?;
     eprintln!("the chart is in {}", path.display());
     Ok(())
 }
 
-fn plan(options: &Options) -> Vec<Field> {
+/// Lists the contenders for each workload, with no samples yet.
+fn plan(options: &Options) -> Vec<WorkloadResults> {
     let workloads = match &options.workloads[..] {
         [] => Workload::value_variants(),
         chosen => chosen,
@@ -111,40 +115,45 @@ fn plan(options: &Options) -> Vec<Field> {
         [] => Contender::all(),
         chosen => chosen.to_vec(),
     };
-    let field = |&workload| {
+    let result = |&workload| {
         let variants = contenders
             .iter()
             .flat_map(|c| c.variants(workload, options.sweep));
-        let entries = variants.map(|contender| Entry {
+        let entries = variants.map(|contender| ContenderResults {
             contender,
-            missing_tool: contender.lock.driver().missing_tool(),
+            missing_tool: contender.lock.language().missing_tool(),
             samples: Vec::new(),
         });
-        Field {
+        WorkloadResults {
             workload,
             entries: entries.collect(),
         }
     };
-    workloads.iter().map(field).collect()
+    workloads.iter().map(result).collect()
 }
 
-fn run_round(rig: &mut Rig, field: &mut Field, round: u16, options: &Options) -> Result<()> {
-    let mut order: Vec<_> = field
+fn run_round(
+    fixture: &mut Fixture,
+    result: &mut WorkloadResults,
+    round: u16,
+    options: &Options,
+) -> Result<()> {
+    let mut order: Vec<_> = result
         .entries
         .iter_mut()
         .filter(|e| e.missing_tool.is_none())
         .collect();
-    // So that nobody always runs in the wake of the same other.
+    // The order is shuffled so that no contender always runs right after the same other one.
     fastrand::shuffle(&mut order);
     for entry in order {
-        let length = match (round, entry.contender.lock.driver()) {
-            (0, Driver::Java) => options.jvm_warm_up,
+        let length = match (round, entry.contender.lock.language()) {
+            (0, Language::Java) => options.jvm_warm_up,
             (0, _) => WARM_UP,
             _ => options.seconds,
         };
-        let what = format!("{}: {}", field.workload.title(), entry.contender.label());
-        let sample = rig
-            .measure(entry.contender, field.workload, length)
+        let what = format!("{}: {}", result.workload.title(), entry.contender.label());
+        let sample = fixture
+            .measure(entry.contender, result.workload, length)
             .context(what.clone())?;
         if round == 0 {
             eprintln!("[warm-up] {what}");

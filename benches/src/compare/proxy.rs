@@ -1,8 +1,8 @@
 //! A TCP proxy that adds 1 ms to each round trip.
 //!
-//! It holds only the replies. Clients meet nowhere but at the server, so that is the same as half
-//! the delay each way, at half the wake-ups. It sleeps on a thread: tokio's timer ticks in whole
-//! milliseconds.
+//! It delays only the replies. Clients interact only through the server, so this has the same
+//! effect as half the delay in each direction, and needs half the wake-ups. It sleeps on a thread
+//! because tokio's timer has a resolution of a whole millisecond.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -24,7 +24,7 @@ struct Reply {
     bytes: Vec<u8>,
 }
 
-/// Its threads last as long as the process.
+/// The proxy's threads run until the process exits.
 pub struct Proxy {
     pub address: SocketAddr,
 }
@@ -35,7 +35,7 @@ impl Proxy {
         let address = listener.local_addr()?;
         let hold_micros = Arc::new(AtomicU64::new(ADDED_MICROS as u64));
 
-        // One delay for all, so replies fall due in the order of their arrival.
+        // All replies have the same delay, so they become due in the order of their arrival.
         let (queue, replies) = mpsc::channel::<Reply>();
         let hold = hold_micros.clone();
         thread::spawn(move || {
@@ -53,7 +53,7 @@ impl Proxy {
             }
         });
 
-        // The extra hop and the sleep's overshoot are part of the millisecond.
+        // Shorten the delay by what the extra hop and the sleep's overshoot already add.
         let excess = round_trip_micros(address)? - round_trip_micros(server)? - ADDED_MICROS;
         let hold = (ADDED_MICROS - excess).clamp(ADDED_MICROS / 2.0, ADDED_MICROS);
         hold_micros.store(hold as u64, Relaxed);
@@ -61,6 +61,7 @@ impl Proxy {
     }
 }
 
+/// Forwards a client's requests at once, and puts the server's replies on `queue`.
 fn relay(client: TcpStream, server: SocketAddr, queue: Sender<Reply>) -> io::Result<()> {
     let server = TcpStream::connect(server)?;
     client.set_nodelay(true)?;

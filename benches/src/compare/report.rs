@@ -1,25 +1,25 @@
-//! A table for each workload.
+//! Prints a table of all the contenders for each workload.
 
-use super::entry::{Entry, Field};
+use super::results::{ContenderResults, WorkloadResults};
 use crate::table::{self, number, whole};
 
 const COLUMNS: &str = "lock | locks/s | range | p50 ms | p99 ms | worst ms | commands | round trips | Redis CPU µs | client CPU µs";
 
-pub fn print(fields: &[Field]) {
+pub fn print(results: &[WorkloadResults]) {
     println!(
-        "The last four columns are per lock, and include the body. Commands include those that \
+        "\n## Beside the peers\n\nThe last four columns are per lock, and include the body. Commands include those that \
          scripts call. Round trips are the server's socket reads, so a pipeline counts once."
     );
-    for field in fields {
-        table::begin(field.workload.title(), COLUMNS);
-        field
+    for result in results {
+        table::begin(result.workload.title(), COLUMNS);
+        result
             .entries
             .iter()
             .for_each(|entry| table::row(&cells(entry)));
     }
 }
 
-fn cells(entry: &Entry) -> Vec<String> {
+fn cells(entry: &ContenderResults) -> Vec<String> {
     let label = entry.contender.label();
     if let Some(tool) = entry.missing_tool {
         return vec![label, format!("not run: no `{tool}`")];

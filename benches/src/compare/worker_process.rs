@@ -1,4 +1,4 @@
-//! The coordinator's end of one worker.
+//! Starts a worker process, and exchanges the lines of [`crate::protocol`] with it.
 
 use std::io::{self, BufRead, BufReader, PipeWriter, Write};
 use std::process::Command;
@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use distlock_test_support::Process;
 
-/// Above any peer's lease, which is the longest that a missed wake-up can last.
-const PATIENCE: Duration = Duration::from_secs(90);
+/// A waiter that misses its wake-up waits for at most one lease, and this exceeds any peer's lease.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(90);
 
 pub struct WorkerProcess {
     pub process: Process,
@@ -33,13 +33,13 @@ impl WorkerProcess {
         })
     }
 
-    pub fn tell(&mut self, line: &str) -> Result<()> {
+    pub fn send(&mut self, line: &str) -> Result<()> {
         writeln!(self.input, "{line}").context("a worker has exited")
     }
 
-    pub fn hear(&self) -> Result<String> {
+    pub fn receive(&self) -> Result<String> {
         self.lines
-            .recv_timeout(PATIENCE)
-            .context("a worker did not answer")
+            .recv_timeout(REPLY_TIMEOUT)
+            .context("a worker did not reply")
     }
 }

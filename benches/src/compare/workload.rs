@@ -1,4 +1,4 @@
-//! The workloads.
+//! The workloads of the comparison.
 
 use clap::ValueEnum;
 
@@ -7,46 +7,51 @@ pub enum Workload {
     /// 1 task, 1 key, empty body
     Single,
     /// 256 tasks, a key each, empty body
-    Spread,
+    #[value(alias = "spread")]
+    ManyKeys,
     /// 4 processes × 16 tasks, one key, GET + SET
-    Crowd,
+    #[value(alias = "crowd")]
+    ManyTasks,
     /// 8 processes × 1 task, one key, GET + SET
-    Fleet,
-    /// `crowd`, with 1 ms added to each round trip
-    #[value(name = "crowd-1ms")]
-    CrowdDelayed,
-    /// `fleet`, with 1 ms added to each round trip
-    #[value(name = "fleet-1ms")]
-    FleetDelayed,
+    #[value(alias = "fleet")]
+    ManyProcesses,
+    /// `many-tasks`, with 1 ms added to each round trip
+    #[value(name = "many-tasks-1ms", alias = "crowd-1ms")]
+    ManyTasksDelayed,
+    /// `many-processes`, with 1 ms added to each round trip
+    #[value(name = "many-processes-1ms", alias = "fleet-1ms")]
+    ManyProcessesDelayed,
 }
 
 impl Workload {
-    /// Processes, and tasks in each.
-    pub fn shape(self) -> (usize, usize) {
+    /// The number of processes, and the number of tasks in each.
+    pub fn processes_and_tasks(self) -> (usize, usize) {
         match self {
             Self::Single => (1, 1),
-            Self::Spread => (1, 256),
-            Self::Crowd | Self::CrowdDelayed => (4, 16),
-            Self::Fleet | Self::FleetDelayed => (8, 1),
+            Self::ManyKeys => (1, 256),
+            Self::ManyTasks | Self::ManyTasksDelayed => (4, 16),
+            Self::ManyProcesses | Self::ManyProcessesDelayed => (8, 1),
         }
     }
 
-    pub fn is_hot(self) -> bool {
-        !matches!(self, Self::Single | Self::Spread)
+    /// Returns whether all tasks use the same key.
+    pub fn is_contended(self) -> bool {
+        !matches!(self, Self::Single | Self::ManyKeys)
     }
 
+    /// Returns whether the clients connect through the delaying proxy.
     pub fn is_delayed(self) -> bool {
-        matches!(self, Self::CrowdDelayed | Self::FleetDelayed)
+        matches!(self, Self::ManyTasksDelayed | Self::ManyProcessesDelayed)
     }
 
     pub fn title(self) -> &'static str {
         match self {
             Self::Single => "1 task, 1 key",
-            Self::Spread => "256 tasks, a key each",
-            Self::Crowd => "4 processes × 16 tasks, one key",
-            Self::Fleet => "8 processes × 1 task, one key",
-            Self::CrowdDelayed => "4 processes × 16 tasks, one key, +1 ms",
-            Self::FleetDelayed => "8 processes × 1 task, one key, +1 ms",
+            Self::ManyKeys => "256 tasks, a key each",
+            Self::ManyTasks => "4 processes × 16 tasks, one key",
+            Self::ManyProcesses => "8 processes × 1 task, one key",
+            Self::ManyTasksDelayed => "4 processes × 16 tasks, one key, +1 ms",
+            Self::ManyProcessesDelayed => "8 processes × 1 task, one key, +1 ms",
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Many locks held at once, through several renewals.
+//! Holds many locks at once, through several renewals, and checks that none is lost.
 
 use std::future::ready;
 use std::sync::Arc;
@@ -13,25 +13,28 @@ use tokio::task::JoinHandle;
 
 use super::process::{bare_task_bytes, resident_bytes, threads};
 use crate::server::Server;
-use crate::table::{self, number, verdict, whole};
+use crate::table::{self, number, whole};
 
 pub const TITLE: &str =
     "Locks held at once for 10 s, with a 3 s ttl: a task each, through the attribute";
 pub const GUARDS_TITLE: &str = "The same as guards in a list";
-pub const COLUMNS: &str = "locks | lost | connections | threads | bare task B | lock B | under 1 KiB | take µs each | release µs each | Redis CPU % | client CPU %";
+pub const COLUMNS: &str = "locks | lost | connections | threads | bare task B | lock B | acquire µs each | release µs each | Redis CPU % | client CPU %";
 
 const TTL: Duration = Duration::from_secs(3);
 const HOLD: Duration = Duration::from_secs(10);
-/// Requests under way at once. Without a bound, the memory would be that of the rush to acquire.
+
+/// The most requests in flight at once. Without a limit, the measured memory would be that of the
+/// burst of acquires and not that of the held locks.
 const IN_FLIGHT: u32 = 256;
 
+/// Reports that the lock is acquired by dropping the permit, and holds it until `end` is closed.
 #[distributed_lock(key = "held:<id>", ttl = "3s")]
 async fn hold(
     id: usize,
-    asking: OwnedSemaphorePermit,
+    in_flight_permit: OwnedSemaphorePermit,
     end: &Semaphore,
 ) -> Result<(), distlock::Error> {
-    drop(asking);
+    drop(in_flight_permit);
     let _ = end.acquire().await;
     Ok(())
 }
@@ -39,14 +42,15 @@ async fn hold(
 /// The same function without the attribute.
 async fn hold_nothing(
     _id: usize,
-    asking: OwnedSemaphorePermit,
+    in_flight_permit: OwnedSemaphorePermit,
     end: &Semaphore,
 ) -> Result<(), distlock::Error> {
-    drop(asking);
+    drop(in_flight_permit);
     let _ = end.acquire().await;
     Ok(())
 }
 
+/// Holds each lock in its own task, through the attribute.
 pub async fn run(size: usize, server: &mut Server) -> Result<()> {
     static END: Semaphore = Semaphore::const_new(0);
     let none = Arc::new(Semaphore::new(0));
@@ -55,7 +59,7 @@ pub async fn run(size: usize, server: &mut Server) -> Result<()> {
         hold_nothing(0, permit.expect("it is never closed"), &END)
     };
     let (task_bytes, _bare_tasks) = bare_task_bytes(size, bare)?;
-    let take = async || {
+    let acquire = async || {
         let in_flight = Arc::new(Semaphore::new(IN_FLIGHT as usize));
         let mut tasks = Vec::with_capacity(size);
         for id in 0..size {
@@ -76,13 +80,14 @@ pub async fn run(size: usize, server: &mut Server) -> Result<()> {
             .count()
             .await
     };
-    measure(size, server, task_bytes, take, release).await
+    measure(size, server, task_bytes, acquire, release).await
 }
 
+/// Holds the locks as a list of guards.
 pub async fn run_guards(size: usize, server: &mut Server) -> Result<()> {
     let locker = distlock::global()?;
     let lock = |id| locker.lock(format!("held:{id}")).ttl(TTL).into_future();
-    let take = async || {
+    let acquire = async || {
         Ok(stream::iter(0..size)
             .map(lock)
             .buffered(IN_FLIGHT as usize)
@@ -98,10 +103,10 @@ pub async fn run_guards(size: usize, server: &mut Server) -> Result<()> {
             .count()
             .await
     };
-    measure(size, server, 0.0, take, release).await
+    measure(size, server, 0.0, acquire, release).await
 }
 
-/// Pays what a process pays once: the pages of the code, a connection, and its buffers.
+/// Incurs the one-time costs before memory is measured: code pages, a connection and its buffers.
 async fn warm_up() -> Result<()> {
     let locker = distlock::global()?;
     let call = |id| {
@@ -112,20 +117,21 @@ async fn warm_up() -> Result<()> {
     Ok(())
 }
 
-/// `release` returns how many locks were lost.
+/// Acquires, holds and releases `size` locks, and prints the row. `task_bytes` is subtracted from
+/// the memory of each lock. `release` returns how many locks were lost.
 async fn measure<T>(
     size: usize,
     server: &mut Server,
     task_bytes: f64,
-    take: impl AsyncFnOnce() -> Result<T>,
+    acquire: impl AsyncFnOnce() -> Result<T>,
     release: impl AsyncFnOnce(T) -> usize,
 ) -> Result<()> {
     warm_up().await?;
     let memory = resident_bytes()?;
     let micros_each = |since: Instant| number(since.elapsed().as_secs_f64() * 1e6 / size as f64);
     let began = Instant::now();
-    let held = take().await?;
-    let take = micros_each(began);
+    let held = acquire().await?;
+    let acquire = micros_each(began);
     let (usage, cpu) = (server.usage()?, cpu_time::ProcessTime::now());
     tokio::time::sleep(HOLD).await;
     let (usage, cpu) = (server.usage_since(&usage)?, cpu.elapsed());
@@ -142,8 +148,7 @@ async fn measure<T>(
         threads,
         whole(task_bytes),
         whole(lock_bytes),
-        verdict(lock_bytes < 1024.0).into(),
-        take,
+        acquire,
         micros_each(began),
         number(100.0 * usage.cpu_seconds / HOLD.as_secs_f64()),
         number(100.0 * cpu.div_duration_f64(HOLD)),

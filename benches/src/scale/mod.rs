@@ -1,4 +1,5 @@
-//! Scale. Each case runs in a fresh process with a fresh server, and prints its own row.
+//! Measures distlock with very many locks, waiters and keys. Each case runs in a new process with a
+//! new server, so that it starts with unused memory, and prints its own row.
 
 mod churn;
 mod held;
@@ -29,7 +30,7 @@ pub struct Options {
     /// How many locks are held, and how many tasks wait
     #[arg(long, value_delimiter = ',', default_value = "10000,100000", value_parser = count())]
     sizes: Vec<usize>,
-    /// How many distinct keys the churn goes through
+    /// How many distinct keys the case `churn` locks
     #[arg(long, default_value_t = 1_000_000, value_parser = count())]
     keys: usize,
 }
@@ -40,13 +41,18 @@ fn count() -> RangedU64ValueParser<usize> {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Case {
+    /// Many locks, each held by its own task
     Held,
+    /// Many locks, held as a list of guards
     Guards,
+    /// Many tasks that wait for one key
     Waiters,
+    /// Many distinct keys, each locked once
     Churn,
 }
 
 pub fn run(options: &Options, server: &Path) -> Result<()> {
+    println!("\n## Scale");
     let mut all_passed = true;
     for case in &options.cases {
         let (title, columns, sizes) = match case {
@@ -85,7 +91,8 @@ pub async fn run_case(case: Case, size: usize, server: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Gives releases in the background a moment, but less than any case's `ttl`.
+/// Returns the number of keys in Redis, after waiting for releases that run in the background. The
+/// wait is shorter than any case's `ttl`, so that a leaked key cannot expire unnoticed.
 async fn keys_left(server: &mut Server) -> Result<usize> {
     let began = Instant::now();
     loop {

@@ -1,4 +1,4 @@
-//! The Rust contenders, and the body that they guard.
+//! The locks that are implemented in Rust, and the body that runs under them.
 
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,8 @@ pub enum Body {
 }
 
 impl Body {
-    /// Returns when it began, which is when the wait ended.
+    /// Runs the body, and returns the time at which it began. That is when the wait for the lock
+    /// ended.
     async fn run(&mut self) -> Result<Instant> {
         let began = Instant::now();
         if let Self::Increment(store, counter) = self {
@@ -33,12 +34,15 @@ impl Body {
 pub enum Lock {
     Distlock,
     Rslock(LockManager),
+    /// A hand-written lock that polls with `SET NX PX` and releases with a script.
     Loop {
         store: MultiplexedConnection,
         release: Script,
         pause: Duration,
     },
-    Limit(tokio::sync::Mutex<()>),
+    /// A mutex within one process, as the limit of what a distributed lock could reach.
+    LocalMutex(tokio::sync::Mutex<()>),
+    /// No lock at all.
     Broken,
 }
 
@@ -65,13 +69,14 @@ impl Lock {
                 release: Script::new(include_str!("release.lua")),
                 pause: pause.unwrap_or(Duration::from_millis(100)),
             },
-            "limit" => Self::Limit(tokio::sync::Mutex::new(())),
+            "limit" => Self::LocalMutex(tokio::sync::Mutex::new(())),
             "broken" => Self::Broken,
             other => bail!("no Rust lock is named {other}"),
         })
     }
 
-    /// Runs `body` under the lock and returns when it began. It may give up after `close`.
+    /// Runs `body` under the lock, and returns the time at which it began. Returns `None` if an
+    /// attempt fails after `close`.
     pub async fn run(&self, key: &str, body: &mut Body, close: Instant) -> Result<Option<Instant>> {
         loop {
             let began = self.attempt(key, body).await?;
@@ -81,6 +86,7 @@ impl Lock {
         }
     }
 
+    /// Makes one call to the lock, and returns `None` if that call gave up.
     async fn attempt(&self, key: &str, body: &mut Body) -> Result<Option<Instant>> {
         let began = match self {
             Self::Distlock => match guarded(key, body).await {
@@ -119,7 +125,7 @@ impl Lock {
                 let () = release.key(key).arg(token).invoke_async(&mut store).await?;
                 began
             }
-            Self::Limit(mutex) => {
+            Self::LocalMutex(mutex) => {
                 let _guard = mutex.lock().await;
                 body.run().await
             }
@@ -129,6 +135,7 @@ impl Lock {
     }
 }
 
+/// The outer `Result` is the lock's, and the inner one is the body's.
 #[distributed_lock(key = "<key>")]
 async fn guarded(key: &str, body: &mut Body) -> Result<Result<Instant>, distlock::Error> {
     Ok(body.run().await)

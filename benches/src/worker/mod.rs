@@ -1,4 +1,4 @@
-//! The worker process of the Rust contenders.
+//! The worker process for the locks that are implemented in Rust.
 
 mod locks;
 
@@ -11,12 +11,13 @@ use anyhow::{Context, Result};
 use cpu_time::ProcessTime;
 use tokio::runtime::Runtime;
 
-use crate::protocol::{Job, Tally, Window};
+use crate::protocol::{Job, Measurements, Window};
 use locks::{Body, Lock};
 
+/// Runs the jobs that arrive on standard input, until it closes. See [`crate::protocol`].
 pub fn serve() -> Result<()> {
     let runtime = Runtime::new()?;
-    // Kept from job to job, so that their connections are warm.
+    // Clients are reused between jobs, so that no measurement includes connecting.
     let mut clients = HashMap::new();
     let mut lines = std::io::stdin().lines();
     while let Some(line) = lines.next() {
@@ -32,45 +33,52 @@ pub fn serve() -> Result<()> {
         let window = Window::parse(&lines.next().context("no window")??)?;
 
         let spawn = |task| {
-            let (key, body) = match job.hot {
+            let (key, body) = match job.is_contended {
                 true => (
                     job.key.clone(),
                     Body::Increment(store.clone(), job.counter()),
                 ),
                 false => (format!("{}:{task}", job.key), Body::Empty),
             };
-            runtime.spawn(contend(lock.clone(), key, body, window))
+            runtime.spawn(run_task(lock.clone(), key, body, window))
         };
         let tasks: Vec<_> = (0..job.tasks).map(spawn).collect();
         std::thread::sleep(window.open - Instant::now());
         let cpu = ProcessTime::now();
         std::thread::sleep(window.close - Instant::now());
-        let mut tally = Tally {
+        let mut measurements = Measurements {
             cpu: cpu.elapsed().as_micros() as u64,
-            ..Tally::default()
+            ..Measurements::default()
         };
         for task in tasks {
-            tally.add(runtime.block_on(task)??);
+            measurements.add(runtime.block_on(task)??);
         }
-        println!("{tally}");
+        println!("{measurements}");
     }
     Ok(())
 }
 
-async fn contend(lock: Arc<Lock>, key: String, mut body: Body, window: Window) -> Result<Tally> {
-    let mut tally = Tally::default();
+async fn run_task(
+    lock: Arc<Lock>,
+    key: String,
+    mut body: Body,
+    window: Window,
+) -> Result<Measurements> {
+    let mut measurements = Measurements::default();
     tokio::time::sleep_until(window.start.into()).await;
     loop {
-        let asked = Instant::now();
-        if asked >= window.close {
-            return Ok(tally);
+        let requested = Instant::now();
+        if requested >= window.close {
+            return Ok(measurements);
         }
         let granted = lock.run(&key, &mut body, window.close).await?;
-        tally.bodies += u64::from(granted.is_some());
+        measurements.bodies += u64::from(granted.is_some());
         let waited_until = granted.map_or(window.close, |at| at.min(window.close));
         if waited_until >= window.open {
-            tally.locks += u64::from(waited_until < window.close);
-            tally.waits.push((waited_until - asked).as_micros() as u64);
+            measurements.locks += u64::from(waited_until < window.close);
+            measurements
+                .waits
+                .push((waited_until - requested).as_micros() as u64);
         }
     }
 }

@@ -1,10 +1,11 @@
-//! What was measured.
+//! The results of the comparison.
 
 use super::contender::Contender;
 use super::workload::Workload;
 use crate::stats::median;
 
-/// One round. Commands, round trips and CPU are per lock, and include the body's.
+/// One measurement of one contender. Commands, round trips and CPU are for each lock acquired, and
+/// include those of the body.
 pub struct Sample {
     pub throughput: f64,
     pub p50_ms: f64,
@@ -16,16 +17,16 @@ pub struct Sample {
     pub client_cpu_micros: f64,
 }
 
-/// One contender on one workload.
-pub struct Entry {
+/// The results of one contender on one workload, with a sample for each round.
+pub struct ContenderResults {
     pub contender: Contender,
-    /// The program whose absence keeps it from running.
+    /// A program that the contender needs and that is not installed. If set, it does not run.
     pub missing_tool: Option<&'static str>,
     pub samples: Vec<Sample>,
 }
 
-impl Entry {
-    pub fn ran(&self) -> bool {
+impl ContenderResults {
+    pub fn has_run(&self) -> bool {
         !self.samples.is_empty()
     }
 
@@ -34,8 +35,8 @@ impl Entry {
     }
 }
 
-/// The contenders of one workload.
-pub struct Field {
+/// The results of all the contenders on one workload.
+pub struct WorkloadResults {
     pub workload: Workload,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ContenderResults>,
 }

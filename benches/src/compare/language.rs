@@ -1,4 +1,4 @@
-//! Builds the worker program of each language.
+//! Builds and starts the worker program of each language.
 
 use std::process::Command;
 
@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::in_repository;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Driver {
+pub enum Language {
     Rust,
     Java,
     Go,
@@ -15,7 +15,8 @@ pub enum Driver {
 
 const GO_WORKER: &str = "target/bench/go-worker";
 
-impl Driver {
+impl Language {
+    /// Returns a program that this language needs and that is not installed, if there is one.
     pub fn missing_tool(self) -> Option<&'static str> {
         let tools: &[&str] = match self {
             Self::Rust => &[],
@@ -51,7 +52,7 @@ impl Driver {
         Ok(())
     }
 
-    /// `quick_jit` keeps a JVM to its first compiler.
+    /// The command that starts a worker. `quick_jit` restricts a JVM to its first-tier compiler.
     pub fn command(self, quick_jit: bool) -> Result<Command> {
         let mut command;
         match self {
@@ -62,7 +63,8 @@ impl Driver {
             Self::Java => {
                 command = Command::new("java");
                 command.current_dir(in_repository("target/bench/java"));
-                // The collector with the most throughput, and no background threads.
+                // This garbage collector has the highest throughput, and runs nothing in the
+                // background.
                 command.args(["-XX:+UseParallelGC", "-Xms256m", "-Xmx512m"]);
                 if quick_jit {
                     command.args(["-XX:TieredStopAtLevel=1", "-XX:CompileThresholdScaling=0.2"]);
