@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// The time since the clock's own origin.
+/// A reading of the clock, as the time since an arbitrary origin.
 pub type Time = Duration;
 
 pub fn now() -> Time {

@@ -1,4 +1,4 @@
-//! The faults, and the record of one.
+//! The faults that the checker can inject, and the record of one injection.
 
 use std::time::Duration;
 
@@ -11,36 +11,44 @@ use crate::workload::TTL;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Fault {
-    /// SIGKILL; another process takes its place.
+    /// A worker is killed with SIGKILL, and a new process replaces it.
     KillWorker,
-    /// SIGSTOP, mostly for longer than the `ttl`.
+    /// A worker is stopped with SIGSTOP, usually for longer than the `ttl`.
     FreezeWorker,
-    /// Calls that wait for a lock are no longer polled, and are kept alive past their `wait`.
+    /// A worker stops polling some acquires, and keeps them alive past their `wait`.
     StopPolling,
-    DelayLink,
-    /// Closed, and refused for a while.
-    CutLink,
-    /// Open connections drop everything, without closing.
-    SilenceLink,
-    /// Requests are kept back, and then delivered late.
+    /// A worker's traffic is delayed.
+    #[value(alias = "delay-link")]
+    DelayConnection,
+    /// A worker's connections are closed, and new ones are refused for a while.
+    #[value(alias = "cut-link")]
+    CutConnection,
+    /// A worker's open connections discard all traffic, but stay open.
+    #[value(alias = "silence-link")]
+    SilenceConnection,
+    /// A worker's requests are held back, and then delivered late.
     StallRequests,
-    /// The server acts, and its replies come late.
+    /// A worker's requests are executed, but the replies are delivered late.
     StallReplies,
-    /// A server closes its clients' connections and forgets its scripts.
+    /// A server closes its clients' connections. Redis also forgets its scripts.
     DropClients,
+    /// A server is stopped with SIGSTOP for a while.
     FreezeServer,
+    /// One Sentinel is stopped with SIGSTOP for a while.
     FreezeSentinel,
-    /// `CLIENT PAUSE` of all commands.
+    /// `CLIENT PAUSE` suspends all commands.
     PauseClients,
-    /// `CLIENT PAUSE` of writes, so that subscriptions and pings are still answered.
+    /// `CLIENT PAUSE` suspends writes, while subscriptions and pings still get replies.
     PauseWrites,
-    /// A script runs for so long that the server answers `BUSY`, and one worker connects anew.
+    /// A long script makes the server reply `BUSY`, and one worker has to reconnect meanwhile.
     BusyScript,
     /// The server's clock jumps ahead, by more than the `ttl`.
     ClockForward,
+    /// The server's clock jumps back.
     ClockBack,
+    /// A server restarts with all its data.
     RestartWithData,
-    /// A server restarts with its data, and answers `LOADING` for most of a `ttl`.
+    /// A server restarts with its data, and replies `LOADING` for most of a `ttl`.
     SlowLoad,
     /// A server is killed, and comes back empty after more than the `ttl`.
     LongOutage,
@@ -48,21 +56,21 @@ pub enum Fault {
     RestartEmpty,
     /// A primary or a leader is killed, and another server takes over.
     KillPrimary,
-    /// A primary or a leader is frozen until it is replaced, and wakes believing that it leads.
+    /// A primary or a leader is stopped until it is replaced, and then resumes unaware of that.
     FreezePrimary,
-    /// A failover on an operator's order.
+    /// An operator requests a failover.
     Switchover,
-    /// A failover to a replica that has missed the latest writes.
+    /// A replica that has missed the latest writes is promoted.
     LaggingFailover,
     /// Slots with locks in them move to another shard.
     Reshard,
 }
 
 impl Fault {
-    pub(crate) const OF_WORKERS: [Self; 3] =
+    pub(crate) const WORKER_FAULTS: [Self; 3] =
         [Self::KillWorker, Self::FreezeWorker, Self::StopPolling];
 
-    pub(crate) const OF_REDIS: [Self; 8] = [
+    pub(crate) const REDIS_FAULTS: [Self; 8] = [
         Self::DropClients,
         Self::FreezeServer,
         Self::PauseClients,
@@ -73,10 +81,10 @@ impl Fault {
         Self::RestartEmpty,
     ];
 
-    pub(crate) const OF_LINKS: [Self; 5] = [
-        Self::DelayLink,
-        Self::CutLink,
-        Self::SilenceLink,
+    pub(crate) const NETWORK_FAULTS: [Self; 5] = [
+        Self::DelayConnection,
+        Self::CutConnection,
+        Self::SilenceConnection,
         Self::StallRequests,
         Self::StallReplies,
     ];
@@ -88,46 +96,40 @@ impl Fault {
         Self::LaggingFailover,
     ];
 
-    /// The faults of Sentinel or Cluster, each of which has one of its `own`.
-    pub(crate) fn of_replicated_redis(own: Self) -> Vec<Self> {
-        [
-            &[own][..],
-            &Self::OF_LINKS,
-            &Self::OF_REDIS,
-            &Self::FAILOVERS,
-        ]
-        .concat()
-    }
-
+    /// Returns whether the fault affects one worker and not all of them.
     pub(crate) fn has_one_victim(self) -> bool {
-        Self::OF_WORKERS.contains(&self) || Self::OF_LINKS.contains(&self)
+        Self::WORKER_FAULTS.contains(&self) || Self::NETWORK_FAULTS.contains(&self)
     }
 }
 
-/// How long a fault lasts: from well inside a lease to well beyond one.
-pub fn span(rng: &mut Rng) -> Duration {
+/// A length for a fault, from 0.3 to 1.8 times the `ttl`, so that some outlast a lease.
+pub fn random_duration(rng: &mut Rng) -> Duration {
     TTL.mul_f64(0.3 + 1.5 * rng.f64())
 }
 
+/// What happened when one fault was injected.
 #[derive(Clone, Debug)]
-pub struct Episode {
+pub struct FaultRecord {
     pub fault: Fault,
-    /// `None` for a fault that all workers meet.
+    /// The affected worker, or `None` if the fault affects them all.
     pub victim: Option<ProcessId>,
     pub began: Time,
     pub ended: Time,
-    /// From the end until every worker had a new grant and every key was held; or what never did.
+    /// The time from `ended` until every worker had a new grant and every key had been held. The
+    /// error says what was still missing at the time limit.
     pub recovery: Result<Duration, String>,
 }
 
-impl Episode {
-    /// Whether the lease was in its holder's hands when the fault began.
-    pub fn hit(&self, lease: &Lease) -> bool {
+impl FaultRecord {
+    /// Returns whether the fault began while a worker that it affects had this lease.
+    pub fn began_during(&self, lease: &Lease) -> bool {
         let is_victim = self.victim == Some(lease.process);
         let killed_now = is_victim && self.fault == Fault::KillWorker;
-        let let_go = lease
+        // A lease with no recorded end belonged to a killed worker. If this fault killed it, the
+        // lease lasted into the fault.
+        let released = lease
             .ended
             .unwrap_or(if killed_now { self.ended } else { lease.until });
-        (is_victim || self.victim.is_none()) && (lease.from..=let_go).contains(&self.began)
+        (is_victim || self.victim.is_none()) && (lease.from..=released).contains(&self.began)
     }
 }

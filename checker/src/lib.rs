@@ -1,14 +1,19 @@
-//! Runs worker processes against real servers under a seeded schedule of faults, and checks the
-//! history that they record. docs/guarantees.md says what is promised under each fault.
+//! Tests distlock's guarantees under faults. docs/checker.md is the manual.
+//!
+//! A *round* starts one [`Deployment`] of real servers and three worker processes. The workers
+//! acquire locks and write what they see to journals, while the round injects one [`Fault`] after
+//! another. The journals together are the *history*, which is checked against each [`Rule`].
 
-// Each module uses only those listed below it.
+// The modules are listed in layers. A module imports only from its own layer and those below it.
+mod plan;
+
 mod report;
 mod round;
 
 mod check;
-mod crew;
 mod store;
 pub mod worker;
+mod worker_pool;
 
 mod fault;
 mod history;
@@ -16,11 +21,12 @@ mod register;
 mod workload;
 
 mod clock;
+mod wait;
 
 pub use check::{Rule, Violation};
 pub use fault::Fault;
+pub use plan::Plan;
 pub use report::{Report, summary};
-pub use round::{Outcome, Plan};
-pub use store::Form;
+pub use store::Deployment;
 pub use worker::Flaw;
 pub use workload::Kind;

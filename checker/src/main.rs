@@ -1,41 +1,44 @@
-//! The long run. docs/checker.md describes it.
+//! The command line of the checker. docs/checker.md describes it.
 
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Parser, ValueEnum};
-use distlock_checker::{Fault, Flaw, Form, Plan, Report, summary, worker};
+use distlock_checker::{Deployment, Fault, Flaw, Plan, Report, summary, worker};
 
 /// Checks distlock's guarantees under faults, on real servers that it starts.
 #[derive(Parser)]
 enum Command {
-    /// Runs the forms side by side, and fails if any breaks a rule.
+    /// Runs a round on each deployment in parallel, and fails if any breaks a rule.
     Run(Run),
+    /// Runs one worker process. The checker starts these itself.
     #[command(hide = true)]
     Worker(worker::Options),
 }
 
 #[derive(Args)]
 struct Run {
-    /// The forms to run [default: all].
-    #[arg(long = "form", value_delimiter = ',')]
-    forms: Vec<Form>,
-    /// The faults to cause [default: all that a form has].
+    /// The deployments to run [default: all].
+    #[arg(long = "deployment", alias = "form", value_delimiter = ',')]
+    deployments: Vec<Deployment>,
+    /// The faults to inject [default: all that a deployment has].
     #[arg(long = "fault", value_delimiter = ',')]
     faults: Vec<Fault>,
+    /// Fixes the order of the faults, their victims and their durations.
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// For how long to cause faults.
+    /// For how long to keep injecting faults.
     #[arg(long, default_value_t = 165)]
     seconds: u64,
-    /// The longest that a task rests between two locks.
+    /// The longest that a task pauses between two locks.
     #[arg(long, default_value_t = 300)]
     pause_ms: u64,
     /// How many more tasks each worker has, on keys that are seldom contended.
-    #[arg(long, default_value_t = 4)]
-    crowd: usize,
-    /// Tests a broken lock in place of distlock; for `--form single`, with faults of workers.
+    #[arg(long, alias = "crowd", default_value_t = 4)]
+    extra_tasks: usize,
+    /// Tests a broken lock in place of distlock. Use it with `--deployment single` and with the
+    /// faults `kill-worker` or `freeze-worker`.
     #[arg(long)]
     flaw: Option<Flaw>,
     /// Excuses no overlap, even where the store is shown to have lost the key.
@@ -54,7 +57,7 @@ impl Run {
     fn check(&self) -> Result<ExitCode> {
         let mut reports = Vec::new();
         let mut passed = true;
-        for (form, result) in self.side_by_side()? {
+        for (deployment, result) in self.run_in_parallel()? {
             match result {
                 Ok(report) => {
                     eprint!("{report}");
@@ -62,7 +65,7 @@ impl Run {
                     reports.push(report);
                 }
                 Err(error) => {
-                    eprintln!("{form}: {error:#}");
+                    eprintln!("{deployment}: {error:#}");
                     passed = false;
                 }
             }
@@ -75,35 +78,32 @@ impl Run {
         })
     }
 
-    fn side_by_side(&self) -> Result<Vec<(Form, Result<Report>)>> {
+    fn run_in_parallel(&self) -> Result<Vec<(Deployment, Result<Report>)>> {
         let program = std::env::current_exe()?;
-        let forms = if self.forms.is_empty() {
-            Form::value_variants()
+        let deployments = if self.deployments.is_empty() {
+            Deployment::value_variants()
         } else {
-            &self.forms
+            &self.deployments
         };
-        let start = |&form: &Form| {
+        let start = |&deployment: &Deployment| {
             let plan = Plan {
                 program: program.clone(),
-                form,
+                deployment,
                 seed: self.seed,
                 passes: usize::MAX,
                 time_limit: Duration::from_secs(self.seconds),
-                pause: Duration::from_millis(self.pause_ms),
-                crowd: self.crowd,
-                only: self.faults.clone(),
+                max_pause: Duration::from_millis(self.pause_ms),
+                extra_tasks: self.extra_tasks,
+                only_faults: self.faults.clone(),
                 flaw: self.flaw,
                 strict: self.strict,
             };
-            (
-                form,
-                std::thread::spawn(move || plan.run().map(Report::from)),
-            )
+            (deployment, std::thread::spawn(move || plan.run()))
         };
-        let rounds: Vec<_> = forms.iter().map(start).collect();
-        let results = rounds.into_iter().map(|(form, round)| {
+        let rounds: Vec<_> = deployments.iter().map(start).collect();
+        let results = rounds.into_iter().map(|(deployment, round)| {
             (
-                form,
+                deployment,
                 round
                     .join()
                     .unwrap_or_else(|_| Err(anyhow!("the round panicked"))),

@@ -1,7 +1,8 @@
-//! The resource that the locks guard: a counter for each key, on a server that no fault touches.
+//! The register is the resource that the locks protect. It keeps a counter for each key on a Redis
+//! server that no fault touches, and it rejects stale fencing numbers.
 //!
-//! An update is a read and then a write of that value plus one, so a lost one leaves the value
-//! below the count of accepted writes.
+//! A worker updates a counter by reading it and then writing that value plus one. If an update is
+//! lost, the counter ends up below the number of writes that were accepted.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -13,6 +14,7 @@ use redis::{AsyncConnectionConfig, Script};
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("register.lua")));
 
+/// A worker's connection to the register.
 #[derive(Clone)]
 pub struct Register(MultiplexedConnection);
 
@@ -30,12 +32,12 @@ impl Register {
         ))
     }
 
-    /// `None` if a higher fencing number has been seen.
+    /// Returns the counter, or `None` if the register has seen a higher fencing number.
     pub async fn read(&mut self, key: &str, fence: u64) -> Result<Option<u64>> {
         self.call(key, fence, None).await
     }
 
-    /// Whether it was accepted.
+    /// Returns whether the write was accepted.
     pub async fn write(&mut self, key: &str, fence: u64, value: u64) -> Result<bool> {
         Ok(self.call(key, fence, Some(value)).await?.is_some())
     }
@@ -47,18 +49,21 @@ impl Register {
     }
 }
 
+/// The register's state for one key.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Cell {
+pub struct Counter {
     pub value: u64,
+    /// The number of writes that were accepted.
     pub accepted: u64,
 }
 
-pub fn contents(server: &RedisServer) -> BTreeMap<String, Cell> {
-    let cell = |key: String| {
+/// Reads every counter of the register.
+pub fn counters(server: &RedisServer) -> BTreeMap<String, Counter> {
+    let counter = |key: String| {
         let (value, accepted): (Option<u64>, Option<u64>) =
             server.query(&["HMGET", &key, "value", "accepted"]);
         let (value, accepted) = (value.unwrap_or(0), accepted.unwrap_or(0));
-        (key, Cell { value, accepted })
+        (key, Counter { value, accepted })
     };
-    server.keys().into_iter().map(cell).collect()
+    server.keys().into_iter().map(counter).collect()
 }

@@ -1,4 +1,4 @@
-//! The figures of a round, and the table that prints them.
+//! The results of a round, and the table that prints them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -6,62 +6,73 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::check::Violation;
-use crate::fault::Fault;
-use crate::round::Outcome;
-use crate::store::Form;
+use crate::check::exclusion::Overlaps;
+use crate::fault::{Fault, FaultRecord};
+use crate::round::Round;
+use crate::store::Deployment;
 use crate::workload::Kind;
 
 const VIOLATIONS_SHOWN: usize = 5;
 
+/// The results of one round.
 #[derive(Debug)]
 pub struct Report {
-    pub form: Form,
-    /// For each kind that the store supports.
+    pub deployment: Deployment,
+    /// The number of grants. It has an entry for each kind of lock that the workers used.
     pub acquisitions: BTreeMap<Kind, usize>,
-    pub most_at_once: BTreeMap<Kind, usize>,
-    pub faults: Vec<Fault>,
-    /// Faults that began while a worker they touched held a lock.
-    pub hits: usize,
-    pub losses: usize,
+    /// The most holders that one key legitimately had at once.
+    pub max_holders: BTreeMap<Kind, usize>,
+    /// The number of faults that were injected.
+    pub faults: usize,
+    /// How many of them began while an affected worker held a lock.
+    pub faults_on_held_lock: usize,
+    /// The planned faults that were never injected, because the round ended first.
+    pub skipped_faults: Vec<Fault>,
+    /// The number of leases whose holder saw that it had lost them.
+    pub lost_leases: usize,
+    /// The number of writes that the register accepted.
     pub writes: usize,
-    /// Reads and writes that the register refused for their fencing number.
-    pub refusals: usize,
+    /// The number of reads and writes that the register rejected for a stale fencing number.
+    pub rejections: usize,
     pub excused_overlaps: usize,
-    /// The faults that they came under.
-    pub excusing: BTreeSet<Fault>,
+    /// The faults that caused the excused overlaps.
+    pub excusing_faults: BTreeSet<Fault>,
     pub slowest_recovery: Duration,
     pub violations: Vec<Violation>,
+    /// The directory of the journals. It is kept only if a rule was broken unexpectedly.
     pub journals: Option<PathBuf>,
 }
 
-impl From<Outcome> for Report {
-    fn from(outcome: Outcome) -> Self {
-        let Outcome {
-            history,
-            episodes,
-            overlaps,
-            ..
-        } = outcome;
-        let leases = || history.leases.iter();
+impl Report {
+    pub(crate) fn new(
+        deployment: Deployment,
+        round: &Round,
+        overlaps: Overlaps,
+        violations: Vec<Violation>,
+    ) -> Self {
+        let history = round.history();
+        let (leases, faults) = (|| history.leases.iter(), || round.faults.iter());
         let count = |&kind: &Kind| (kind, leases().filter(|lease| lease.kind == kind).count());
-        let recoveries = episodes.iter().filter_map(|e| e.recovery.clone().ok());
+        let is_on_held_lock =
+            |fault: &&FaultRecord| leases().any(|lease| fault.began_during(lease));
+        let recoveries = faults().filter_map(|fault| fault.recovery.clone().ok());
+        let mut skipped_faults = round.planned_faults.clone();
+        skipped_faults.retain(|&planned| faults().all(|record| record.fault != planned));
         Self {
-            form: outcome.form,
-            acquisitions: outcome.kinds.iter().map(count).collect(),
-            most_at_once: overlaps.most_at_once,
-            faults: episodes.iter().map(|episode| episode.fault).collect(),
-            hits: episodes
-                .iter()
-                .filter(|e| leases().any(|lease| e.hit(lease)))
-                .count(),
-            losses: history.losses,
+            deployment,
+            acquisitions: round.kinds.iter().map(count).collect(),
+            max_holders: overlaps.max_holders,
+            faults: round.faults.len(),
+            faults_on_held_lock: faults().filter(is_on_held_lock).count(),
+            skipped_faults,
+            lost_leases: history.lost_leases,
             writes: history.writes.values().map(Vec::len).sum(),
-            refusals: history.refusals,
+            rejections: history.rejections,
             excused_overlaps: overlaps.excused.len(),
-            excusing: overlaps.excused.into_iter().collect(),
+            excusing_faults: overlaps.excused.into_iter().collect(),
             slowest_recovery: recoveries.max().unwrap_or_default(),
-            violations: outcome.violations,
-            journals: outcome.journals,
+            violations,
+            journals: None,
         }
     }
 }
@@ -71,12 +82,16 @@ impl fmt::Display for Report {
         writeln!(
             f,
             "{}: {} violations in {:?}",
-            self.form,
+            self.deployment,
             self.violations.len(),
             self.acquisitions
         )?;
-        if !self.excusing.is_empty() {
-            writeln!(f, "  overlaps were excused under {:?}", self.excusing)?;
+        if !self.excusing_faults.is_empty() {
+            writeln!(
+                f,
+                "  overlaps were excused under {:?}",
+                self.excusing_faults
+            )?;
         }
         for Violation { rule, detail } in self.violations.iter().take(VIOLATIONS_SHOWN) {
             writeln!(f, "  {rule:?}: {detail}")?;
@@ -86,14 +101,14 @@ impl fmt::Display for Report {
     }
 }
 
-/// A Markdown table with a row for each form, and one for all.
+/// Formats a Markdown table with a row for each report and a last row for all of them.
 pub fn summary(reports: &[Report]) -> String {
-    let mut table = "| form | acquisitions | faults | on a held lock | leases lost | writes \
-                     | refused by fencing | excused overlaps | slowest recovery | violations |\n"
+    let mut table = "| deployment | acquisitions | faults | on a held lock | leases lost | writes \
+                     | rejected by fencing | excused overlaps | slowest recovery | violations |\n"
         .to_owned();
     table += &format!("{}|\n", "| --- ".repeat(10));
     for report in reports {
-        table += &row(&report.form.to_string(), std::slice::from_ref(report));
+        table += &row(&report.deployment.to_string(), std::slice::from_ref(report));
     }
     table + &row("all", reports)
 }
@@ -104,11 +119,11 @@ fn row(name: &str, reports: &[Report]) -> String {
     format!(
         "| {name} | {} | {} | {} | {} | {} | {} | {} | {:.1} s | {} |\n",
         sum(|r| r.acquisitions.values().sum()),
-        sum(|r| r.faults.len()),
-        sum(|r| r.hits),
-        sum(|r| r.losses),
+        sum(|r| r.faults),
+        sum(|r| r.faults_on_held_lock),
+        sum(|r| r.lost_leases),
         sum(|r| r.writes),
-        sum(|r| r.refusals),
+        sum(|r| r.rejections),
         sum(|r| r.excused_overlaps),
         slowest.unwrap_or_default().as_secs_f64(),
         sum(|r| r.violations.len()),

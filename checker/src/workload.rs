@@ -1,4 +1,4 @@
-//! What the workers ask for: the kinds of lock, their keys, and how long each is held.
+//! The workload: the kinds of lock that the workers acquire, their keys, and how long each is held.
 
 use std::time::Duration;
 
@@ -6,42 +6,51 @@ use clap::ValueEnum;
 use distlock::{ErrorKind, LockRequest, Locker};
 use fastrand::Rng;
 
-/// Short, so that a fault of a second or two outlasts a lease.
+/// The `ttl` of every lock. It is short, so that a fault of a second or two outlasts a lease.
 pub const TTL: Duration = Duration::from_secs(1);
+
+/// The number of worker processes.
 pub const WORKERS: usize = 3;
+
+/// The number of permits of the semaphore.
 pub const PERMITS: usize = 3;
-/// The `wait` of a call that is no longer polled.
+
+/// The `wait` of an acquire that is no longer polled.
 pub const UNPOLLED_WAIT: Duration = Duration::from_millis(1200);
+
 const MIN_HOLD: Duration = Duration::from_millis(300);
 
+/// A way of using a lock. Each task of a worker keeps to one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Kind {
-    /// Exclusive and brief, on keys that everyone wants.
-    Hot,
-    /// Exclusive and brief, on enough keys to reach every shard.
-    Spread,
-    /// Exclusive and brief, from so many tasks that their requests travel in groups. They soon
-    /// give up on a key, so a stuck one does not stop them.
-    Crowd,
-    /// Exclusive, and mostly held through several renewals.
-    Long,
+    /// A brief exclusive lock on one of two keys that many tasks want.
+    Contended,
+    /// A brief exclusive lock on one of enough keys to reach every shard of a cluster.
+    EveryShard,
+    /// A brief exclusive lock from so many tasks that their requests are batched. These tasks wait
+    /// only briefly, so a stuck key does not stop them.
+    Bulk,
+    /// An exclusive lock that is usually held through several renewals.
+    LongHeld,
+    /// A shared lock.
     Reader,
-    /// Exclusive, on the readers' key.
+    /// An exclusive lock on the readers' key.
     Writer,
+    /// One permit of a semaphore.
     Permit,
-    /// Two accounts in any order, and now and then one of `Spread`'s keys too.
-    Several,
-    /// Tried once, with `min_hold`.
-    Job,
+    /// Two of three keys in a random order, and sometimes one of `EveryShard`'s keys too.
+    MultiKey,
+    /// An exclusive lock with `min_hold`, which is tried without waiting.
+    MinHold,
 }
 
 impl Kind {
-    /// The kinds that this store does not refuse as `Unsupported`.
+    /// Tries each kind once, and returns those that do not fail as `Unsupported`.
     pub async fn supported_by(locker: &Locker) -> Vec<Self> {
         let mut kinds = Vec::new();
         for &kind in Self::value_variants() {
             let keys = [format!("probe:{kind:?}:0"), format!("probe:{kind:?}:1")];
-            let keys = &keys[..if kind == Self::Several { 2 } else { 1 }];
+            let keys = &keys[..if kind == Self::MultiKey { 2 } else { 1 }];
             let probe = kind.request(locker, keys).run(|_| async {}).await;
             if !probe.is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
                 kinds.push(kind);
@@ -50,51 +59,57 @@ impl Kind {
         kinds
     }
 
-    /// In each worker; no fewer than its keys, where a task keeps to one.
-    pub(crate) fn tasks(self, crowd: usize) -> usize {
+    /// The number of tasks of this kind in each worker. Where each task keeps to one key, there are
+    /// at least as many tasks as keys.
+    pub(crate) fn tasks(self, extra_tasks: usize) -> usize {
         match self {
-            Self::Crowd => crowd,
-            Self::Spread => 8,
-            Self::Hot | Self::Long => 4,
+            Self::Bulk => extra_tasks,
+            Self::EveryShard => 8,
+            Self::Contended | Self::LongHeld => 4,
             Self::Reader | Self::Permit => 2,
-            Self::Writer | Self::Several | Self::Job => 1,
+            Self::Writer | Self::MultiKey | Self::MinHold => 1,
         }
     }
 
     pub(crate) fn keys(self) -> Vec<String> {
-        let (family, count) = match self {
-            Self::Hot => ("hot", 2),
-            Self::Spread => ("item", 8),
-            Self::Several => ("acct", 3),
-            Self::Crowd => ("seat", 2048),
-            Self::Long => ("slow", 4),
+        let (prefix, count) = match self {
+            Self::Contended => ("hot", 2),
+            Self::EveryShard => ("item", 8),
+            Self::MultiKey => ("acct", 3),
+            Self::Bulk => ("seat", 2048),
+            Self::LongHeld => ("slow", 4),
             Self::Reader | Self::Writer => ("table", 1),
             Self::Permit => ("pool", 1),
-            Self::Job => ("job", 1),
+            Self::MinHold => ("job", 1),
         };
-        (0..count).map(|n| format!("{family}:{n}")).collect()
+        (0..count).map(|n| format!("{prefix}:{n}")).collect()
     }
 
-    /// Most tasks keep to one key, so that a key which nobody holds is stuck, and not just unlucky.
-    pub(crate) fn pick(self, task: usize, keys: &[String], rng: &mut Rng) -> Vec<String> {
+    /// Chooses the keys for one acquire. Most tasks always use the same key, so that a key which
+    /// nobody holds for a while must be stuck and cannot merely have been passed over.
+    pub(crate) fn pick_keys(self, task: usize, keys: &[String], rng: &mut Rng) -> Vec<String> {
         match self {
-            Self::Crowd => vec![keys[rng.usize(..keys.len())].clone()],
-            Self::Several => {
+            Self::Bulk => vec![keys[rng.usize(..keys.len())].clone()],
+            Self::MultiKey => {
                 let mut keys = keys.to_vec();
                 rng.shuffle(&mut keys);
                 keys.truncate(2);
-                keys.extend(rng.choice(Self::Spread.keys()).filter(|_| rng.u8(..4) == 0));
+                keys.extend(
+                    rng.choice(Self::EveryShard.keys())
+                        .filter(|_| rng.u8(..4) == 0),
+                );
                 keys
             }
             _ => vec![keys[task % keys.len()].clone()],
         }
     }
 
-    /// Not every body does, since a fence also tells the holder of a loss, and so hides overlaps.
-    pub(crate) fn fences(self, rng: &mut Rng) -> bool {
+    /// Decides whether a body requests a fencing number and updates the register. Not all do,
+    /// because that request also tells a holder that it has lost the lock, which hides overlaps.
+    pub(crate) fn uses_fence(self, rng: &mut Rng) -> bool {
         match self {
-            Self::Long => true,
-            Self::Crowd => rng.u8(..8) == 0,
+            Self::LongHeld => true,
+            Self::Bulk => rng.u8(..8) == 0,
             _ => rng.bool(),
         }
     }
@@ -104,17 +119,17 @@ impl Kind {
     }
 
     pub(crate) fn min_hold(self) -> Duration {
-        if self == Self::Job {
+        if self == Self::MinHold {
             MIN_HOLD
         } else {
             Duration::ZERO
         }
     }
 
-    /// How long a body keeps the lock beyond its work.
-    pub(crate) fn linger(self, rng: &mut Rng) -> Duration {
+    /// Chooses how long a body keeps the lock after it has read the register.
+    pub(crate) fn hold_time(self, rng: &mut Rng) -> Duration {
         match self {
-            Self::Long => TTL.mul_f64(0.2 + 2.0 * rng.f64()),
+            Self::LongHeld => TTL.mul_f64(0.2 + 2.0 * rng.f64()),
             Self::Reader if rng.u8(..6) == 0 => TTL.mul_f64(1.5 * rng.f64()),
             Self::Permit if rng.bool() => TTL.mul_f64(1.5 * rng.f64()),
             Self::Reader | Self::Permit => Duration::from_millis(rng.u64(1..8)),
@@ -124,8 +139,8 @@ impl Kind {
 
     pub(crate) fn wait(self) -> Duration {
         match self {
-            Self::Job => Duration::ZERO,
-            Self::Crowd => TTL / 50,
+            Self::MinHold => Duration::ZERO,
+            Self::Bulk => TTL / 50,
             _ => TTL * 2,
         }
     }

@@ -1,247 +1,251 @@
-//! A short seeded round on each form, and proof that the checker can fail.
+//! Runs a short round on each deployment, and shows that the checker catches broken locks.
+//!
+//! No test expects a fixed time to produce enough work. A round goes on until it has exercised what
+//! its test needs, which takes longer on a slow machine.
+//!
+//! The harness starts tests in alphabetical order. The modules are named so that the longest rounds
+//! start first and the shortest fill the end.
 
-use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
-use distlock_checker::{Fault, Flaw, Form, Kind, Plan, Report, Rule, summary};
+use distlock_checker::{Deployment, Fault, Flaw, Kind, Plan, Report, Rule, summary};
 
-/// One pass shows a flaw most of the time, so this many in a row do not miss it by chance.
-const ATTEMPTS: u64 = 8;
+/// Every Redis deployment of the native layout with scripts supports these, apart from Redlock.
+const ALL_KINDS: [Kind; 3] = [Kind::Reader, Kind::Permit, Kind::MinHold];
 
-fn plan(form: Form) -> Plan {
+fn plan(deployment: Deployment) -> Plan {
     Plan {
         program: env!("CARGO_BIN_EXE_distlock-checker").into(),
-        form,
+        deployment,
         seed: 1,
         passes: 1,
-        time_limit: Duration::from_secs(600),
-        // Light, since the rounds share the machine.
-        pause: Duration::from_millis(700),
-        crowd: 0,
-        only: Vec::new(),
+        time_limit: Duration::from_secs(1200),
+        // The load is light because several rounds share the machine.
+        max_pause: Duration::from_millis(700),
+        extra_tasks: 0,
+        only_faults: Vec::new(),
         flaw: None,
         strict: false,
     }
 }
 
-/// A round takes about a third of a core, and with less it may break the rule of progress.
-const ROUNDS_PER_CORE: usize = 3;
-
-static RUNNING: Mutex<usize> = Mutex::new(0);
-static ROUND_ENDED: Condvar = Condvar::new();
-
-/// The right to run one round.
-struct Permit;
-
-impl Permit {
-    fn acquire() -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let is_full = |running: &mut usize| *running >= cores * ROUNDS_PER_CORE;
-        *ROUND_ENDED
-            .wait_while(RUNNING.lock().unwrap(), is_full)
-            .unwrap() += 1;
-        Self
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        *RUNNING.lock().unwrap() -= 1;
-        ROUND_ENDED.notify_one();
-    }
-}
-
-fn run(plan: &Plan) -> Report {
-    let _permit = Permit::acquire();
-    let report = Report::from(plan.run().expect("the round runs to its end"));
+fn run_until(plan: &Plan, is_enough: impl Fn(&Report) -> bool) -> Report {
+    let report = plan
+        .run_until(is_enough)
+        .expect("the round runs to its end");
     println!("{report}{}", summary(std::slice::from_ref(&report)));
     report
 }
 
-/// Every fault of the form, once. `kinds` are those that it must support beyond plain ones.
-fn assert_keeps_the_rules(form: Form, kinds: &[Kind]) {
-    assert_plan_keeps_the_rules(&plan(form), kinds);
+/// Says what the round has not exercised yet, if anything. A round that took no locks, or whose
+/// faults all missed them, would keep every rule without showing anything.
+fn missing_coverage(report: &Report, kinds: &[Kind]) -> Option<String> {
+    if let Some(fault) = report.skipped_faults.first() {
+        return Some(format!("{fault:?} was never injected"));
+    }
+    for kind in [Kind::Contended, Kind::LongHeld, Kind::MultiKey]
+        .iter()
+        .chain(kinds)
+    {
+        let count = report.acquisitions.get(kind);
+        if *count.unwrap_or_else(|| panic!("the store does not support {kind:?} locks")) == 0 {
+            return Some(format!("no {kind:?} lock was acquired"));
+        }
+    }
+    for kind in kinds.iter().filter(|&&kind| kind != Kind::MinHold) {
+        if report.max_holders.get(kind) <= Some(&1) {
+            return Some(format!("no two {kind:?} locks were held at once"));
+        }
+    }
+    if report.faults_on_held_lock * 3 <= report.faults {
+        return Some("too few faults began while a lock was held".to_owned());
+    }
+    (report.writes == 0).then(|| "the register was never written".to_owned())
 }
 
-fn assert_plan_keeps_the_rules(plan: &Plan, kinds: &[Kind]) {
-    let report = run(plan);
+/// `kinds` are those that the deployment must support in addition to plain exclusive locks.
+fn assert_keeps_the_rules(plan: Plan, kinds: &[Kind]) {
+    let report = run_until(&plan, |report| {
+        !report.violations.is_empty() || missing_coverage(report, kinds).is_none()
+    });
     assert!(report.violations.is_empty(), "{report}");
-    for kind in [Kind::Hot, Kind::Long, Kind::Several].iter().chain(kinds) {
-        assert!(
-            report.acquisitions.get(kind) > Some(&0),
-            "no {kind:?} lock was taken"
-        );
-    }
-    for kind in kinds.iter().filter(|&&kind| kind != Kind::Job) {
-        assert!(
-            report.most_at_once[kind] > 1,
-            "no two {kind:?} locks were held at once"
-        );
-    }
-    assert!(
-        report.hits * 3 > report.faults.len(),
-        "too few faults met a held lock"
-    );
-    assert!(report.writes > 0, "the register was never written");
+    assert_eq!(missing_coverage(&report, kinds), None);
 }
 
-/// These forms differ from those without `restart_grace` only where a server restarts.
-fn assert_grace_keeps_the_rules(form: Form, kinds: &[Kind]) {
-    let plan = Plan {
-        only: vec![Fault::RestartEmpty, Fault::RestartWithData, Fault::SlowLoad],
-        passes: 2,
-        ..plan(form)
-    };
-    assert_plan_keeps_the_rules(&plan, kinds);
+mod failover {
+    use super::*;
+
+    #[test]
+    fn cluster_keeps_the_rules() {
+        assert_keeps_the_rules(plan(Deployment::Cluster), &ALL_KINDS);
+    }
+
+    #[test]
+    fn cluster_with_replicas_keeps_exclusion_through_failovers() {
+        assert_keeps_the_rules(plan(Deployment::ClusterReplicas), &ALL_KINDS);
+    }
+
+    #[test]
+    fn sentinel_keeps_the_rules() {
+        assert_keeps_the_rules(plan(Deployment::Sentinel), &ALL_KINDS);
+    }
+
+    #[test]
+    fn sentinel_with_replicas_keeps_exclusion_through_failovers() {
+        assert_keeps_the_rules(plan(Deployment::SentinelReplicas), &ALL_KINDS);
+    }
+
+    #[test]
+    fn zookeeper_ensemble_keeps_exclusion_when_it_loses_its_leader() {
+        let plan = plan(Deployment::ZookeeperEnsemble);
+        assert_keeps_the_rules(plan, &[Kind::Reader, Kind::Permit]);
+    }
 }
 
-fn assert_overlap_is_caught(plan: Plan) {
-    let is_caught = (1..=ATTEMPTS).any(|seed| {
-        let report = run(&Plan {
-            seed,
-            ..plan.clone()
+mod no_failover {
+    use super::*;
+
+    #[test]
+    fn one_server_keeps_the_rules() {
+        assert_keeps_the_rules(plan(Deployment::Single), &ALL_KINDS);
+    }
+
+    #[test]
+    fn one_server_without_scripts_keeps_the_rules() {
+        assert_keeps_the_rules(plan(Deployment::ScriptsOff), &[Kind::MinHold]);
+    }
+
+    #[test]
+    fn one_server_in_redissons_layout_keeps_the_rules() {
+        assert_keeps_the_rules(plan(Deployment::Redisson), &[Kind::MinHold]);
+    }
+
+    #[test]
+    fn redlock_keeps_the_rules() {
+        assert_keeps_the_rules(plan(Deployment::Redlock), &[Kind::Reader, Kind::MinHold]);
+    }
+
+    #[test]
+    fn server_whose_clock_jumps_keeps_the_rules() {
+        let plan = Plan {
+            passes: 2,
+            ..plan(Deployment::Clock)
+        };
+        assert_keeps_the_rules(plan, &ALL_KINDS);
+    }
+}
+
+mod other_stores {
+    use super::*;
+
+    #[test]
+    fn kvrocks_keeps_the_rules() {
+        assert_keeps_the_rules(plan(Deployment::Kvrocks), &ALL_KINDS);
+    }
+
+    #[test]
+    fn mysql_keeps_the_rules() {
+        assert_keeps_the_rules(plan(Deployment::Mysql), &[]);
+    }
+
+    #[test]
+    fn postgres_keeps_the_rules() {
+        assert_keeps_the_rules(plan(Deployment::Postgres), &[Kind::Reader]);
+    }
+
+    #[test]
+    fn zookeeper_keeps_the_rules() {
+        assert_keeps_the_rules(plan(Deployment::Zookeeper), &[Kind::Reader, Kind::Permit]);
+    }
+}
+
+mod restart_grace {
+    use super::*;
+
+    /// `restart_grace` changes only what happens after a restart, so no other fault is repeated.
+    fn restarts(deployment: Deployment) -> Plan {
+        Plan {
+            only_faults: vec![Fault::RestartEmpty, Fault::RestartWithData, Fault::SlowLoad],
+            passes: 2,
+            ..plan(deployment)
+        }
+    }
+
+    #[test]
+    fn cluster_keeps_exclusion_through_restarts() {
+        assert_keeps_the_rules(restarts(Deployment::ClusterGrace), &ALL_KINDS);
+    }
+
+    #[test]
+    fn one_server_keeps_exclusion_through_restarts() {
+        assert_keeps_the_rules(restarts(Deployment::SingleGrace), &ALL_KINDS);
+    }
+
+    #[test]
+    fn redlock_keeps_exclusion_through_restarts() {
+        let plan = restarts(Deployment::RedlockGrace);
+        assert_keeps_the_rules(plan, &[Kind::Reader, Kind::MinHold]);
+    }
+
+    #[test]
+    fn sentinel_keeps_exclusion_through_restarts() {
+        assert_keeps_the_rules(restarts(Deployment::SentinelGrace), &ALL_KINDS);
+    }
+}
+
+mod violations {
+    use super::*;
+
+    /// Repeats `fault` until two exclusive leases overlap and the register has rejected a stale
+    /// holder. Fencing must have prevented every lost update even so.
+    fn assert_overlap_is_caught(fault: Fault, plan: Plan) {
+        let breaks = |report: &Report, rule| report.violations.iter().any(|v| v.rule == rule);
+        let plan = Plan {
+            only_faults: vec![fault],
+            ..plan
+        };
+        let report = run_until(&plan, |report| {
+            breaks(report, Rule::Exclusion) && report.rejections > 0
         });
-        let breaks = |rule| report.violations.iter().any(|v| v.rule == rule);
-        // Fencing keeps the register whole even so.
-        assert!(!breaks(Rule::NoLostUpdate), "{report}");
-        // A round may show the flaw on permits alone.
-        breaks(Rule::Exclusion)
-    });
-    assert!(is_caught, "the flaw went unseen");
-}
-
-const ALL: [Kind; 3] = [Kind::Reader, Kind::Permit, Kind::Job];
-
-#[test]
-fn one_server_keeps_the_rules() {
-    assert_keeps_the_rules(Form::Single, &ALL);
-}
-
-#[test]
-fn one_server_without_scripts_keeps_the_rules() {
-    assert_keeps_the_rules(Form::ScriptsOff, &[Kind::Job]);
-}
-
-#[test]
-fn a_quorum_keeps_the_rules() {
-    assert_keeps_the_rules(Form::Redlock, &[Kind::Reader, Kind::Job]);
-}
-
-#[test]
-fn sentinel_keeps_the_rules() {
-    assert_keeps_the_rules(Form::Sentinel, &ALL);
-}
-
-#[test]
-fn sentinel_with_replicas_keeps_exclusion_through_failovers() {
-    assert_keeps_the_rules(Form::SentinelReplicas, &ALL);
-}
-
-#[test]
-fn a_cluster_keeps_the_rules() {
-    assert_keeps_the_rules(Form::Cluster, &ALL);
-}
-
-#[test]
-fn a_cluster_with_replicas_keeps_exclusion_through_failovers() {
-    assert_keeps_the_rules(Form::ClusterReplicas, &ALL);
-}
-
-#[test]
-fn redissons_layout_keeps_the_rules() {
-    assert_keeps_the_rules(Form::Redisson, &[Kind::Job]);
-}
-
-#[test]
-fn one_server_with_restart_grace_keeps_exclusion_through_restarts() {
-    assert_grace_keeps_the_rules(Form::SingleGrace, &ALL);
-}
-
-#[test]
-fn a_quorum_with_restart_grace_keeps_exclusion_through_restarts() {
-    assert_grace_keeps_the_rules(Form::RedlockGrace, &[Kind::Reader, Kind::Job]);
-}
-
-#[test]
-fn sentinel_with_restart_grace_keeps_exclusion_through_restarts() {
-    assert_grace_keeps_the_rules(Form::SentinelGrace, &ALL);
-}
-
-#[test]
-fn a_cluster_with_restart_grace_keeps_exclusion_through_restarts() {
-    assert_grace_keeps_the_rules(Form::ClusterGrace, &ALL);
-}
-
-#[test]
-fn a_server_whose_clock_jumps_keeps_the_rules() {
-    let plan = Plan {
-        passes: 2,
-        ..plan(Form::Clock)
-    };
-    assert_plan_keeps_the_rules(&plan, &ALL);
-}
-
-#[test]
-fn kvrocks_keeps_the_rules() {
-    assert_keeps_the_rules(Form::Kvrocks, &ALL);
-}
-
-#[test]
-fn mysql_keeps_the_rules() {
-    assert_keeps_the_rules(Form::Mysql, &[]);
-}
-
-#[test]
-fn postgres_keeps_the_rules() {
-    assert_keeps_the_rules(Form::Postgres, &[Kind::Reader]);
-}
-
-#[test]
-fn zookeeper_keeps_the_rules() {
-    assert_keeps_the_rules(Form::Zookeeper, &[Kind::Reader, Kind::Permit]);
-}
-
-#[test]
-fn a_zookeeper_ensemble_keeps_exclusion_when_it_loses_its_leader() {
-    assert_keeps_the_rules(Form::ZookeeperEnsemble, &[Kind::Reader, Kind::Permit]);
-}
-
-fn broken(flaw: Flaw) -> Plan {
-    Plan {
-        flaw: Some(flaw),
-        only: vec![Fault::FreezeWorker],
-        passes: 4,
-        ..plan(Form::Single)
+        assert!(
+            breaks(&report, Rule::Exclusion),
+            "no overlap was found: {report}"
+        );
+        assert!(report.rejections > 0, "fencing never had to stop a holder");
+        assert!(!breaks(&report, Rule::NoLostUpdate), "{report}");
     }
-}
 
-#[test]
-fn a_lock_that_releases_with_a_bare_del_is_caught() {
-    assert_overlap_is_caught(broken(Flaw::BareDel));
-}
+    fn flawed(flaw: Flaw) -> Plan {
+        Plan {
+            flaw: Some(flaw),
+            ..plan(Deployment::Single)
+        }
+    }
 
-#[test]
-fn a_lock_that_never_renews_is_caught() {
-    assert_overlap_is_caught(broken(Flaw::NeverRenews));
-}
+    fn strict(deployment: Deployment) -> Plan {
+        Plan {
+            strict: true,
+            ..plan(deployment)
+        }
+    }
 
-#[test]
-fn the_double_grant_after_a_lagging_failover_without_replicas_is_caught() {
-    let only = vec![Fault::LaggingFailover];
-    assert_overlap_is_caught(Plan {
-        strict: true,
-        only,
-        passes: 2,
-        ..plan(Form::Sentinel)
-    });
-}
+    #[test]
+    fn a_lock_that_releases_with_a_bare_del_is_caught() {
+        assert_overlap_is_caught(Fault::FreezeWorker, flawed(Flaw::BareDel));
+    }
 
-#[test]
-fn the_double_grant_after_an_empty_restart_without_restart_grace_is_caught() {
-    assert_overlap_is_caught(Plan {
-        strict: true,
-        only: vec![Fault::RestartEmpty],
-        passes: 3,
-        ..plan(Form::Single)
-    });
+    #[test]
+    fn a_lock_that_never_renews_is_caught() {
+        assert_overlap_is_caught(Fault::FreezeWorker, flawed(Flaw::NeverRenews));
+    }
+
+    #[test]
+    fn a_double_grant_after_a_lagging_failover_without_replicas_is_caught() {
+        assert_overlap_is_caught(Fault::LaggingFailover, strict(Deployment::Sentinel));
+    }
+
+    #[test]
+    fn a_double_grant_after_an_empty_restart_without_restart_grace_is_caught() {
+        assert_overlap_is_caught(Fault::RestartEmpty, strict(Deployment::Single));
+    }
 }

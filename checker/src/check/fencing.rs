@@ -1,49 +1,51 @@
-//! Fencing numbers and the register. No fault excuses anything here.
+//! Checks the fencing numbers and the register. No fault excuses a violation of these rules.
 
 use std::collections::{BTreeMap, HashSet};
 
 use super::{Rule, Violation};
 use crate::history::{Fence, History};
-use crate::register::Cell;
+use crate::register::Counter;
 
-/// Each number is above all that were answered before it was asked for. That covers the order of
-/// holding, and still means something where leases overlapped.
+/// Checks that each number is higher than all those received before it was requested. That implies
+/// that later holders get higher numbers, and it can be checked even where leases overlapped.
 pub fn check_order(history: &History) -> Vec<Violation> {
     let mut violations = Vec::new();
     for (key, fences) in &history.fences {
-        let (mut by_ask, mut by_answer) = (fences.clone(), fences.clone());
-        by_ask.sort_by_key(|fence| fence.asked);
-        by_answer.sort_by_key(|fence| fence.answered);
-        let mut answers = by_answer.into_iter().peekable();
+        let (mut by_request, mut by_reply) = (fences.clone(), fences.clone());
+        by_request.sort_by_key(|fence| fence.requested);
+        by_reply.sort_by_key(|fence| fence.replied);
+        let mut replies = by_reply.into_iter().peekable();
         let mut highest: Option<Fence> = None;
-        for fence in by_ask {
-            while let Some(earlier) = answers.next_if(|other| other.answered < fence.asked) {
+        for fence in by_request {
+            while let Some(earlier) = replies.next_if(|other| other.replied < fence.requested) {
                 highest = highest
                     .filter(|top| top.number > earlier.number)
                     .or(Some(earlier));
             }
             if let Some(top) = highest.filter(|top| top.number >= fence.number) {
-                violations.push(Rule::FenceOrder.broken(format!("{key}: {fence:?} after {top:?}")));
+                violations
+                    .push(Rule::FenceOrder.violation(format!("{key}: {fence:?} after {top:?}")));
             }
         }
     }
     violations
 }
 
-/// Each accepted write added one, and each that a worker was told of is in the final value.
-pub fn check_updates(history: &History, register: &BTreeMap<String, Cell>) -> Vec<Violation> {
+/// Checks that each accepted write added one to its counter, and that the counter's final value
+/// includes every write that a worker recorded.
+pub fn check_updates(history: &History, register: &BTreeMap<String, Counter>) -> Vec<Violation> {
     let mut details = Vec::new();
-    for (key, cell) in register
+    for (key, counter) in register
         .iter()
-        .filter(|(_, cell)| cell.value != cell.accepted)
+        .filter(|(_, counter)| counter.value != counter.accepted)
     {
         details.push(format!(
             "{key}: {} writes were accepted, and it is {}",
-            cell.accepted, cell.value
+            counter.accepted, counter.value
         ));
     }
     for (key, values) in &history.writes {
-        let last = register.get(key).map_or(0, |cell| cell.value);
+        let last = register.get(key).map_or(0, |counter| counter.value);
         let mut seen = HashSet::new();
         for value in values
             .iter()
@@ -56,6 +58,6 @@ pub fn check_updates(history: &History, register: &BTreeMap<String, Cell>) -> Ve
     }
     details
         .into_iter()
-        .map(|detail| Rule::NoLostUpdate.broken(detail))
+        .map(|detail| Rule::NoLostUpdate.violation(detail))
         .collect()
 }

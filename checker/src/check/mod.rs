@@ -6,18 +6,23 @@ pub mod progress;
 #[cfg(test)]
 mod tests;
 
+/// A guarantee that the checker tests. docs/checker.md states them in full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
-    /// No valid lease beside an exclusive one.
+    /// No lease is valid at the same time as an exclusive lease on the same key.
     Exclusion,
-    /// No more holders than permits.
+    /// A semaphore never has more holders than permits.
     Permits,
-    /// No grant during another's `min_hold`.
+    /// A key is not granted during another holder's `min_hold`.
     MinHold,
+    /// The fencing numbers of a key always rise.
     FenceOrder,
+    /// No write that the register accepted is lost.
     NoLostUpdate,
+    /// The workers acquire locks again after each fault, and finish when told to.
     Progress,
-    NothingLeft,
+    /// The store is empty once the workers are idle.
+    NoLeftovers,
 }
 
 #[derive(Clone, Debug)]
@@ -27,7 +32,7 @@ pub struct Violation {
 }
 
 impl Rule {
-    pub(crate) fn broken(self, detail: String) -> Violation {
+    pub(crate) fn violation(self, detail: String) -> Violation {
         Violation { rule: self, detail }
     }
 }

@@ -1,4 +1,4 @@
-//! Whether work goes on.
+//! Checks that the workers keep acquiring locks.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -6,11 +6,15 @@ use std::time::Duration;
 use crate::clock::Time;
 use crate::history::{History, ProcessId};
 
-/// For work to resume, and for the store to empty. A dead holder's `ttl`, a request timeout and a
-/// frozen waiter's claim add up to 4 s, and a queue lasts 5 s; the rest is for a loaded machine.
-pub const BOUND: Duration = Duration::from_secs(12);
+/// The time limit for work to resume after a fault, and for the store to empty at the end.
+///
+/// A dead holder's `ttl`, a request timeout and a frozen waiter's hand-off lease add up to 4 s, and
+/// a wait queue expires after 5 s. The rest is a margin. The limit is measured by a
+/// [`LoadAdjustedTimer`](crate::wait::LoadAdjustedTimer).
+pub const LIMIT: Duration = Duration::from_secs(12);
 
-/// Since `since`, every process has been granted a lock and every key held; or which has not.
+/// Checks that, since `since`, every process has acquired a lock and every key has been held. The
+/// error names one that has not.
 pub fn resumed(
     history: &History,
     processes: &[ProcessId],
@@ -33,8 +37,9 @@ pub fn resumed(
     }
 }
 
-/// Since `since`, this process has been granted each of these keys; or which it has not.
-pub fn served(
+/// Checks that, since `since`, this process has acquired each of these keys. The error names one
+/// that it has not.
+pub fn acquired_each(
     history: &History,
     process: ProcessId,
     keys: &[String],

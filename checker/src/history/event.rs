@@ -1,4 +1,4 @@
-//! One line of a worker's journal.
+//! The events that a worker records. Each is one line of its journal.
 
 use std::fmt;
 use std::time::Duration;
@@ -10,31 +10,33 @@ use crate::workload::Kind;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
-    /// `lease` numbers the grants of one process. `at` was read before `is_held()` said yes.
+    /// A lock was acquired. `lease` numbers the grants within one process. The clock was read as
+    /// `at` just before `is_held()` returned true.
     Granted {
         lease: u64,
         kind: Kind,
-        asked: Time,
+        requested: Time,
         at: Time,
         keys: Vec<String>,
     },
-    /// `is_held()` said yes again, after `at`.
+    /// `is_held()` returned true again, just after `at`.
     Held { lease: u64, at: Time },
-    /// The holder is about to let go. Unless `lost`, this is also a `Held`.
+    /// The holder is about to release the lock. Unless `lost` is set, it still held it at `at`.
     Ended { lease: u64, at: Time, lost: bool },
+    /// The store issued a fencing number.
     Fenced {
         key: String,
-        asked: Time,
-        answered: Time,
+        requested: Time,
+        replied: Time,
         number: u64,
     },
     /// The register accepted this value.
     Wrote { key: String, value: u64 },
-    /// The register refused a fencing number.
-    Refused,
+    /// The register rejected a read or a write because its fencing number was stale.
+    Rejected,
     /// The process now keeps this many waiters that it does not poll.
     Unpolled { count: usize },
-    /// It could not take the key of one of them, although nobody else wanted it.
+    /// The process could not acquire the key of an unpolled waiter, although nobody else wanted it.
     Blocked { key: String },
     /// Every task has finished.
     Idle,
@@ -47,14 +49,15 @@ impl fmt::Display for Event {
             Self::Granted {
                 lease,
                 kind,
-                asked,
+                requested,
                 at,
                 keys,
             } => {
                 write!(
                     f,
-                    "granted {lease} {kind:?} {} {} {}",
-                    ns(asked),
+                    "granted {lease} {} {} {} {}",
+                    kind.to_possible_value().ok_or(fmt::Error)?.get_name(),
+                    ns(requested),
                     ns(at),
                     keys.join(" ")
                 )
@@ -63,14 +66,14 @@ impl fmt::Display for Event {
             Self::Ended { lease, at, lost } => write!(f, "ended {lease} {} {lost}", ns(at)),
             Self::Fenced {
                 key,
-                asked,
-                answered,
+                requested,
+                replied,
                 number,
             } => {
-                write!(f, "fenced {key} {} {} {number}", ns(asked), ns(answered))
+                write!(f, "fenced {key} {} {} {number}", ns(requested), ns(replied))
             }
             Self::Wrote { key, value } => write!(f, "wrote {key} {value}"),
-            Self::Refused => f.write_str("refused"),
+            Self::Rejected => f.write_str("rejected"),
             Self::Unpolled { count } => write!(f, "unpolled {count}"),
             Self::Blocked { key } => write!(f, "blocked {key}"),
             Self::Idle => f.write_str("idle"),
@@ -79,13 +82,14 @@ impl fmt::Display for Event {
 }
 
 impl Event {
+    /// Parses what `Display` writes.
     pub fn parse(line: &str) -> Option<Self> {
         let time = |word: &str| word.parse().ok().map(Duration::from_nanos);
         Some(match line.split(' ').collect::<Vec<_>>()[..] {
-            ["granted", lease, kind, asked, at, ref keys @ ..] => Self::Granted {
+            ["granted", lease, kind, requested, at, ref keys @ ..] => Self::Granted {
                 lease: lease.parse().ok()?,
                 kind: Kind::from_str(kind, true).ok()?,
-                asked: time(asked)?,
+                requested: time(requested)?,
                 at: time(at)?,
                 keys: keys.iter().map(|&key| key.to_owned()).collect(),
             },
@@ -98,17 +102,17 @@ impl Event {
                 at: time(at)?,
                 lost: lost.parse().ok()?,
             },
-            ["fenced", key, asked, answered, number] => Self::Fenced {
+            ["fenced", key, requested, replied, number] => Self::Fenced {
                 key: key.to_owned(),
-                asked: time(asked)?,
-                answered: time(answered)?,
+                requested: time(requested)?,
+                replied: time(replied)?,
                 number: number.parse().ok()?,
             },
             ["wrote", key, value] => Self::Wrote {
                 key: key.to_owned(),
                 value: value.parse().ok()?,
             },
-            ["refused"] => Self::Refused,
+            ["rejected"] => Self::Rejected,
             ["unpolled", count] => Self::Unpolled {
                 count: count.parse().ok()?,
             },

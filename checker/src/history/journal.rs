@@ -1,4 +1,4 @@
-//! The file of one worker process. Nothing is buffered, so what it wrote survives SIGKILL.
+//! The journal is the file in which one worker process records its events.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 
 use super::Event;
 
+/// The writing side. Nothing is buffered, so every recorded event survives a SIGKILL.
 pub struct Journal(File);
 
 impl Journal {
@@ -24,13 +25,14 @@ impl Journal {
 }
 
 /// Reads a journal while it grows.
-pub struct Follower {
+pub struct JournalReader {
     file: BufReader<File>,
-    /// May end halfway, where the writer is busy or was killed.
+    /// The line being read. It is incomplete if the writer is in mid-write, or was killed there.
     line: String,
 }
 
-impl Follower {
+impl JournalReader {
+    /// Creates the empty file that a worker will append to.
     pub fn create(path: &Path) -> Result<Self> {
         File::create_new(path)?;
         Ok(Self {
@@ -39,7 +41,7 @@ impl Follower {
         })
     }
 
-    /// `None` at the present end.
+    /// Returns `None` if no further complete line has been written yet.
     pub fn next_event(&mut self) -> Result<Option<Event>> {
         self.file.read_line(&mut self.line)?;
         let Some(line) = self.line.strip_suffix('\n') else {

@@ -1,4 +1,4 @@
-//! What all the workers saw, and what the store was seen to lose, put together.
+//! The history of a round: the events of all the workers' journals, arranged for checking.
 
 mod event;
 mod journal;
@@ -7,50 +7,59 @@ mod loss;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 pub use self::event::Event;
-pub use self::journal::{Follower, Journal};
+pub use self::journal::{Journal, JournalReader};
 pub use self::loss::KeyLoss;
 use crate::clock::Time;
 use crate::workload::Kind;
 
-/// Numbers the worker processes of a round; one that replaces a killed one has a new number.
+/// Identifies a worker process within a round. The replacement of a killed worker gets a new id.
 pub type ProcessId = usize;
 
-/// A lease was valid from `from` to `until`, both included.
+/// One grant as its holder saw it. It was valid from `from` to `until`, both included.
 #[derive(Clone, Debug)]
 pub struct Lease {
     pub process: ProcessId,
     pub kind: Kind,
     pub keys: Vec<String>,
-    pub asked: Time,
+    /// When the acquire began.
+    pub requested: Time,
     pub from: Time,
+    /// The last time at which `is_held()` was seen to be true.
     pub until: Time,
-    /// `None` if the holder was killed.
+    /// When the body finished. It is `None` while the body runs, and if the holder was killed.
     pub ended: Option<Time>,
 }
 
+/// A fencing number, and the period in which the store issued it.
 #[derive(Clone, Copy, Debug)]
 pub struct Fence {
-    pub asked: Time,
-    pub answered: Time,
+    pub requested: Time,
+    pub replied: Time,
     pub number: u64,
 }
 
 #[derive(Default)]
 pub struct History {
     pub leases: Vec<Lease>,
+    /// The fencing numbers of each key.
     pub fences: BTreeMap<String, Vec<Fence>>,
+    /// The values that the register accepted for each key.
     pub writes: BTreeMap<String, Vec<u64>>,
-    pub refusals: usize,
-    pub losses: usize,
-    pub key_losses: Vec<KeyLoss>,
+    /// The number of reads and writes that the register rejected.
+    pub rejections: usize,
+    /// The number of leases whose holder saw that it had lost them.
+    pub lost_leases: usize,
     /// How many waiters each process keeps without polling them.
     pub unpolled: HashMap<ProcessId, usize>,
-    /// Keys that a process could not take behind such a waiter of its own.
+    /// The keys that a process could not acquire because of its own unpolled waiter.
     pub blocked: Vec<(ProcessId, String)>,
+    /// The processes whose tasks have all finished.
     pub idle: HashSet<ProcessId>,
+    /// When each process last acquired a lock.
     pub last_grant: HashMap<ProcessId, Time>,
+    /// When each key was last seen to be held.
     pub last_held: HashMap<String, Time>,
-    /// Where in `leases` those are that have not ended.
+    /// The index in `leases` of each lease that has not ended, by process and lease number.
     open: HashMap<(ProcessId, u64), usize>,
 }
 
@@ -60,7 +69,7 @@ impl History {
             Event::Granted {
                 lease,
                 kind,
-                asked,
+                requested,
                 at,
                 keys,
             } => {
@@ -69,7 +78,7 @@ impl History {
                     process,
                     kind,
                     keys,
-                    asked,
+                    requested,
                     from: at,
                     until: at,
                     ended: None,
@@ -91,22 +100,22 @@ impl History {
                 }
                 let index = self.open.remove(&(process, lease)).expect("it was granted");
                 self.leases[index].ended = Some(at);
-                self.losses += usize::from(lost);
+                self.lost_leases += usize::from(lost);
             }
             Event::Fenced {
                 key,
-                asked,
-                answered,
+                requested,
+                replied,
                 number,
             } => {
                 self.fences.entry(key).or_default().push(Fence {
-                    asked,
-                    answered,
+                    requested,
+                    replied,
                     number,
                 });
             }
             Event::Wrote { key, value } => self.writes.entry(key).or_default().push(value),
-            Event::Refused => self.refusals += 1,
+            Event::Rejected => self.rejections += 1,
             Event::Unpolled { count } => drop(self.unpolled.insert(process, count)),
             Event::Blocked { key } => self.blocked.push((process, key)),
             Event::Idle => drop(self.idle.insert(process)),

@@ -1,130 +1,129 @@
-//! Three shards, each with one replica.
+//! A Redis Cluster of three shards, each with one replica.
 
 use std::thread::sleep;
 
-use distlock_test_support::Cluster;
 use fastrand::Rng;
 
-use super::links::Links;
-use super::redis::{self, Acks, Grace};
-use super::{Store, Target, restart};
-use crate::fault::{Fault, span};
+use super::proxies::Proxies;
+use super::replicated::{self, Replication};
+use super::restart::{self, RestartGrace};
+use super::{Injection, Store, redis};
+use crate::fault::{Fault, random_duration};
 use crate::history::KeyLoss;
 use crate::workload::Kind;
 
 const SHARDS: usize = 3;
 
-pub struct Sharded {
-    links: Links,
-    cluster: Cluster,
-    acks: Acks,
-    grace: Grace,
+pub struct Cluster {
+    proxies: Proxies,
+    /// Servers `i` and `i + SHARDS` form a shard.
+    nodes: distlock_test_support::Cluster,
+    replication: Replication,
+    grace: RestartGrace,
 }
 
-impl Sharded {
-    pub fn start(acks: Acks, grace: Grace) -> Self {
-        let cluster = Cluster::start_with(&redis::group_options());
+impl Cluster {
+    pub fn start(replication: Replication, grace: RestartGrace) -> Self {
+        let nodes = distlock_test_support::Cluster::start_with(&replicated::group_options());
         Self {
-            links: Links::start_translating(&redis::addresses(&cluster.servers)),
-            cluster,
-            acks,
+            proxies: Proxies::start_translating(&redis::addresses(&nodes.servers)),
+            nodes,
+            replication,
             grace,
         }
     }
 
-    /// Rests halfway, where a lock and its helper keys may be on two nodes.
-    fn reshard(&self, kind: Kind, rng: &mut Rng) {
-        let slot = self.cluster.slot(&lock_of(kind, rng));
-        let (owner, mut others) = (self.cluster.owner(slot), self.cluster.primaries());
+    /// Moves the slot of one lock of this kind to another shard. It pauses after the first key has
+    /// moved, because the lock and its auxiliary keys may then be on different nodes.
+    fn reshard(nodes: &distlock_test_support::Cluster, kind: Kind, rng: &mut Rng) {
+        let slot = nodes.slot(&random_lock(kind, rng));
+        let (owner, mut others) = (nodes.owner(slot), nodes.primaries());
         others.retain(|&index| index != owner);
-        let moving = self
-            .cluster
-            .begin_move(slot, rng.choice(others).expect("another shard"));
-        // Forked, since the number of keys is not for the seed to say.
+        let moving = nodes.begin_move(slot, rng.choice(others).expect("another shard"));
+        // The number of keys varies between runs. A fork keeps that from changing later choices.
         if let Some(key) = rng.fork().choice(moving.keys_left()) {
             moving.move_key(key);
         }
-        sleep(span(rng) / 3);
+        sleep(random_duration(rng) / 3);
         moving.finish();
     }
 }
 
-fn lock_of(kind: Kind, rng: &mut Rng) -> String {
+/// The name in Redis of one of this kind's locks.
+fn random_lock(kind: Kind, rng: &mut Rng) -> String {
     format!("lock:{}", rng.choice(kind.keys()).expect("a key"))
 }
 
-impl Store for Sharded {
-    /// The seeds start as replicas, so a worker has to learn of its links to the primaries.
-    fn url(&self, place: usize) -> String {
-        let seeds = self.links.hosts_among(place, SHARDS..2 * SHARDS);
-        (self.grace).url(self.acks.url(format!("redis+cluster://{seeds}")))
+impl Store for Cluster {
+    /// Names only the nodes that start as replicas, so the worker has to discover the primaries.
+    fn url(&self, worker: usize) -> String {
+        let seeds = self.proxies.hosts_among(worker, SHARDS..2 * SHARDS);
+        self.grace
+            .add_to(self.replication.add_to(format!("redis+cluster://{seeds}")))
     }
 
     fn faults(&self) -> Vec<Fault> {
-        Fault::of_replicated_redis(Fault::Reshard)
+        replicated::faults_with(Fault::Reshard)
     }
 
-    fn suffer(&mut self, target: &Target, rng: &mut Rng) -> Vec<KeyLoss> {
-        let (cluster, links) = (&mut self.cluster, &self.links);
-        // A loaded machine can turn any fault into a failover, of any shard. Unlike Sentinel's, an
-        // ordered one stops the primary's writes until the replica has them all.
-        let mut logged = cluster.primaries();
-        logged.retain(|_| target.fault != Fault::Switchover);
-        let log = |index| Some((index, self.acks.log_writes(&cluster.servers[index])?));
+    fn inject(&mut self, injection: &Injection, rng: &mut Rng) -> Vec<KeyLoss> {
+        let nodes = &mut self.nodes;
+        // On a busy machine any fault can cause a failover in any shard, so the writes of every
+        // primary are logged. A switchover is the exception: Cluster, unlike Sentinel, pauses the
+        // primary's writes until the replica has them all, so it must lose nothing.
+        let mut logged = nodes.primaries();
+        logged.retain(|_| injection.fault != Fault::Switchover);
+        let log = |index| Some((index, self.replication.log_writes(&nodes.servers[index])?));
         let logs = Vec::from_iter(logged.into_iter().filter_map(log));
 
-        // A shard with a lock that is held for long.
-        let lock = lock_of(Kind::Long, rng);
-        let slot = cluster.slot(&lock);
-        let old = cluster.owner(slot);
-        let (primary, time) = (&mut cluster.servers[old], redis::brief_span(rng));
+        // The victim is a shard with a long-held lock, so that the fault is likely to hit a holder.
+        let lock = random_lock(Kind::LongHeld, rng);
+        let slot = nodes.slot(&lock);
+        let old = nodes.owner(slot);
+        let primary = &mut nodes.servers[old];
         let mut losses = Vec::new();
-        match target.fault {
-            Fault::DropClients => redis::drop_clients(primary),
-            Fault::FreezeServer => redis::freeze(primary, time),
-            Fault::PauseClients | Fault::PauseWrites => redis::pause(primary, target.fault, time),
-            Fault::BusyScript => redis::run_busy_script(primary, time, || links.cut(target.place)),
-            Fault::RestartWithData => primary.restart_with_data(&[]),
+        match injection.fault {
             Fault::SlowLoad => {
                 restart::slowly(primary, &lock);
-                cluster.sync();
-                restart::remove_fillers(&cluster.servers[cluster.owner(slot)], &lock);
+                nodes.sync();
+                restart::remove_fillers(&nodes.servers[nodes.owner(slot)], &lock);
             }
-            Fault::RestartEmpty => losses = restart::empty(&mut [primary], 1, self.grace, target),
+            Fault::RestartEmpty => {
+                losses = restart::empty(&mut [primary], 1, self.grace, injection)
+            }
             Fault::Reshard => {
-                for kind in [Kind::Long, Kind::Hot, Kind::Reader, Kind::Permit] {
-                    self.reshard(kind, rng);
+                for kind in [Kind::LongHeld, Kind::Contended, Kind::Reader, Kind::Permit] {
+                    Self::reshard(nodes, kind, rng);
                 }
             }
             Fault::KillPrimary => {
-                cluster.kill_primary(old);
-                cluster.restart(old);
+                nodes.kill_primary(old);
+                nodes.restart(old);
             }
             Fault::FreezePrimary => {
                 primary.pause();
-                cluster.successor_of(old);
-                cluster.servers[old].resume();
+                nodes.successor_of(old);
+                nodes.servers[old].resume();
             }
-            Fault::Switchover => drop(cluster.fail_over(old)),
+            Fault::Switchover => drop(nodes.fail_over(old)),
             Fault::LaggingFailover => {
-                let replica = &cluster.servers[cluster.replicas_of(old)[0]];
-                redis::lag(replica, rng, || {
-                    replica.run(&["CLUSTER", "FAILOVER", "TAKEOVER"])
+                let replica = &nodes.servers[nodes.replicas_of(old)[0]];
+                replicated::promote_lagging(replica, rng, || {
+                    replica.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
                 });
-                cluster.successor_of(old);
+                nodes.successor_of(old);
             }
-            fault => links.suffer_at_primary(old, fault, target.place, rng),
+            _ => replicated::inject_at_primary(primary, old, &self.proxies, injection, rng),
         }
-        self.cluster.sync();
-        let servers = &self.cluster.servers;
+        nodes.sync();
         for (index, log) in logs {
-            let other = &servers[(index + SHARDS) % servers.len()];
-            losses.extend(log.finish(target.fault, other.is_primary().then_some(other)));
+            let other = &nodes.servers[(index + SHARDS) % nodes.servers.len()];
+            losses.extend(log.finish(injection.fault, other.is_primary().then_some(other)));
         }
         losses
     }
 
     fn leftovers(&self) -> Vec<String> {
-        redis::leftovers(&self.cluster.servers, 0.0)
+        redis::leftovers(&self.nodes.servers, 0.0)
     }
 }

@@ -1,45 +1,45 @@
-//! Three ZooKeeper servers. No fault of theirs excuses an overlap.
+//! An ensemble of three ZooKeeper servers. None of its faults excuses an overlap.
 
 use distlock_test_support::Ensemble;
 use fastrand::Rng;
 
-use super::links::Links;
-use super::{Store, Target};
+use super::proxies::Proxies;
+use super::{Injection, Store};
 use crate::fault::Fault;
 use crate::history::KeyLoss;
 
 const ROOT: &str = "/checker";
 
-pub struct ZooKeepers {
-    links: Links,
+pub struct ZooKeeperEnsemble {
+    proxies: Proxies,
     ensemble: Ensemble,
 }
 
-impl ZooKeepers {
+impl ZooKeeperEnsemble {
     pub fn start() -> Self {
         let ensemble = Ensemble::start();
         Self {
-            links: Links::start(&ensemble.addresses()),
+            proxies: Proxies::start(&ensemble.addresses()),
             ensemble,
         }
     }
 }
 
-impl Store for ZooKeepers {
-    fn url(&self, place: usize) -> String {
-        format!("zookeeper://{}{ROOT}", self.links.hosts(place))
+impl Store for ZooKeeperEnsemble {
+    fn url(&self, worker: usize) -> String {
+        format!("zookeeper://{}{ROOT}", self.proxies.hosts(worker))
     }
 
     fn faults(&self) -> Vec<Fault> {
         let own = [Fault::KillPrimary, Fault::FreezePrimary];
-        [&own[..], &Fault::OF_LINKS].concat()
+        [&own[..], &Fault::NETWORK_FAULTS].concat()
     }
 
-    fn suffer(&mut self, target: &Target, rng: &mut Rng) -> Vec<KeyLoss> {
-        match target.fault {
+    fn inject(&mut self, injection: &Injection, rng: &mut Rng) -> Vec<KeyLoss> {
+        match injection.fault {
             Fault::KillPrimary => self.ensemble.kill_and_restart_leader(),
             Fault::FreezePrimary => self.ensemble.freeze_leader_until_replaced(),
-            fault => self.links.suffer(fault, target.place, rng),
+            _ => self.proxies.inject(injection, rng),
         }
         Vec::new()
     }

@@ -1,10 +1,10 @@
-//! Who holds what on a Redis server, read from the format of docs/redis-format.md.
+//! Reads the current holders from a Redis server, using the format in docs/redis-format.md.
 
 use std::collections::BTreeSet;
 
 use distlock_test_support::RedisServer;
 
-use super::Target;
+use super::Injection;
 use crate::clock::Time;
 use crate::history::KeyLoss;
 
@@ -16,37 +16,46 @@ pub struct Holder {
     token: String,
 }
 
-impl Holder {
-    /// `None` if it is not a worker.
-    pub fn lost(self, target: &Target, after: Time, by: Time) -> Option<KeyLoss> {
-        let pid: u32 = self.token.split(':').nth(3)?.parse().ok()?;
+/// Records that these holders lost their keys. A holder that is not a worker is left out.
+pub fn losses(
+    lost: BTreeSet<Holder>,
+    injection: &Injection,
+    earliest: Time,
+    latest: Time,
+) -> Vec<KeyLoss> {
+    let loss = |holder: Holder| {
+        // The fourth field of an owner token is the operating system's process id.
+        let pid: u32 = holder.token.split(':').nth(3)?.parse().ok()?;
         Some(KeyLoss {
-            fault: target.fault,
-            key: Some(self.key),
-            holder: Some(target.pids.iter().rposition(|&known| known == pid)?),
-            after,
-            by,
+            key: Some(holder.key),
+            holder: Some(injection.pids.iter().rposition(|&known| known == pid)?),
+            ..KeyLoss::between(injection.fault, earliest, latest)
         })
-    }
+    };
+    lost.into_iter().filter_map(loss).collect()
 }
 
-/// The key that a lock of this name guards; `None` for a helper key.
+/// Converts the name of a lock in Redis to the key that the workers use. Returns `None` for an
+/// auxiliary key, whose name is never valid UTF-8.
 pub fn key_of(name: &[u8]) -> Option<String> {
     let name = std::str::from_utf8(name).ok()?;
     Some(name.strip_prefix(PREFIX).unwrap_or(name).to_owned())
 }
 
-/// Stops the server's writes, so that it grants nothing which the answer leaves out.
+/// Pauses the server's writes and then lists the holders, so that no later grant is missing from
+/// the list. The caller must restart the server or end the pause.
 pub fn pause_and_list(server: &RedisServer) -> BTreeSet<Holder> {
     server.run(&["CLIENT", "PAUSE", "60000", "WRITE"]);
     list(server)
 }
 
-/// In few round trips, since a long pause would end the leases that a fault is meant to meet.
+/// Lists the holders in few round trips, because a long pause would let the leases expire before
+/// the fault can affect them.
 pub fn list(server: &RedisServer) -> BTreeSet<Holder> {
     let mut connection = server.new_connection();
     let (mut keys, mut reads) = (Vec::new(), redis::pipe());
     for name in server.raw_keys() {
+        // The holders of a shared lock or a semaphore are in a sorted set with this suffix.
         let lock = match &name[..] {
             [lock @ .., 0xFF, b'h', _, _] => lock,
             lock => lock,
@@ -69,7 +78,8 @@ pub fn list(server: &RedisServer) -> BTreeSet<Holder> {
     let mut holders = BTreeSet::new();
     for (key, values) in keys.into_iter().zip(values) {
         for value in values.into_iter().flatten() {
-            // What follows says how it is held, and may differ between the servers of a quorum.
+            // The rest of the value says how the lock is held, and may differ between Redlock
+            // servers.
             let token = value
                 .split(['@', '~'])
                 .next()

@@ -1,104 +1,102 @@
-//! Servers with no replicas: one alone, or a quorum.
+//! Redis or Kvrocks servers without replicas: a single server, or three for Redlock.
 
 use std::thread::sleep;
 
 use distlock_test_support::{Quorum, RedisServer};
 use fastrand::Rng;
 
-use super::links::Links;
-use super::redis::{self, Grace};
-use super::{Store, Target, restart};
-use crate::fault::{Fault, span};
+use super::proxies::Proxies;
+use super::restart::{self, ANY_SLOT, RestartGrace};
+use super::{Injection, Store, redis};
+use crate::fault::{Fault, random_duration};
 use crate::history::KeyLoss;
 use crate::workload::TTL;
 
 /// Kvrocks has no `CLIENT PAUSE` and no `BUSY`, and keeps its data on disk with nothing to load.
-const OF_KVROCKS: [Fault; 3] = [
+const KVROCKS_FAULTS: [Fault; 3] = [
     Fault::DropClients,
     Fault::FreezeServer,
     Fault::RestartWithData,
 ];
-const TAG: &str = "filler";
 
 pub struct Independent {
     scheme: &'static str,
+    /// The options of the URL, with their leading `?`.
     query: &'static str,
-    grace: Grace,
+    grace: RestartGrace,
     faults: Vec<Fault>,
-    links: Links,
+    proxies: Proxies,
     servers: Vec<RedisServer>,
 }
 
 impl Independent {
-    pub fn single(query: &'static str, grace: Grace) -> Self {
-        Self::of("redis", vec![RedisServer::start()], query, grace)
+    pub fn single(query: &'static str, grace: RestartGrace) -> Self {
+        Self::new("redis", vec![RedisServer::start()], query, grace)
     }
 
-    pub fn quorum(grace: Grace) -> Self {
-        Self::of("redlock", Quorum::start(3).servers, "", grace)
+    pub fn redlock(grace: RestartGrace) -> Self {
+        Self::new("redlock", Quorum::start(3).servers, "", grace)
     }
 
     pub fn kvrocks() -> Self {
         Self {
-            faults: OF_KVROCKS.to_vec(),
-            ..Self::of("redis", vec![RedisServer::kvrocks()], "", Grace::Off)
+            faults: KVROCKS_FAULTS.to_vec(),
+            ..Self::new("redis", vec![RedisServer::kvrocks()], "", RestartGrace::Off)
         }
     }
 
-    fn of(
+    fn new(
         scheme: &'static str,
         servers: Vec<RedisServer>,
         query: &'static str,
-        grace: Grace,
+        grace: RestartGrace,
     ) -> Self {
         Self {
             scheme,
             query,
             grace,
-            faults: [&Fault::OF_REDIS[..], &[Fault::LongOutage]].concat(),
-            links: Links::start(&redis::addresses(&servers)),
+            faults: [&Fault::REDIS_FAULTS[..], &[Fault::LongOutage]].concat(),
+            proxies: Proxies::start(&redis::addresses(&servers)),
             servers,
         }
     }
 }
 
 impl Store for Independent {
-    fn url(&self, place: usize) -> String {
-        let hosts = self.links.hosts(place);
-        (self.grace).url(format!("{}://{hosts}{}", self.scheme, self.query))
+    fn url(&self, worker: usize) -> String {
+        let hosts = self.proxies.hosts(worker);
+        self.grace
+            .add_to(format!("{}://{hosts}{}", self.scheme, self.query))
     }
 
     fn faults(&self) -> Vec<Fault> {
-        [&Fault::OF_LINKS[..], &self.faults].concat()
+        [&Fault::NETWORK_FAULTS[..], &self.faults].concat()
     }
 
-    fn suffer(&mut self, target: &Target, rng: &mut Rng) -> Vec<KeyLoss> {
-        // A minority or a majority.
+    fn inject(&mut self, injection: &Injection, rng: &mut Rng) -> Vec<KeyLoss> {
+        // The fault affects either a minority or a majority of the servers.
         let count = rng.usize(1..=self.servers.len() / 2 + 1);
         let mut servers = Vec::from_iter(&mut self.servers);
         rng.shuffle(&mut servers);
-        let (victims, time, links) = (&mut servers[..count], span(rng), &self.links);
-        match target.fault {
-            Fault::DropClients => at_once(victims, |server| redis::drop_clients(server)),
-            Fault::FreezeServer => at_once(victims, |server| redis::freeze(server, time)),
-            Fault::PauseClients | Fault::PauseWrites => {
-                at_once(victims, |server| redis::pause(server, target.fault, time));
-            }
-            Fault::BusyScript => at_once(victims, |server| {
-                redis::run_busy_script(server, time, || links.cut(target.place));
+        let (victims, proxies) = (&mut servers[..count], &self.proxies);
+        let duration = random_duration(rng);
+        match injection.fault {
+            Fault::SlowLoad => in_parallel(victims, |server| {
+                restart::slowly(server, ANY_SLOT);
+                restart::remove_fillers(server, ANY_SLOT);
             }),
-            Fault::RestartWithData => at_once(victims, |server| server.restart_with_data(&[])),
-            Fault::SlowLoad => at_once(victims, |server| {
-                restart::slowly(server, TAG);
-                restart::remove_fillers(server, TAG);
-            }),
-            Fault::LongOutage => at_once(victims, |server| {
+            Fault::LongOutage => in_parallel(victims, |server| {
                 server.stop();
                 sleep(TTL);
                 server.restart();
             }),
-            Fault::RestartEmpty => return restart::empty(&mut servers, count, self.grace, target),
-            fault => links.suffer(fault, target.place, rng),
+            Fault::RestartEmpty => {
+                return restart::empty(&mut servers, count, self.grace, injection);
+            }
+            fault if Fault::NETWORK_FAULTS.contains(&fault) => proxies.inject(injection, rng),
+            _ => in_parallel(victims, |server| {
+                redis::inject(server, proxies, injection, duration)
+            }),
         }
         Vec::new()
     }
@@ -108,7 +106,7 @@ impl Store for Independent {
     }
 }
 
-fn at_once(servers: &mut [&mut RedisServer], fault: impl Fn(&mut RedisServer) + Sync) {
+fn in_parallel(servers: &mut [&mut RedisServer], fault: impl Fn(&mut RedisServer) + Sync) {
     std::thread::scope(|scope| {
         for server in servers {
             scope.spawn(|| fault(server));

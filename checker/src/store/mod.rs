@@ -1,21 +1,21 @@
-//! The deployments under test. A new one is a variant of [`Form`] and an implementation of
-//! [`Store`]; the workers, their faults and the checks need no change.
+//! The deployments under test. To add one, add a variant to [`Deployment`] and implement [`Store`].
+//! The workers and the checks need no change.
 
-mod clock;
+// Each of these implements `Store`.
+mod clock_jumps;
 mod cluster;
 mod ensemble;
 mod independent;
 mod sentinel;
 mod sessions;
 
-mod restart;
-
-mod redis;
-
-mod unreplicated;
-
+// These are the parts that the implementations share.
 mod holders;
-mod links;
+mod proxies;
+mod redis;
+mod replicated;
+mod restart;
+mod write_log;
 
 use std::fmt;
 
@@ -23,77 +23,93 @@ use clap::ValueEnum;
 use distlock_test_support::Store::{MySql, Postgres, ZooKeeper};
 use fastrand::Rng;
 
-use self::clock::OwnClock;
-use self::cluster::Sharded;
-use self::ensemble::ZooKeepers;
+use self::clock_jumps::ClockJumps;
+use self::cluster::Cluster;
+use self::ensemble::ZooKeeperEnsemble;
 use self::independent::Independent;
-use self::redis::{Acks, Grace};
-use self::sentinel::Watched;
-use self::sessions::Sessions;
+use self::replicated::Replication::{Acknowledged, Asynchronous};
+use self::restart::RestartGrace;
+use self::sentinel::Sentinel;
+use self::sessions::SessionStore;
 use crate::fault::Fault;
 use crate::history::{KeyLoss, ProcessId};
 
-/// A fault, and the workers that meet it.
-pub struct Target {
+/// A fault to inject, and what a store needs to know about the workers to do so.
+pub struct Injection {
     pub fault: Fault,
-    /// The worker that a fault of a link is for.
-    pub place: usize,
-    /// By place.
-    pub workers: Vec<ProcessId>,
-    /// By process id, what the system calls each.
+    /// The index of the worker whose connections are disturbed, if the fault disturbs any.
+    pub worker: usize,
+    /// The id of the running process at each worker index.
+    pub process_ids: Vec<ProcessId>,
+    /// The operating system's id of every process started so far, indexed by [`ProcessId`].
     pub pids: Vec<u32>,
 }
 
+/// The running servers of one deployment. They are stopped on drop.
 pub trait Store {
-    /// For the worker in this place.
-    fn url(&self, place: usize) -> String;
+    /// The URL that the worker with this index connects to.
+    fn url(&self, worker: usize) -> String;
 
-    /// Those that [`suffer`](Self::suffer) knows.
+    /// The faults that [`inject`](Self::inject) supports.
     fn faults(&self) -> Vec<Fault>;
 
-    /// Causes the fault, and returns once the store is whole again. It answers with what the store
-    /// was seen to lose, and with nothing where docs/guarantees.md promises exclusion.
-    fn suffer(&mut self, target: &Target, rng: &mut Rng) -> Vec<KeyLoss>;
+    /// Injects the fault, and returns once the store is healthy again.
+    ///
+    /// The result lists the locks that the store was seen to lose. It must be empty wherever
+    /// docs/guarantees.md promises exclusion, so that an overlap there is never excused.
+    fn inject(&mut self, injection: &Injection, rng: &mut Rng) -> Vec<KeyLoss>;
 
-    /// What the store has that an idle one should not.
+    /// Lists what the store contains that it should not contain when no lock is in use.
     fn leftovers(&self) -> Vec<String>;
 }
 
+/// A set of servers, together with the URL options that the workers use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-pub enum Form {
+pub enum Deployment {
+    /// One Redis server.
     Single,
+    /// One Redis server, with `scripts=off`.
     ScriptsOff,
+    /// Three independent Redis servers.
     Redlock,
+    /// A primary, a replica and three Sentinels.
     Sentinel,
-    /// With `replicas=1`.
+    /// `sentinel` with `replicas=1`.
     SentinelReplicas,
+    /// Three shards, each with one replica.
     Cluster,
-    /// With `replicas=1`.
+    /// `cluster` with `replicas=1`.
     ClusterReplicas,
-    /// One server, with `layout=redisson`.
+    /// One Redis server, with `layout=redisson`.
     Redisson,
-    /// With `restart_grace`.
+    /// `single` with `restart_grace`.
     SingleGrace,
-    /// With `restart_grace`.
+    /// `redlock` with `restart_grace`.
     RedlockGrace,
-    /// With `restart_grace`.
+    /// `sentinel` with `restart_grace`.
     SentinelGrace,
-    /// With `restart_grace`.
+    /// `cluster` with `restart_grace`.
     ClusterGrace,
-    /// One server, under libfaketime.
+    /// One Redis server whose clock is controlled by libfaketime.
     Clock,
+    /// One Kvrocks server.
     Kvrocks,
+    /// One MariaDB or MySQL server.
     Mysql,
+    /// One PostgreSQL server.
     Postgres,
+    /// One ZooKeeper server.
     Zookeeper,
     /// Three ZooKeeper servers.
     ZookeeperEnsemble,
 }
 
-impl Form {
-    /// Without scripts, a process runs one transaction at a time. On a busy machine a crowd's
-    /// renewals would queue for longer than the `ttl`, and no lease would last until a fault.
-    pub(crate) fn largest_crowd(self) -> usize {
+impl Deployment {
+    /// The most [`Kind::Bulk`](crate::Kind::Bulk) tasks that a worker may have.
+    ///
+    /// Without scripts, a process runs one transaction at a time. With many tasks on a busy machine
+    /// the renewals would queue for longer than the `ttl`, and no lease would last until a fault.
+    pub(crate) fn max_extra_tasks(self) -> usize {
         if self == Self::ScriptsOff {
             4
         } else {
@@ -103,29 +119,29 @@ impl Form {
 
     pub(crate) fn start(self) -> Box<dyn Store> {
         match self {
-            Self::Single => Box::new(Independent::single("", Grace::Off)),
-            Self::ScriptsOff => Box::new(Independent::single("?scripts=off", Grace::Off)),
-            Self::Redlock => Box::new(Independent::quorum(Grace::Off)),
-            Self::Sentinel => Box::new(Watched::start(Acks::None, Grace::Off)),
-            Self::SentinelReplicas => Box::new(Watched::start(Acks::Replica, Grace::Off)),
-            Self::Cluster => Box::new(Sharded::start(Acks::None, Grace::Off)),
-            Self::ClusterReplicas => Box::new(Sharded::start(Acks::Replica, Grace::Off)),
-            Self::Redisson => Box::new(Independent::single("?layout=redisson", Grace::Off)),
-            Self::SingleGrace => Box::new(Independent::single("", Grace::On)),
-            Self::RedlockGrace => Box::new(Independent::quorum(Grace::On)),
-            Self::SentinelGrace => Box::new(Watched::start(Acks::None, Grace::On)),
-            Self::ClusterGrace => Box::new(Sharded::start(Acks::None, Grace::On)),
-            Self::Clock => Box::new(OwnClock::start()),
+            Self::Single => Box::new(Independent::single("", RestartGrace::Off)),
+            Self::ScriptsOff => Box::new(Independent::single("?scripts=off", RestartGrace::Off)),
+            Self::Redlock => Box::new(Independent::redlock(RestartGrace::Off)),
+            Self::Sentinel => Box::new(Sentinel::start(Asynchronous, RestartGrace::Off)),
+            Self::SentinelReplicas => Box::new(Sentinel::start(Acknowledged, RestartGrace::Off)),
+            Self::Cluster => Box::new(Cluster::start(Asynchronous, RestartGrace::Off)),
+            Self::ClusterReplicas => Box::new(Cluster::start(Acknowledged, RestartGrace::Off)),
+            Self::Redisson => Box::new(Independent::single("?layout=redisson", RestartGrace::Off)),
+            Self::SingleGrace => Box::new(Independent::single("", RestartGrace::On)),
+            Self::RedlockGrace => Box::new(Independent::redlock(RestartGrace::On)),
+            Self::SentinelGrace => Box::new(Sentinel::start(Asynchronous, RestartGrace::On)),
+            Self::ClusterGrace => Box::new(Cluster::start(Asynchronous, RestartGrace::On)),
+            Self::Clock => Box::new(ClockJumps::start()),
             Self::Kvrocks => Box::new(Independent::kvrocks()),
-            Self::Mysql => Box::new(Sessions::start(MySql)),
-            Self::Postgres => Box::new(Sessions::start(Postgres)),
-            Self::Zookeeper => Box::new(Sessions::start(ZooKeeper)),
-            Self::ZookeeperEnsemble => Box::new(ZooKeepers::start()),
+            Self::Mysql => Box::new(SessionStore::start(MySql)),
+            Self::Postgres => Box::new(SessionStore::start(Postgres)),
+            Self::Zookeeper => Box::new(SessionStore::start(ZooKeeper)),
+            Self::ZookeeperEnsemble => Box::new(ZooKeeperEnsemble::start()),
         }
     }
 }
 
-impl fmt::Display for Form {
+impl fmt::Display for Deployment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
     }

@@ -1,144 +1,99 @@
-//! What the forms of Redis have in common.
+//! The faults of a single Redis server, and the check for leftover keys. Every Redis deployment
+//! uses these.
 
 use std::net::SocketAddr;
 use std::thread::sleep;
 use std::time::Duration;
 
-use distlock_test_support::{GroupOptions, RedisServer, eventually_blocking, with_option};
-use fastrand::Rng;
+use distlock_test_support::RedisServer;
 
-use super::unreplicated::{self, WriteLog};
+use super::Injection;
+use super::proxies::Proxies;
 use crate::fault::Fault;
-use crate::workload::TTL;
+use crate::wait::wait_until;
 
-/// A fencing counter is meant to stay for a minute; see docs/redis-format.md.
-const COUNTER_LIFE_MS: i64 = 61_000;
-
-/// Who must have a write before it counts.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Acks {
-    None,
-    Replica,
-}
-
-impl Acks {
-    pub fn url(self, plain: String) -> String {
-        match self {
-            Self::None => plain,
-            Self::Replica => with_option(&plain, "replicas=1"),
-        }
-    }
-
-    /// `None` where a failover must lose nothing that counts.
-    pub fn log_writes(self, primary: &RedisServer) -> Option<WriteLog> {
-        (self == Self::None).then(|| WriteLog::start(primary))
-    }
-}
-
-/// Whether the URL has `restart_grace`.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Grace {
-    Off,
-    On,
-}
-
-impl Grace {
-    /// It is the shortest that the `ttl` allows.
-    pub fn url(self, plain: String) -> String {
-        match self {
-            Self::Off => plain,
-            Self::On => with_option(&plain, &format!("restart_grace={}ms", TTL.as_millis())),
-        }
-    }
-}
+/// A fencing counter stays for a minute after its last use. See docs/redis-format.md.
+const MAX_COUNTER_TTL_MS: i64 = 61_000;
 
 pub fn addresses(servers: &[RedisServer]) -> Vec<SocketAddr> {
     servers.iter().map(RedisServer::address).collect()
 }
 
-/// One replica each, and slow enough to raise no false alarm on a loaded machine.
-pub fn group_options() -> GroupOptions {
-    GroupOptions {
-        server: RedisServer::builder().args(&unreplicated::SETTINGS),
-        failure_timeout: Duration::from_secs(2),
-        ..GroupOptions::default()
+/// Injects a fault that loses no data and is the same in every deployment. The faults that have a
+/// length last for `duration`.
+pub fn inject(
+    server: &mut RedisServer,
+    proxies: &Proxies,
+    injection: &Injection,
+    duration: Duration,
+) {
+    match injection.fault {
+        Fault::DropClients => drop_clients(server),
+        Fault::FreezeServer => freeze(server, duration),
+        Fault::PauseClients => pause(server, "ALL", duration),
+        Fault::PauseWrites => pause(server, "WRITE", duration),
+        Fault::BusyScript => run_busy_script(server, duration, || proxies.cut(injection.worker)),
+        Fault::RestartWithData => server.restart_with_data(&[]),
+        fault => unreachable!("{fault:?} depends on the deployment"),
     }
 }
 
-pub fn drop_clients(server: &RedisServer) {
+fn drop_clients(server: &RedisServer) {
     server.run(&["SCRIPT", "FLUSH"]);
     for kind in ["pubsub", "normal"] {
         server.run(&["CLIENT", "KILL", "TYPE", kind]);
     }
 }
 
-pub fn freeze(server: &RedisServer, time: Duration) {
+pub fn freeze(server: &RedisServer, duration: Duration) {
     server.pause();
-    sleep(time);
+    sleep(duration);
     server.resume();
 }
 
-/// Too short for a failover.
-pub fn brief_span(rng: &mut Rng) -> Duration {
-    TTL.mul_f64(0.2 + 0.9 * rng.f64())
+fn pause(server: &RedisServer, mode: &str, duration: Duration) {
+    server.run(&["CLIENT", "PAUSE", &duration.as_millis().to_string(), mode]);
+    sleep(duration);
 }
 
-/// [`Fault::PauseClients`] or [`Fault::PauseWrites`].
-pub fn pause(server: &RedisServer, fault: Fault, time: Duration) {
-    let what = match fault {
-        Fault::PauseWrites => "WRITE",
-        _ => "ALL",
-    };
-    server.run(&["CLIENT", "PAUSE", &time.as_millis().to_string(), what]);
-    sleep(time);
-}
-
-/// Has the server answer `BUSY` for this long, and calls `meanwhile` once it does.
-pub fn run_busy_script(server: &RedisServer, time: Duration, meanwhile: impl FnOnce()) {
+/// Makes the server reply `BUSY` for `duration`, and calls `when_busy` once it has begun to.
+fn run_busy_script(server: &RedisServer, duration: Duration, when_busy: impl FnOnce()) {
     server.run(&["CONFIG", "SET", "lua-time-limit", "50"]);
     let mut connection = server.new_connection();
-    // Not scoped, so that a panic here does not wait for a script that never ends.
+    // A scoped thread would make a panic below wait for a script that never ends.
     let script = std::thread::spawn(move || {
         let _ = redis::cmd("EVAL")
             .arg("while true do end")
             .arg(0)
             .exec(&mut connection);
     });
-    eventually_blocking("the server is busy", || {
+    wait_until("the server is busy", || {
         let reply = server.try_query::<()>(&["PING"]);
-        reply.is_err_and(|error| error.code() == Some("BUSY"))
+        // A Sentinel may kill the script before a slow machine has seen the `BUSY` reply.
+        reply.is_err_and(|error| error.code() == Some("BUSY")) || script.is_finished()
     });
-    meanwhile();
-    sleep(time);
-    eventually_blocking("the script is killed", || {
-        // A Sentinel may have done it already.
+    when_busy();
+    sleep(duration);
+    wait_until("the script is killed", || {
+        // This fails if a Sentinel has already killed the script.
         let _ = server.try_query::<()>(&["SCRIPT", "KILL"]);
         let restore = || server.try_query::<()>(&["CONFIG", "SET", "lua-time-limit", "5000"]);
         script.is_finished() && restore().is_ok()
     });
 }
 
-/// Keeps `replica` from its primary for a while, and until `promote` has returned.
-pub fn lag(replica: &RedisServer, rng: &mut Rng, promote: impl FnOnce()) {
-    // The primary has no password, so it turns away a replica that offers one.
-    replica.run(&["CONFIG", "SET", "masterauth", "cut-off"]);
-    replica.run(&["CLIENT", "KILL", "TYPE", "master"]);
-    sleep(TTL.mul_f64(0.1 + 0.7 * rng.f64()));
-    promote();
-    replica.run(&["CONFIG", "SET", "masterauth", ""]);
-}
-
-/// A counter stays longer by the seconds that the clock has stepped back.
+/// Lists every key on the primaries, apart from fencing counters that will expire in time. A
+/// counter may stay longer by `clock_behind`, the seconds by which the clock has stepped back.
 pub fn leftovers(servers: &[RedisServer], clock_behind: f64) -> Vec<String> {
-    let life = COUNTER_LIFE_MS + (clock_behind * 1000.0) as i64;
+    let max_ttl = MAX_COUNTER_TTL_MS + (clock_behind * 1000.0) as i64;
     let mut found = Vec::new();
     for server in servers.iter().filter(|server| server.is_primary()) {
         for key in server.raw_keys() {
             let is_counter = matches!(key[..], [.., 0xFF, b'f', _, _]);
-            let left = server.pttl(&key);
-            let has_expired = left == -2;
-            if !(has_expired || is_counter && (0..=life).contains(&left)) {
-                found.push(format!("{} (PTTL {left})", key.escape_ascii()));
+            let ttl = server.pttl(&key);
+            let has_expired = ttl == -2;
+            if !(has_expired || is_counter && (0..=max_ttl).contains(&ttl)) {
+                found.push(format!("{} (PTTL {ttl})", key.escape_ascii()));
             }
         }
     }

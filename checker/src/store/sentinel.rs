@@ -1,67 +1,75 @@
-//! A primary, one replica and three Sentinels.
+//! A Redis primary with one replica, monitored by three Sentinels.
 
 use distlock_test_support::SentinelGroup;
 use fastrand::Rng;
 
-use super::links::Links;
-use super::redis::{self, Acks, Grace};
-use super::{Store, Target, restart};
-use crate::fault::{Fault, span};
+use super::proxies::Proxies;
+use super::replicated::{self, Replication};
+use super::restart::{self, ANY_SLOT, RestartGrace};
+use super::{Injection, Store, redis};
+use crate::fault::{Fault, random_duration};
 use crate::history::KeyLoss;
 
-const TAG: &str = "filler";
+const SERVERS: usize = 2;
+const SENTINELS: usize = 3;
 
-pub struct Watched {
-    /// To the two servers, and then to the Sentinels.
-    links: Links,
+pub struct Sentinel {
+    /// Each worker's proxies to the servers come first, and then those to the Sentinels.
+    proxies: Proxies,
     group: SentinelGroup,
-    acks: Acks,
-    grace: Grace,
+    replication: Replication,
+    grace: RestartGrace,
 }
 
-impl Watched {
-    pub fn start(acks: Acks, grace: Grace) -> Self {
-        let group = SentinelGroup::start_with(&redis::group_options());
+impl Sentinel {
+    pub fn start(replication: Replication, grace: RestartGrace) -> Self {
+        let group = SentinelGroup::start_with(&replicated::group_options());
         let addresses = [&group.servers, &group.sentinels].map(|all| redis::addresses(all));
         Self {
-            links: Links::start_translating(&addresses.concat()),
+            proxies: Proxies::start_translating(&addresses.concat()),
             group,
-            acks,
+            replication,
             grace,
         }
     }
 }
 
-impl Store for Watched {
-    fn url(&self, place: usize) -> String {
-        let hosts = self.links.hosts_among(place, 2..5);
-        let plain = format!("redis+sentinel://{hosts}/{}", SentinelGroup::NAME);
-        self.grace.url(self.acks.url(plain))
+impl Store for Sentinel {
+    fn url(&self, worker: usize) -> String {
+        let hosts = self
+            .proxies
+            .hosts_among(worker, SERVERS..SERVERS + SENTINELS);
+        let url = format!("redis+sentinel://{hosts}/{}", SentinelGroup::NAME);
+        self.grace.add_to(self.replication.add_to(url))
     }
 
     fn faults(&self) -> Vec<Fault> {
-        Fault::of_replicated_redis(Fault::FreezeSentinel)
+        replicated::faults_with(Fault::FreezeSentinel)
     }
 
-    fn suffer(&mut self, target: &Target, rng: &mut Rng) -> Vec<KeyLoss> {
-        let (group, links) = (&mut self.group, &self.links);
+    fn inject(&mut self, injection: &Injection, rng: &mut Rng) -> Vec<KeyLoss> {
+        let group = &mut self.group;
         let old = group.primary_index();
-        // A loaded machine can turn any fault into a failover.
-        let writes = self.acks.log_writes(&group.servers[old]);
-        let (primary, time) = (&mut group.servers[old], redis::brief_span(rng));
+        // On a busy machine any fault can cause a failover, so the writes are always logged.
+        let log = self.replication.log_writes(&group.servers[old]);
+        let primary = &mut group.servers[old];
         let mut losses = Vec::new();
-        match target.fault {
-            Fault::DropClients => redis::drop_clients(primary),
-            Fault::FreezeServer => redis::freeze(&group.servers[rng.usize(..2)], time),
-            Fault::FreezeSentinel => redis::freeze(&group.sentinels[rng.usize(..3)], span(rng) / 2),
-            Fault::PauseClients | Fault::PauseWrites => redis::pause(primary, target.fault, time),
-            Fault::BusyScript => redis::run_busy_script(primary, time, || links.cut(target.place)),
-            Fault::RestartWithData => primary.restart_with_data(&[]),
-            Fault::SlowLoad => {
-                restart::slowly(primary, TAG);
-                restart::remove_fillers(group.primary(), TAG);
+        match injection.fault {
+            Fault::FreezeServer => {
+                let server = &group.servers[rng.usize(..SERVERS)];
+                redis::freeze(server, replicated::short_duration(rng));
             }
-            Fault::RestartEmpty => losses = restart::empty(&mut [primary], 1, self.grace, target),
+            Fault::FreezeSentinel => {
+                let sentinel = &group.sentinels[rng.usize(..SENTINELS)];
+                redis::freeze(sentinel, random_duration(rng) / 2);
+            }
+            Fault::SlowLoad => {
+                restart::slowly(primary, ANY_SLOT);
+                restart::remove_fillers(group.primary(), ANY_SLOT);
+            }
+            Fault::RestartEmpty => {
+                losses = restart::empty(&mut [primary], 1, self.grace, injection)
+            }
             Fault::KillPrimary => {
                 let killed = group.kill_primary();
                 group.restart(killed);
@@ -73,20 +81,17 @@ impl Store for Watched {
             }
             Fault::Switchover => drop(group.fail_over()),
             Fault::LaggingFailover => {
-                redis::lag(&group.servers[1 - old], rng, || {
+                replicated::promote_lagging(&group.servers[1 - old], rng, || {
                     group.fail_over();
                 });
             }
-            fault => links.suffer_at_primary(old, fault, target.place, rng),
+            _ => replicated::inject_at_primary(primary, old, &self.proxies, injection, rng),
         }
         group.sync();
         let new = group.primary_index();
-        let successor = (new != old).then(|| &group.servers[new]);
-        losses.extend(
-            writes
-                .into_iter()
-                .flat_map(|log| log.finish(target.fault, successor)),
-        );
+        if let Some(log) = log {
+            losses.extend(log.finish(injection.fault, (new != old).then(|| &group.servers[new])));
+        }
         losses
     }
 

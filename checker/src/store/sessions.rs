@@ -1,40 +1,42 @@
-//! MySQL, PostgreSQL and ZooKeeper, one server each.
+//! One server of a store whose locks belong to a session: MySQL, PostgreSQL or ZooKeeper.
 
-use distlock_test_support::{Space, Store as Kind, eventually_blocking};
+use distlock_test_support::{Space, Store as StoreKind};
 use fastrand::Rng;
 
-use super::links::Links;
-use super::{Store, Target};
+use super::proxies::Proxies;
+use super::{Injection, Store};
 use crate::clock::now;
 use crate::fault::Fault;
 use crate::history::KeyLoss;
+use crate::wait::wait_until;
 use crate::workload::WORKERS;
 
-pub struct Sessions {
-    kind: Kind,
-    links: Links,
+pub struct SessionStore {
+    kind: StoreKind,
+    proxies: Proxies,
     space: Space,
 }
 
-impl Sessions {
-    pub fn start(kind: Kind) -> Self {
+impl SessionStore {
+    pub fn start(kind: StoreKind) -> Self {
         let space = kind.alone();
         Self {
             kind,
-            links: Links::start(&[space.address()]),
+            proxies: Proxies::start(&[space.address()]),
             space,
         }
     }
 
-    /// Whether a session ends with its connection, and its locks before their holder can know.
+    /// An SQL session ends with its connection, so its locks are lost before their holder can know.
+    /// A ZooKeeper session outlives its connection.
     fn is_sql(&self) -> bool {
-        self.kind != Kind::ZooKeeper
+        self.kind != StoreKind::ZooKeeper
     }
 
-    /// The client's port of each session that the server has.
+    /// Lists the server's sessions by the source port of their connections.
     fn session_ports(&self) -> Vec<u16> {
         let ports = self.space.sql(match self.kind {
-            Kind::MySql => {
+            StoreKind::MySql => {
                 "SELECT SUBSTRING_INDEX(host, ':', -1) FROM information_schema.processlist"
             }
             _ => "SELECT client_port FROM pg_stat_activity",
@@ -42,68 +44,67 @@ impl Sessions {
         ports.iter().filter_map(|port| port.parse().ok()).collect()
     }
 
-    /// Causes a fault that ends the sessions of the workers in these places, and sees which did.
+    /// Calls `inject`, which should end the sessions of the workers with these indexes. Returns a
+    /// loss for each of those workers that had a session before and has lost it.
     fn end_sessions(
         &self,
-        places: &[usize],
-        target: &Target,
-        fault: impl FnOnce(),
+        workers: &[usize],
+        injection: &Injection,
+        inject: impl FnOnce(),
     ) -> Vec<KeyLoss> {
         let before = self.session_ports();
-        let own = |&place: &usize| {
-            let mut ports = self.links.client_ports(place);
+        let sessions_of = |&worker: &usize| {
+            let mut ports = self.proxies.client_ports(worker);
             ports.retain(|port| before.contains(port));
-            (place, ports)
+            (worker, ports)
         };
-        let sessions = Vec::from_iter(places.iter().map(own));
-        let after = now();
-        fault();
-        let mut left = Vec::new();
-        eventually_blocking("the sessions end", || {
-            left = self.session_ports();
-            let ports = sessions.iter().flat_map(|(_, ports)| ports);
-            // One that waits for a lock may not notice that its connection was cut.
-            target.fault == Fault::CutLink || !ports.into_iter().any(|port| left.contains(port))
+        let mut sessions = Vec::from_iter(workers.iter().map(sessions_of));
+        let earliest = now();
+        inject();
+        let mut remaining = Vec::new();
+        wait_until("the sessions end", || {
+            remaining = self.session_ports();
+            let mut ports = sessions.iter().flat_map(|(_, ports)| ports);
+            // A session that is waiting for a lock may not notice that its connection was cut.
+            injection.fault == Fault::CutConnection || !ports.any(|port| remaining.contains(port))
         });
-        let by = now();
-        let ended = sessions.iter();
-        let ended = ended.filter(|(_, ports)| ports.iter().any(|port| !left.contains(port)));
-        let loss = |&(place, _): &(usize, _)| KeyLoss {
-            fault: target.fault,
-            key: None,
-            holder: Some(target.workers[place]),
-            after,
-            by,
+        let latest = now();
+        sessions.retain(|(_, ports)| ports.iter().any(|port| !remaining.contains(port)));
+        let loss = |(worker, _): (usize, _)| KeyLoss {
+            holder: Some(injection.process_ids[worker]),
+            ..KeyLoss::between(injection.fault, earliest, latest)
         };
-        ended.map(loss).collect()
+        sessions.into_iter().map(loss).collect()
     }
 }
 
-impl Store for Sessions {
-    fn url(&self, place: usize) -> String {
-        self.space.url_via(self.links.hosts(place))
+impl Store for SessionStore {
+    fn url(&self, worker: usize) -> String {
+        self.space.url_via(self.proxies.hosts(worker))
     }
 
     fn faults(&self) -> Vec<Fault> {
-        let mut faults = Fault::OF_LINKS.to_vec();
+        let mut faults = Fault::NETWORK_FAULTS.to_vec();
         faults.push(Fault::RestartWithData);
         faults.extend(self.is_sql().then_some(Fault::DropClients));
         faults
     }
 
-    fn suffer(&mut self, target: &Target, rng: &mut Rng) -> Vec<KeyLoss> {
-        let mut cause = || match target.fault {
+    fn inject(&mut self, injection: &Injection, rng: &mut Rng) -> Vec<KeyLoss> {
+        let mut inject = || match injection.fault {
             Fault::DropClients => self.space.kill_sessions(),
             Fault::RestartWithData => self.space.restart(),
-            fault => self.links.suffer(fault, target.place, rng),
+            _ => self.proxies.inject(injection, rng),
         };
-        match target.fault {
-            Fault::CutLink if self.is_sql() => self.end_sessions(&[target.place], target, cause),
+        match injection.fault {
+            Fault::CutConnection if self.is_sql() => {
+                self.end_sessions(&[injection.worker], injection, inject)
+            }
             Fault::DropClients | Fault::RestartWithData if self.is_sql() => {
-                self.end_sessions(&Vec::from_iter(0..WORKERS), target, cause)
+                self.end_sessions(&Vec::from_iter(0..WORKERS), injection, inject)
             }
             _ => {
-                cause();
+                inject();
                 Vec::new()
             }
         }

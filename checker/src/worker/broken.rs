@@ -1,4 +1,5 @@
-//! A `SET NX PX` lock on one Redis server, correct but for one classic mistake.
+//! A `SET NX PX` lock on one Redis server that is correct apart from one classic mistake. The tests
+//! use it to show that the checker catches a broken lock.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -11,15 +12,18 @@ use tokio::time::sleep;
 
 use crate::workload::TTL;
 
-const RETRY: Duration = Duration::from_millis(10);
-const IF_OURS: &str = "return redis.call('GET', KEYS[1]) == ARGV[1] \
+const RETRY_DELAY: Duration = Duration::from_millis(10);
+
+/// Runs the command `ARGV[2]` on the key if its value is the owner token `ARGV[1]`.
+const IF_OWNER: &str = "return redis.call('GET', KEYS[1]) == ARGV[1] \
                        and redis.call(ARGV[2], KEYS[1], unpack(ARGV, 3)) or 0";
 
+/// The mistake that the broken lock makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Flaw {
-    /// Releases without looking at whose key it is.
+    /// It releases the key without checking who owns it.
     BareDel,
-    /// Takes the key once, and trusts it from then on.
+    /// It never renews the lease, and assumes that it still holds the lock.
     NeverRenews,
 }
 
@@ -30,15 +34,17 @@ pub struct BrokenLock {
 }
 
 pub struct BrokenGuard {
-    claim: Arc<Claim>,
+    state: Arc<LockState>,
+    /// Dropping this cancels the renewal task.
     _renewal: JoinSet<Result<()>>,
 }
 
-struct Claim {
+/// What a guard shares with its renewal task.
+struct LockState {
     lock: BrokenLock,
     key: String,
     token: u128,
-    /// When the last request that set the key's expiry was sent; `None` once the key is not ours.
+    /// When the last successful `SET` or renewal was sent, or `None` once a renewal has failed.
     confirmed: Mutex<Option<Instant>>,
 }
 
@@ -54,7 +60,7 @@ impl BrokenLock {
         Ok(Self { connection, flaw })
     }
 
-    pub async fn take(&self, key: &str, wait: Duration) -> Result<Option<BrokenGuard>> {
+    pub async fn acquire(&self, key: &str, wait: Duration) -> Result<Option<BrokenGuard>> {
         let (token, start) = (fastrand::u128(..), Instant::now());
         let mut set = cmd("SET");
         set.arg(key)
@@ -64,9 +70,9 @@ impl BrokenLock {
             .arg(TTL.as_millis());
         while start.elapsed() <= wait {
             let sent = Instant::now();
-            if self.ask(&set).await? {
+            if self.query(&set).await? {
                 let (lock, key, confirmed) = (self.clone(), key.to_owned(), Mutex::new(Some(sent)));
-                let claim = Arc::new(Claim {
+                let state = Arc::new(LockState {
                     lock,
                     key,
                     token,
@@ -74,31 +80,31 @@ impl BrokenLock {
                 });
                 let mut renewal = JoinSet::new();
                 if self.flaw != Flaw::NeverRenews {
-                    renewal.spawn(claim.clone().renew());
+                    renewal.spawn(state.clone().renew());
                 }
                 return Ok(Some(BrokenGuard {
-                    claim,
+                    state,
                     _renewal: renewal,
                 }));
             }
-            sleep(RETRY).await;
+            sleep(RETRY_DELAY).await;
         }
         Ok(None)
     }
 
-    async fn ask<T: redis::FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+    async fn query<T: redis::FromRedisValue>(&self, command: &Cmd) -> Result<T> {
         Ok(command.query_async(&mut self.connection.clone()).await?)
     }
 }
 
-impl Claim {
-    fn if_ours(&self, verb: &str) -> Cmd {
+impl LockState {
+    fn if_owner(&self, command: &str) -> Cmd {
         cmd("EVAL")
-            .arg(IF_OURS)
+            .arg(IF_OWNER)
             .arg(1)
             .arg(&self.key)
             .arg(self.token)
-            .arg(verb)
+            .arg(command)
             .clone()
     }
 
@@ -111,11 +117,11 @@ impl Claim {
         while self.is_current() {
             sleep(TTL / 3).await;
             let sent = Instant::now();
-            let ours: bool = self
+            let is_owner: bool = self
                 .lock
-                .ask(self.if_ours("PEXPIRE").arg(TTL.as_millis()))
+                .query(self.if_owner("PEXPIRE").arg(TTL.as_millis()))
                 .await?;
-            *self.confirmed.lock().unwrap() = ours.then_some(sent);
+            *self.confirmed.lock().unwrap() = is_owner.then_some(sent);
         }
         Ok(())
     }
@@ -123,19 +129,20 @@ impl Claim {
 
 impl BrokenGuard {
     pub fn is_held(&self) -> bool {
-        self.claim.lock.flaw == Flaw::NeverRenews || self.claim.is_current()
+        self.state.lock.flaw == Flaw::NeverRenews || self.state.is_current()
     }
 
+    /// Uses the server's time in microseconds as the fencing number.
     pub async fn fence(&self) -> Result<u64> {
-        let (seconds, micros): (u64, u64) = self.claim.lock.ask(&cmd("TIME")).await?;
+        let (seconds, micros): (u64, u64) = self.state.lock.query(&cmd("TIME")).await?;
         Ok(seconds * 1_000_000 + micros)
     }
 
     pub async fn release(self) -> Result<()> {
-        let claim = &self.claim;
-        match claim.lock.flaw {
-            Flaw::BareDel => claim.lock.ask(cmd("DEL").arg(&claim.key)).await,
-            Flaw::NeverRenews => claim.lock.ask(&claim.if_ours("DEL")).await,
+        let state = &self.state;
+        match state.lock.flaw {
+            Flaw::BareDel => state.lock.query(cmd("DEL").arg(&state.key)).await,
+            Flaw::NeverRenews => state.lock.query(&state.if_owner("DEL")).await,
         }
     }
 }

@@ -1,5 +1,7 @@
-//! A worker process. It takes locks until it is told to stop, then idles until its input closes,
-//! so that a lease which it leaked goes on being renewed and is found.
+//! A worker process. It acquires locks and records what it sees until it is told to stop.
+//!
+//! It then stays alive until its standard input closes. A lease that distlock leaked would
+//! therefore keep being renewed, and the check for leftover keys would find it.
 
 mod broken;
 mod lock;
@@ -17,17 +19,21 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 pub use self::broken::Flaw;
-use self::lock::Locks;
+use self::lock::AnyLocker;
+pub(crate) use self::lock::connect;
 use self::task::{Shared, Task};
 use self::unpolled::Unpolled;
 use crate::history::{Event, Journal};
 use crate::register::Register;
 use crate::workload::Kind;
 
-/// The lines that a worker reads.
+/// The line on standard input that tells a worker to finish its tasks.
 pub(crate) const STOP: &str = "stop";
+
+/// The line that tells a worker to create waiters and stop polling them.
 pub(crate) const STOP_POLLING: &str = "stop polling";
 
+// `WorkerPool::spawn` passes these arguments.
 #[derive(clap::Args)]
 pub struct Options {
     #[arg(long)]
@@ -41,7 +47,7 @@ pub struct Options {
     #[arg(long)]
     pause_ms: u64,
     #[arg(long)]
-    crowd: usize,
+    extra_tasks: usize,
     #[arg(long = "kind")]
     kinds: Vec<Kind>,
     #[arg(long)]
@@ -50,19 +56,19 @@ pub struct Options {
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(options: Options) -> Result<()> {
-    // A panic on the library's own thread would otherwise go unseen.
+    // A panic on distlock's background thread would otherwise go unnoticed.
     std::panic::set_hook(Box::new(|panic| {
         eprintln!("{panic}");
         std::process::exit(101);
     }));
     let shared = Arc::new(Shared {
-        locks: Locks::connect(&options.url, options.flaw).await?,
+        locker: AnyLocker::connect(&options.url, options.flaw).await?,
         journal: Journal::open(&options.journal)?,
-        longest_pause: Duration::from_millis(options.pause_ms),
-        leases: AtomicU64::new(0),
+        max_pause: Duration::from_millis(options.pause_ms),
+        next_lease: AtomicU64::new(0),
         stopping: AtomicBool::new(false),
     });
-    let (sender, mut orders) = mpsc::unbounded_channel();
+    let (sender, mut commands) = mpsc::unbounded_channel();
     std::thread::spawn(move || {
         for line in std::io::stdin().lines().map_while(Result::ok) {
             let _ = sender.send(line);
@@ -75,7 +81,7 @@ pub async fn run(options: Options) -> Result<()> {
     let mut tasks = JoinSet::new();
     for &kind in &options.kinds {
         let keys: Arc<[String]> = kind.keys().into();
-        for number in 0..kind.tasks(options.crowd) {
+        for number in 0..kind.tasks(options.extra_tasks) {
             let task = Task {
                 kind,
                 number,
@@ -90,18 +96,18 @@ pub async fn run(options: Options) -> Result<()> {
     while !tasks.is_empty() {
         tokio::select! {
             Some(finished) = tasks.join_next() => finished??,
-            Some(order) = orders.recv() => match (&*order, &shared.locks) {
+            Some(command) = commands.recv() => match (&*command, &shared.locker) {
                 (STOP, _) => shared.stopping.store(true, Ordering::Relaxed),
-                (STOP_POLLING, Locks::Real(locker)) => {
-                    let count = unpolled.leave(locker, &options.kinds, &mut rng).await;
+                (STOP_POLLING, AnyLocker::Real(locker)) => {
+                    let count = unpolled.add_waiters(locker, &options.kinds, &mut rng).await;
                     shared.journal.record(Event::Unpolled { count });
                 }
-                _ => bail!("this worker cannot {order}"),
+                _ => bail!("this worker cannot {command}"),
             },
         }
     }
-    if let Locks::Real(locker) = &shared.locks {
-        unpolled.probe(locker, &shared.journal).await;
+    if let AnyLocker::Real(locker) = &shared.locker {
+        unpolled.check_keys_are_free(locker, &shared.journal).await;
     }
     shared.journal.record(Event::Idle);
     std::future::pending().await

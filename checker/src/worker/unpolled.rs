@@ -1,19 +1,21 @@
-//! Waiters that are polled for a moment, and then kept alive for good without being polled again.
+//! Waiters that are polled for a moment, and then kept alive without ever being polled again. Once
+//! their `wait` has passed, they must not block anyone.
 
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use distlock::{Error, Guard, Locker};
+use distlock::{Error, ErrorKind, Guard, Locker};
 use fastrand::Rng;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::history::{Event, Journal};
+use crate::wait::{LoadAdjustedTimer, POLL_INTERVAL};
 use crate::workload::{Kind, UNPOLLED_WAIT};
 
-/// Long enough for the other workers to finish.
-const PROBE_WAIT: Duration = Duration::from_secs(9);
+/// The time limit for acquiring a key at the end. It allows for the other workers to finish.
+const ACQUIRE_LIMIT: Duration = Duration::from_secs(9);
 
 type Waiter = Pin<Box<dyn Future<Output = Result<Guard, Error>>>>;
 
@@ -21,17 +23,17 @@ type Waiter = Pin<Box<dyn Future<Output = Result<Guard, Error>>>>;
 pub struct Unpolled(Vec<(Kind, String, Waiter)>);
 
 impl Unpolled {
-    /// Leaves one on each contended key of these kinds, unless it is granted while it is polled.
-    /// Returns how many there are by now.
-    pub async fn leave(&mut self, locker: &Locker, kinds: &[Kind], rng: &mut Rng) -> usize {
-        let chosen = [Kind::Long, Kind::Writer, Kind::Permit, Kind::Hot];
+    /// Adds an unpolled waiter on each contended key of these kinds, unless the lock is granted
+    /// while the waiter is still being polled. Returns the total number of unpolled waiters.
+    pub async fn add_waiters(&mut self, locker: &Locker, kinds: &[Kind], rng: &mut Rng) -> usize {
+        let chosen = [Kind::LongHeld, Kind::Writer, Kind::Permit, Kind::Contended];
         for kind in chosen.into_iter().filter(|kind| kinds.contains(kind)) {
             for key in kind.keys() {
                 let request = kind.request(locker, std::slice::from_ref(&key));
                 let mut waiter: Waiter = Box::pin(request.wait(UNPOLLED_WAIT).into_future());
                 let is_waiting = match kind {
-                    // These keys are mostly free, so only the first poll is sure to be pending.
-                    Kind::Hot => {
+                    // These keys are usually free, so only the first poll is sure to be pending.
+                    Kind::Contended => {
                         poll_fn(|cx| Poll::Ready(waiter.as_mut().poll(cx).is_pending())).await
                     }
                     _ => {
@@ -47,13 +49,29 @@ impl Unpolled {
         self.0.len()
     }
 
-    /// Once nobody else wants the keys, this process must be able to take each of them.
-    pub async fn probe(&self, locker: &Locker, journal: &Journal) {
+    /// Checks that this process can acquire the key of each unpolled waiter, and records the first
+    /// that it cannot. It is called once the worker's other tasks have finished.
+    pub async fn check_keys_are_free(&self, locker: &Locker, journal: &Journal) {
         for (kind, key, _) in &self.0 {
             let request = kind.request(locker, std::slice::from_ref(key));
-            if request.wait(PROBE_WAIT).run(|_| async {}).await.is_err() {
+            let is_acquired = tokio::select! {
+                result = request.wait_forever().run(|_| async {}) => {
+                    // A lease that was lost had been acquired.
+                    result.err().is_none_or(|error| error.kind() == ErrorKind::Lost)
+                }
+                () = acquire_limit() => false,
+            };
+            if !is_acquired {
                 return journal.record(Event::Blocked { key: key.clone() });
             }
         }
+    }
+}
+
+/// Completes once [`ACQUIRE_LIMIT`] has passed.
+async fn acquire_limit() {
+    let mut timer = LoadAdjustedTimer::start();
+    while !timer.has_exceeded(ACQUIRE_LIMIT) {
+        sleep(POLL_INTERVAL).await;
     }
 }

@@ -1,7 +1,9 @@
-//! Finds the writes of a primary that its successor never got.
+//! Finds the writes of a Redis primary that were lost in a failover.
 //!
-//! Every grant and renewal sets an expiry, which the primary announces. Its replication offset is
-//! read after each few, and compared later with the offset at which the successor took over.
+//! Every grant and renewal sets an expiry, which the primary publishes as a keyspace notification.
+//! A thread collects these in batches of 20 ms, and reads the primary's replication offset after
+//! each batch. After a failover, every batch that reaches the offset at which the successor took
+//! over counts as lost.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,20 +19,22 @@ use crate::clock::{Time, now};
 use crate::fault::Fault;
 use crate::history::KeyLoss;
 
-/// A server must be started with these.
-pub const SETTINGS: [&str; 2] = ["--notify-keyspace-events", "Eg"];
+/// The arguments that make a server publish the notifications.
+pub const SERVER_ARGS: [&str; 2] = ["--notify-keyspace-events", "Eg"];
+
 const CHANNEL: &str = "__keyevent@0__:expire";
 const INTERVAL: Duration = Duration::from_millis(20);
 
-/// Locks that were written by this time, and at no later offset than this.
+/// Keys that were written no later than the time `latest` and the replication offset `offset`.
 struct Batch {
     keys: BTreeSet<String>,
-    by: Time,
+    latest: Time,
     offset: u64,
 }
 
 pub struct WriteLog {
     began: Time,
+    /// Tells the thread to stop. It guards no data: the batches are returned by joining the thread.
     is_stopping: Arc<AtomicBool>,
     reader: JoinHandle<Vec<Batch>>,
 }
@@ -45,7 +49,7 @@ impl WriteLog {
         };
         let mut first = Some(connect(&client));
         let reader = std::thread::spawn(move || {
-            // A fault may close the connections, or restart the server.
+            // Reconnect as needed, because a fault may close connections or restart the server.
             while !reader.is_stopping.load(Relaxed) {
                 let connections = first.take().unwrap_or_else(|| connect(&client));
                 match connections.and_then(|(events, queries)| reader.follow(events, queries)) {
@@ -62,32 +66,34 @@ impl WriteLog {
         }
     }
 
-    /// What was lost, if `successor` has taken the primary's place.
+    /// Stops logging and returns the lost writes. `successor` is `None` if there was no failover.
     pub fn finish(self, fault: Fault, successor: Option<&RedisServer>) -> Vec<KeyLoss> {
         self.is_stopping.store(true, Relaxed);
         let batches = self.reader.join().expect("the reader of writes panicked");
         let Some(successor) = successor else {
             return Vec::new();
         };
-        let first_missed = successor.info("second_repl_offset").parse().unwrap_or(0);
+        // If the successor does not say where it took over, no offset proves that a write was lost.
+        let first_missed = successor
+            .info("second_repl_offset")
+            .parse()
+            .unwrap_or(u64::MAX);
         let mut losses = BTreeMap::new();
         for batch in batches.iter().filter(|batch| batch.offset >= first_missed) {
             for key in &batch.keys {
+                // A notification may arrive late, so the only safe lower bound is the log's start.
                 let first = KeyLoss {
-                    fault,
                     key: Some(key.clone()),
-                    holder: None,
-                    // The reader may be late in hearing of a write, so only its start is certain.
-                    after: self.began,
-                    by: batch.by,
+                    ..KeyLoss::between(fault, self.began, batch.latest)
                 };
-                losses.entry(key).or_insert(first).by = batch.by;
+                losses.entry(key).or_insert(first).latest = batch.latest;
             }
         }
         losses.into_values().collect()
     }
 }
 
+/// Opens one connection for notifications and one for queries.
 fn connect(client: &Client) -> RedisResult<(Connection, Connection)> {
     Ok((client.get_connection()?, client.get_connection()?))
 }
@@ -98,33 +104,33 @@ struct Reader {
 }
 
 impl Reader {
-    /// Until it is told to stop, or the server has become a replica.
+    /// Collects batches until it is told to stop, or until the server has become a replica.
     fn follow(&mut self, mut events: Connection, mut queries: Connection) -> RedisResult<()> {
         let mut events = events.as_pubsub();
         events.subscribe(CHANNEL)?;
         events.set_read_timeout(Some(INTERVAL))?;
         while !self.is_stopping.load(Relaxed) {
             let (mut keys, end) = (BTreeSet::new(), now() + INTERVAL);
-            let mut heard = Ok(());
-            while now() < end && heard.is_ok() {
+            let mut received = Ok(());
+            while now() < end && received.is_ok() {
                 match events.get_message() {
                     Ok(message) => keys.extend(key_of(message.get_payload_bytes())),
                     Err(error) if error.is_timeout() => {}
-                    Err(error) => heard = Err(error),
+                    Err(error) => received = Err(error),
                 }
             }
-            let by = now();
+            let latest = now();
             let info = redis::cmd("INFO").arg("replication").query(&mut queries);
             let field = |name| info.as_ref().ok().and_then(|it: &InfoDict| it.get(name));
             let is_replica = field("role") == Some("slave".to_owned());
             let offset = field("master_repl_offset").filter(|_| !is_replica);
             self.batches.push(Batch {
                 keys,
-                by,
-                // A server that has died or stepped down may have passed on none of them.
+                latest,
+                // If the server has died or been demoted, it may have replicated none of the batch.
                 offset: offset.and_then(|it| it.parse().ok()).unwrap_or(u64::MAX),
             });
-            heard?;
+            received?;
             if is_replica {
                 break;
             }
