@@ -1,4 +1,5 @@
-//! What a client that hangs up does to a locked handler, and how to keep a commit inside the lock.
+//! A client that disconnects cancels a locked handler. This shows how to keep a commit inside the
+//! lock anyway.
 //!
 //! ```sh
 //! cargo run --example disconnect
@@ -42,12 +43,12 @@ async fn pay(database: Arc<Database>, name: &'static str) -> Result<(), Error> {
     Ok(())
 }
 
-/// axum drops this future when the client hangs up, which releases the lock in mid-commit.
+/// axum drops this future when the client disconnects, which releases the lock during the commit.
 async fn awaited(State(database): State<Arc<Database>>) -> Result<(), Error> {
     pay(database, "awaited").await
 }
 
-/// A task of its own runs to its end, whatever becomes of the request.
+/// A spawned task runs to its end, even if the request is dropped.
 async fn spawned(State(database): State<Arc<Database>>) -> Result<(), Error> {
     let task = tokio::spawn(pay(database, "spawned"));
     task.await.expect("pay does not panic")

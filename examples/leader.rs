@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use distlock::{Locker, distributed_lock};
 
-// `max_hold` stands in for an outage. A real leader leaves it out, and calls this in a loop.
+// `max_hold` simulates an outage. A real leader leaves it out, and calls this in a loop.
 #[distributed_lock(key = "leader", wait = "forever", max_hold = "1s", on_lost = "finish", lease = lease)]
 async fn lead(name: &str) -> anyhow::Result<()> {
     println!("{name} leads, in term {}", lease.fence().await?);
@@ -16,8 +16,8 @@ async fn lead(name: &str) -> anyhow::Result<()> {
         }
     };
     tokio::select! {
-        // The loss is looked at first, so that no work is done after it: by the time a stalled
-        // leader wakes, another may lead.
+        // Check for the loss first, so that no work is done after it. By the time a stalled leader
+        // resumes, another may lead.
         biased;
         () = lease.lost() => println!("{name} steps down"),
         () = work => {}

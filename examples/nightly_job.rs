@@ -26,7 +26,7 @@ async fn main() -> anyhow::Result<()> {
 
     for instance in 1..=3 {
         send_invoices(instance).await;
-        // The next one's clock is behind, so it fires when the job is already done.
+        // The next instance's clock is behind, so it fires when the job is already done.
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     Ok(())

@@ -6,18 +6,24 @@ use std::process::Stdio;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use distlock_test_support::{RedisServer, ReservedPort};
+use distlock_test_support::{RedisServer, ReservedPort, SLOW_WORK_TIMEOUT};
 use futures_util::future::join_all;
 use reqwest::{Client, Response, StatusCode};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-/// Only a hang takes this long, even on a busy machine.
-const HANG: Duration = Duration::from_secs(120);
+/// Only a program that hangs takes this long, even on a loaded machine.
+const HANG: Duration = SLOW_WORK_TIMEOUT;
 const PASSWORD: &str = "open-sesame";
 
-/// `cargo test --test examples` builds no examples, and would otherwise run stale ones.
+/// Held by each test that sends many requests at once. A flash sale keeps the cores busy, so
+/// running several together is no faster, and brings each claim closer to the end of its `wait`.
+static HEAVY_LOAD: Mutex<()> = Mutex::const_new(());
+
+/// The directory of the examples, which are built first. `cargo test --test examples` does not
+/// build them, and would otherwise run stale ones.
 static BUILT_EXAMPLES: LazyLock<PathBuf> = LazyLock::new(|| {
     let this_test = env::current_exe().unwrap();
     let profile_dir = this_test.ancestors().nth(2).unwrap();
@@ -95,6 +101,7 @@ fn outcome(printed: &str, label: &str) -> Option<(usize, usize)> {
 }
 
 async fn assert_exact_sale(command: &mut Command) -> String {
+    let _load = HEAVY_LOAD.lock().await;
     let (succeeded, printed) = run(command).await;
     assert!(succeeded, "{printed}");
     assert_eq!(
@@ -138,6 +145,7 @@ async fn flash_sale_is_exact_on_redis() {
 
 #[tokio::test]
 async fn flash_sale_exit_status_follows_the_locked_count() {
+    let _load = HEAVY_LOAD.lock().await;
     // Each process has a memory store of its own, so the servers do not exclude each other.
     let (succeeded, printed) = run(example("flash_sale").env("DISTLOCK_URL", "memory://")).await;
 
@@ -154,6 +162,7 @@ async fn flash_sale_refuses_a_wrong_password_without_printing_it() {
 
     assert!(!succeeded, "{printed}");
     assert!(!printed.contains(PASSWORD), "{printed}");
+    assert!(printed.contains("WRONGPASS"), "{printed}");
     assert!(!printed.contains("given out"), "{printed}");
 }
 
@@ -164,24 +173,13 @@ async fn flash_sale_raises_a_low_soft_limit_on_open_files() {
 }
 
 #[tokio::test]
-async fn flash_sale_stays_within_a_low_hard_limit_on_open_files() {
-    let printed = assert_exact_sale(&mut flash_sale_under_ulimit("-n 256")).await;
-    assert!(printed.contains("1000 claims, 192 at once"), "{printed}");
-}
-
-#[tokio::test]
-async fn flash_sale_ignores_proxy_variables() {
+async fn flash_sale_stays_within_a_low_hard_limit_on_open_files_and_ignores_proxy_variables() {
     let refusing = ReservedPort::any();
     let proxy = format!("http://{}", refusing.address());
-    let variables =
-        ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"].map(|name| (name, &proxy));
-    let mut sale = example("flash_sale");
-    assert_exact_sale(
-        sale.envs(variables)
-            .env_remove("no_proxy")
-            .env_remove("NO_PROXY"),
-    )
-    .await;
+    let mut sale = flash_sale_under_ulimit("-n 256");
+    sale.envs(["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"].map(|name| (name, &proxy)));
+    let printed = assert_exact_sale(sale.env_remove("no_proxy").env_remove("NO_PROXY")).await;
+    assert!(printed.contains("1000 claims, 192 at once"), "{printed}");
 }
 
 #[tokio::test]
@@ -230,6 +228,7 @@ impl CouponService {
 
 #[tokio::test]
 async fn two_coupon_services_give_out_exactly_the_stock() {
+    let _load = HEAVY_LOAD.lock().await;
     let redis = RedisServer::start();
     redis.run(&["SET", "coupon:7:stock", "25"]);
     let services = [
@@ -320,7 +319,8 @@ async fn the_nightly_job_runs_once() {
 #[tokio::test]
 async fn each_candidate_leads_in_a_later_term_and_steps_down() {
     for printed in on_each_store("leader").await {
-        // A leader that the machine stalls may say that it steps down after the next has begun.
+        // On a loaded machine a leader may print that it steps down after the next has begun, so
+        // the lines of each candidate are checked separately.
         for name in ["north ", "south "] {
             let said = printed.lines().filter_map(|line| line.strip_prefix(name));
             let steps: Vec<_> = said.flat_map(|said| said.split(' ').next()).collect();

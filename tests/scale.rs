@@ -1,49 +1,53 @@
-//! Ten thousand locks at once. They have a process of their own because there is one lease thread:
-//! in a debug build they would keep it from the short leases of other tests.
+//! Ten thousand locks at once.
+//!
+//! These tests are in a binary of their own because a process has only one background thread. In a
+//! debug build they keep it so busy that it would renew the short leases of other tests too late.
 
-use std::time::Duration;
-
-use distlock::{ErrorKind, Locker};
-use distlock_test_support::{LONG, RedisServer, assert_fails, queue_up, soon, waiters_reach};
+use distlock::{ErrorKind, Guard, Locker};
+use distlock_test_support::{
+    LONG, RedisServer, SLOW_WORK_TIMEOUT, assert_fails, eventually_slow, waiters_reach, within,
+};
 use futures_util::future::join_all;
+use tokio::task::JoinHandle;
 
+/// The `ttl` is above every time limit here, so that no test can pass because its keys expired.
 async fn connect(url: &str) -> Locker {
-    let builder = Locker::builder(url).ttl(LONG).request_timeout(LONG);
-    builder.connect().await.unwrap()
+    let builder = Locker::builder(url).ttl(SLOW_WORK_TIMEOUT * 10);
+    builder.request_timeout(LONG).connect().await.unwrap()
+}
+
+fn spawn_acquire(locker: &Locker, key: &str) -> JoinHandle<Result<Guard, distlock::Error>> {
+    tokio::spawn(locker.lock(key).wait_forever().into_future())
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn waiting_on_ten_thousand_keys_takes_no_more_connections_and_leaves_nothing() {
     const KEYS: usize = 10_000;
-    // Each of the two lockers has one for this runtime, and one for the lease thread.
+    // Each of the two lockers has one for this runtime, and one for the background thread.
     const CONNECTIONS: usize = 4;
     let server = RedisServer::start();
     let (holder, waiting) = (connect(&server.url()).await, connect(&server.url()).await);
-    // Not DBSIZE, which counts expired keys until the server gets round to them.
+    // `DBSIZE` would also count expired keys that the server has not removed yet.
     let size = || server.query::<usize>(&["EVAL", "return #redis.call('KEYS', '*')", "0"]);
     let assert_bounded = || {
         assert!(server.connections() <= CONNECTIONS);
         assert!(server.channels() <= CONNECTIONS);
     };
-    // So many polls are slow to answer in a debug build, and this test is not about speed.
     let size_reaches = async |expected| {
-        let poll = async {
-            while size() != expected {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-        };
-        let reached = tokio::time::timeout(Duration::from_secs(60), poll).await;
-        assert!(reached.is_ok(), "{} keys, not {expected}", size());
+        let what = format!("the server has {expected} keys");
+        eventually_slow(&what, async || size() == expected).await;
     };
 
     let keys = Vec::from_iter((0..KEYS).map(|n| format!("job:{n}")));
-    let guards = join_all(keys.iter().map(|key| queue_up(&holder, key))).await;
+    let guards = join_all(keys.iter().map(|key| spawn_acquire(&holder, key))).await;
+    let guards = Vec::from_iter(guards.into_iter().map(|it| it.unwrap().unwrap()));
 
-    // How many helper keys one queue takes is the library's business.
-    let mut waiters = vec![queue_up(&waiting, &keys[0])];
+    // The number of auxiliary keys of one wait queue is measured, so that the test does not fix it.
+    let mut waiters = vec![spawn_acquire(&waiting, &keys[0])];
     waiters_reach(&holder, &keys[0], 1).await;
+    eventually_slow("the wait queue is stored", async || size() > KEYS).await;
     let per_queue = size() - KEYS;
-    waiters.extend(keys[1..].iter().map(|key| queue_up(&waiting, key)));
+    waiters.extend(keys[1..].iter().map(|key| spawn_acquire(&waiting, key)));
     size_reaches(KEYS + KEYS * per_queue).await;
     assert_bounded();
 
@@ -54,15 +58,21 @@ async fn waiting_on_ten_thousand_keys_takes_no_more_connections_and_leaves_nothi
     assert_bounded();
 
     drop(guards);
-    for acquired in soon("the other half acquires", join_all(waiters)).await {
-        assert!(acquired.unwrap().is_held());
+    for acquired in within(
+        "the other half acquires",
+        SLOW_WORK_TIMEOUT,
+        join_all(waiters),
+    )
+    .await
+    {
+        assert!(acquired.unwrap().unwrap().is_held());
     }
     size_reaches(0).await;
     assert_bounded();
 }
 
 #[tokio::test]
-async fn ten_thousand_keys_are_taken_and_one_more_is_refused() {
+async fn ten_thousand_keys_are_acquired_and_one_more_is_invalid() {
     let server = RedisServer::start();
     let locker = connect(&server.url()).await;
     let keys = |count| (0..count).map(|n: u32| n.to_string());

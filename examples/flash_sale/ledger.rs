@@ -25,7 +25,7 @@ impl Ledger {
         Self { dir }
     }
 
-    /// The user behind each coupon given out so far.
+    /// The user who received each coupon that has been given out so far.
     pub async fn owners(&self, coupon_id: u64) -> Result<Vec<u64>> {
         let text = match fs::read_to_string(self.file(coupon_id)).await {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
@@ -35,7 +35,7 @@ impl Ledger {
     }
 
     pub async fn record(&self, coupon_id: u64, user_id: u64) -> Result<()> {
-        // One appending write, so that racing writers lose no record and the count is true.
+        // This is a single appending write, so that no record is lost even without the lock.
         let path = self.file(coupon_id);
         let mut file = OpenOptions::new()
             .create(true)

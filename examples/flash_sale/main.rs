@@ -5,9 +5,9 @@
 //! DISTLOCK_URL=redis://127.0.0.1:6379 cargo run --example flash_sale
 //! ```
 //!
-//! The two handlers are in `shop.rs`. The other files stage the sale.
+//! The two handlers are in `shop.rs`. The other files start the servers and send the claims.
 
-mod crowd;
+mod customers;
 mod ledger;
 mod server;
 mod shop;
@@ -18,7 +18,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use distlock::Locker;
 
-use crowd::{CLAIMS, Crowd, USERS};
+use customers::{CLAIMS, Customers, USERS};
 use ledger::{Ledger, Tally};
 use server::Server;
 use shop::STOCK;
@@ -40,27 +40,27 @@ async fn main() -> Result<()> {
 
 async fn compare(dir: &Path) -> Result<()> {
     let lock_url = lock_url(dir)?;
-    // One clear error now, instead of a thousand failed claims later.
+    // Check the URL first, so that a wrong one gives one error and not a thousand failed claims.
     Locker::connect(&lock_url).await?.shutdown().await;
 
-    // Before the servers start, so that they inherit the raised open-file limit.
-    let crowd = Crowd::within_open_file_limit()?;
+    // This raises the open-file limit. It comes before the servers start, so that they inherit it.
+    let customers = Customers::within_open_file_limit()?;
     let servers = Server::start_many(SERVERS, dir, &lock_url).await?;
     println!(
         "{SERVERS} server processes, {STOCK} coupons, one for each user. \
          {USERS} users send {CLAIMS} claims, {} at once.\n",
-        crowd.connections()
+        customers.connections()
     );
 
     let ledger = Ledger::new(dir.to_owned());
     let sale = async |label: &str, route: &str, coupon_id: u64| -> Result<Tally> {
-        let rush = crowd.rush(&servers, route, coupon_id).await?;
+        let results = customers.send_claims(&servers, route, coupon_id).await?;
         let tally = ledger.tally(coupon_id).await?;
-        println!("{label:<28} {tally} ({:.2?})", rush.elapsed);
-        if let Some(status) = rush.failures.first() {
+        println!("{label:<28} {tally} ({:.2?})", results.elapsed);
+        if let Some(status) = results.failures.first() {
             println!(
                 "  {} claims failed, the first with {status}",
-                rush.failures.len()
+                results.failures.len()
             );
         }
         Ok(tally)
@@ -75,11 +75,11 @@ async fn compare(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Chooses where to lock, and says so.
+/// Chooses the store for the locks, and prints the choice.
 fn lock_url(dir: &Path) -> Result<String> {
     match env::var("DISTLOCK_URL") {
         Ok(url) => {
-            // Only the scheme: the rest may hold a password.
+            // Print only the scheme, since the rest may contain a password.
             let is_scheme = |text: &str| text.chars().all(|c| c.is_ascii_alphabetic() || c == '+');
             if let Some((scheme, _)) = url.split_once("://").filter(|(text, _)| is_scheme(text)) {
                 println!("Locking through {scheme}://, from DISTLOCK_URL.");

@@ -37,7 +37,7 @@ async fn claim_unlocked(
     State(ledger): State<Ledger>,
     Query(claim): Query<Claim>,
 ) -> Result<StatusCode, distlock::Error> {
-    Ok(answer(give_out(&ledger, &claim).await))
+    Ok(to_status(give_out(&ledger, &claim).await))
 }
 
 #[distributed_lock(key = "coupon:<claim.coupon_id>", ttl = "30s", wait = "30s")]
@@ -45,10 +45,10 @@ async fn claim_locked(
     State(ledger): State<Ledger>,
     Query(claim): Query<Claim>,
 ) -> Result<StatusCode, distlock::Error> {
-    Ok(answer(give_out(&ledger, &claim).await))
+    Ok(to_status(give_out(&ledger, &claim).await))
 }
 
-/// Checks, then writes: correct only while nobody else does the same in between.
+/// Checks the records and then writes one. That is correct only if nobody else writes in between.
 async fn give_out(ledger: &Ledger, claim: &Claim) -> anyhow::Result<StatusCode> {
     let owners = ledger.owners(claim.coupon_id).await?;
     if owners.contains(&claim.user_id) {
@@ -61,7 +61,7 @@ async fn give_out(ledger: &Ledger, claim: &Claim) -> anyhow::Result<StatusCode> 
     Ok(GRANTED)
 }
 
-fn answer(outcome: anyhow::Result<StatusCode>) -> StatusCode {
+fn to_status(outcome: anyhow::Result<StatusCode>) -> StatusCode {
     outcome.unwrap_or_else(|error| {
         eprintln!("cannot use the records: {error:#}");
         StatusCode::INTERNAL_SERVER_ERROR

@@ -2,10 +2,10 @@
 
 use distlock::{Error, Locker, distributed_lock};
 
-use crate::support::{Log, Noisy, global, locker};
+use crate::support::{Log, LogOnDrop, global, locker};
 
 /// Defines one function twice, without and with the attribute.
-macro_rules! twins {
+macro_rules! plain_and_locked {
     ($plain:ident, $locked:ident, $options:tt, $parameters:tt $body:block) => {
         async fn $plain $parameters -> Result<(), Error> $body
         #[distributed_lock $options]
@@ -14,36 +14,36 @@ macro_rules! twins {
 }
 
 struct Pair {
-    left: Noisy,
-    _right: Noisy,
+    left: LogOnDrop,
+    _right: LogOnDrop,
 }
 
 impl Pair {
     #[distributed_lock(key = "pair", locker = locks)]
-    async fn consume(self, _other: Noisy, locks: &Locker) -> Result<&'static str, Error> {
+    async fn consume(self, _other: LogOnDrop, locks: &Locker) -> Result<&'static str, Error> {
         Ok(self.left.name)
     }
 }
 
 fn pair(log: &Log) -> Pair {
     Pair {
-        left: log.noisy("left"),
-        _right: log.noisy("right"),
+        left: log.log_on_drop("left"),
+        _right: log.log_on_drop("right"),
     }
 }
 
 #[tokio::test]
 async fn arguments_drop_in_the_usual_order() {
-    twins!(plain, locked, (key = "order:<used.name>:<left.name>"), (
-        _unused: Noisy,
-        _: Noisy,
-        (_, _second): (Noisy, Noisy),
+    plain_and_locked!(plain, locked, (key = "order:<used.name>:<left.name>"), (
+        _unused: LogOnDrop,
+        _: LogOnDrop,
+        (_, _second): (LogOnDrop, LogOnDrop),
         Pair { left, .. }: Pair,
-        maybe_moved: Noisy,
-        used: Noisy,
+        maybe_moved: LogOnDrop,
+        used: LogOnDrop,
         log: &Log,
     ) {
-        let _local = log.noisy("local");
+        let _local = log.log_on_drop("local");
         if used.name == left.name {
             drop(maybe_moved);
         }
@@ -52,7 +52,7 @@ async fn arguments_drop_in_the_usual_order() {
     });
     global().await;
     let log = Log::default();
-    let n = |name| log.noisy(name);
+    let n = |name| log.log_on_drop(name);
 
     plain(
         n("a"),
@@ -83,12 +83,13 @@ async fn arguments_drop_in_the_usual_order() {
 
 #[tokio::test]
 async fn a_future_that_is_never_polled_owns_its_arguments() {
-    twins!(plain, locked, (key = "unpolled"), (_a: Noisy, _: Noisy) { Ok(()) });
+    plain_and_locked!(plain, locked, (key = "unpolled"), (_a: LogOnDrop, _: LogOnDrop) { Ok(()) });
     let log = Log::default();
 
-    drop(plain(log.noisy("a"), log.noisy("b")));
+    drop(plain(log.log_on_drop("a"), log.log_on_drop("b")));
     let expected = log.take();
-    let future = locked(log.noisy("a"), log.noisy("b"));
+    assert_eq!(expected.len(), 2);
+    let future = locked(log.log_on_drop("a"), log.log_on_drop("b"));
     assert!(log.take().is_empty());
     drop(future);
     assert_eq!(log.take(), expected);
@@ -98,7 +99,7 @@ async fn a_future_that_is_never_polled_owns_its_arguments() {
 async fn an_owned_receiver_drops_last_and_whole() {
     let log = Log::default();
     pair(&log)
-        .consume(log.noisy("other"), &locker().await)
+        .consume(log.log_on_drop("other"), &locker().await)
         .await
         .unwrap();
     assert_eq!(log.take(), ["other", "left", "right"]);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use distlock::{Error, ErrorKind, Locker, distributed_lock};
 
-use crate::support::{Log, Noisy, locker, require_send};
+use crate::support::{Log, LogOnDrop, locker, require_send};
 
 #[tokio::test]
 async fn the_error_converts_into_the_functions_own_and_the_body_does_not_run() {
@@ -65,13 +65,13 @@ async fn or_else_can_use_arguments_after_a_cancelled_body() {
         key = "k", locker = locks, max_hold = "1s", lease = lease,
         or_else = |_| { steps.push(format!("{name} undone")); steps },
     )]
-    async fn f(locks: &Locker, name: String, mut steps: Vec<String>, _n: Noisy) -> Vec<String> {
+    async fn f(locks: &Locker, name: String, mut steps: Vec<String>, _n: LogOnDrop) -> Vec<String> {
         steps.push(format!("{name} began {}", lease.key()));
         std::future::pending().await
     }
     let log = Log::default();
     let locks = locker().await;
-    let steps = require_send(f(&locks, "job".into(), Vec::new(), log.noisy("n"))).await;
+    let steps = require_send(f(&locks, "job".into(), Vec::new(), log.log_on_drop("n"))).await;
     assert_eq!(steps, ["job began k", "job undone"]);
     assert_eq!(log.take(), ["n"]);
 }

@@ -41,7 +41,7 @@ async fn status_only(State(locks): State<Locker>) -> impl IntoResponse {
 }
 
 #[tokio::test]
-async fn handlers_lock_on_their_extractors_and_answer_when_busy() {
+async fn handlers_lock_on_their_extractors_and_respond_when_busy() {
     let locks = locker().await;
     let app = Router::new()
         .route("/first/{shop}/{id}", get(checked_first))

@@ -60,7 +60,7 @@ async fn min_hold_with_or_else_skips_a_repeat_quietly() {
 }
 
 #[tokio::test]
-async fn a_list_takes_every_key_and_equal_keys_once() {
+async fn a_list_acquires_every_key_and_equal_keys_once() {
     #[distributed_lock(key = ["acct:<from>", "acct:<to>"], locker = locks, wait = "0s")]
     async fn transfer(locks: &Locker, from: u8, to: u8) -> Result<[bool; 2], Error> {
         Ok([

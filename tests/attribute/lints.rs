@@ -1,5 +1,6 @@
-//! Under strict lints the attribute adds no warning and hides none. `cargo clippy` is the judge
-//! of the clippy lints: an `#[expect]` that is not met fails it.
+//! Under strict lints, the attribute adds no warning and hides none.
+//!
+//! Only `cargo clippy` checks the clippy lints. It fails if an `#[expect]` here is not fulfilled.
 
 #![deny(
     clippy::pedantic,

@@ -26,10 +26,11 @@ impl std::io::Write for Log {
 
 #[tokio::test]
 async fn the_span_covers_the_wait_and_not_the_body() {
-    // In a process of its own, since tracing remembers for all threads which spans are of interest.
+    // This runs in a child process, since `tracing` caches for all threads which spans are enabled.
     if !distlock_test_support::is_child() {
         return distlock_test_support::TestProcess::rerun_this_test(&[]);
     }
+    tokio::time::pause();
     let log = Log::default();
     let sink = log.clone();
     let subscriber = tracing_subscriber::fmt().with_span_events(FmtSpan::CLOSE);
@@ -58,7 +59,7 @@ async fn the_span_covers_the_wait_and_not_the_body() {
 #[cfg(feature = "metrics")]
 #[tokio::test]
 async fn metrics_count_by_template_whatever_the_keys() {
-    // In a process of its own, since the recorder is global.
+    // This runs in a child process, since the recorder is global.
     if !distlock_test_support::is_child() {
         return distlock_test_support::TestProcess::rerun_this_test(&[]);
     }

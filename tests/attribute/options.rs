@@ -39,7 +39,7 @@ async fn wait_takes_a_string_an_expression_or_the_lockers_default() {
 #[tokio::test(start_paused = true)]
 async fn waiting_forever_outlasts_a_long_holder() {
     #[distributed_lock(key = "k", locker = locks, wait = "forever")]
-    async fn patient(locks: &Locker) -> Result<Instant, Error> {
+    async fn wait_forever(locks: &Locker) -> Result<Instant, Error> {
         Ok(Instant::now())
     }
     let locks = locker().await;
@@ -49,7 +49,7 @@ async fn waiting_forever_outlasts_a_long_holder() {
         sleep(Duration::from_secs(600)).await;
         holder.release().await
     };
-    let (entered, ()) = tokio::try_join!(patient(&locks), release).unwrap();
+    let (entered, ()) = tokio::try_join!(wait_forever(&locks), release).unwrap();
     assert_eq!((entered - start).as_secs(), 600);
 }
 

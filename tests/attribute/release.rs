@@ -52,6 +52,7 @@ async fn a_panic_or_a_dropped_future_releases() {
             .await
             .is_err()
     );
+    assert!(!is_held(&locks, "k").await);
     let timeout = Duration::from_secs(2);
     assert!(
         tokio::time::timeout(timeout, end(&locks, End::Never))
@@ -61,7 +62,7 @@ async fn a_panic_or_a_dropped_future_releases() {
     assert_eq!(end(&locks, End::Normally).await.unwrap(), 2);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn locals_and_arguments_drop_while_the_lock_is_held() {
     use std::cell::RefCell;
 
@@ -108,17 +109,17 @@ async fn locals_and_arguments_drop_while_the_lock_is_held() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_nested_call_re_enters_and_siblings_take_turns() {
+async fn a_nested_call_re_enters_and_concurrent_calls_exclude_each_other() {
     #[distributed_lock(key = "k", locker = locks)]
-    async fn nap(locks: &Locker, depth: u8) -> Result<(), Error> {
+    async fn sleep_nested(locks: &Locker, depth: u8) -> Result<(), Error> {
         if depth > 0 {
-            return Box::pin(nap(locks, depth - 1)).await;
+            return Box::pin(sleep_nested(locks, depth - 1)).await;
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
         Ok(())
     }
     let locks = locker().await;
     let start = tokio::time::Instant::now();
-    tokio::try_join!(nap(&locks, 2), nap(&locks, 2)).unwrap();
+    tokio::try_join!(sleep_nested(&locks, 2), sleep_nested(&locks, 2)).unwrap();
     assert_eq!(start.elapsed().as_secs(), 2);
 }

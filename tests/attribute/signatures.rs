@@ -133,7 +133,7 @@ async fn a_body_that_is_not_send_works() {
 }
 
 #[tokio::test]
-async fn a_one_line_or_diverging_body_draws_no_warning() {
+async fn a_one_line_or_diverging_body_causes_no_warning() {
     #[rustfmt::skip]
     #[distributed_lock(key = "short")]
     async fn short() -> Result<u8, Error> { Ok(1) }

@@ -3,7 +3,7 @@
 use distlock::{Error, Locker, distributed_lock};
 use tracing::Span;
 
-use crate::support::{Log, Noisy, is_held, locker};
+use crate::support::{Log, LogOnDrop, is_held, locker};
 
 #[distributed_lock(key = "top:<a>", locker = locks, wait = "0s", lease = top)]
 #[distlock::distributed_lock(key = "bottom:<b>", locker = locks, wait = "0s", lease = bottom)]
@@ -21,7 +21,7 @@ async fn stacked_locks_are_all_held_and_all_released() {
 }
 
 #[tokio::test]
-async fn stacked_locks_are_taken_from_the_top() {
+async fn stacked_locks_are_acquired_from_the_top() {
     let locks = locker().await;
     let top = locks.lock("top:1").await.unwrap();
     let _bottom = locks.lock("bottom:2").await.unwrap();
@@ -62,17 +62,17 @@ async fn instrument_records_the_same_fields_in_either_order() {
 
     #[tracing::instrument(skip(locks))]
     #[distributed_lock(key = "k:<id>", locker = locks)]
-    async fn above(locks: &Locker, (id, _): (u8, Noisy), _: Noisy) -> Observed {
+    async fn above(locks: &Locker, (id, _): (u8, LogOnDrop), _: LogOnDrop) -> Observed {
         observe(locks).await
     }
     #[distributed_lock(key = "k:<id>", locker = locks)]
     #[tracing::instrument(skip(locks))]
-    async fn below(locks: &Locker, (id, _): (u8, Noisy), _: Noisy) -> Observed {
+    async fn below(locks: &Locker, (id, _): (u8, LogOnDrop), _: LogOnDrop) -> Observed {
         observe(locks).await
     }
     let _subscriber = tracing::subscriber::set_default(tracing_subscriber::registry());
     let (locks, log) = (locker().await, Log::default());
-    let n = || log.noisy("n");
+    let n = || log.log_on_drop("n");
     assert_eq!(
         above(&locks, (1, n()), n()).await.unwrap(),
         (true, vec!["id"])

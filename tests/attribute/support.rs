@@ -1,9 +1,11 @@
+//! Lockers, and values that record when they are dropped.
+
 use std::sync::{Arc, Mutex};
 
 use distlock::Locker;
 use tokio::sync::OnceCell;
 
-/// A store that no other test shares.
+/// A locker on a store that no other test shares.
 pub async fn locker() -> Locker {
     Locker::connect("memory://").await.unwrap()
 }
@@ -37,8 +39,8 @@ impl Log {
         std::mem::take(&mut self.0.lock().unwrap())
     }
 
-    pub fn noisy(&self, name: &'static str) -> Noisy {
-        Noisy {
+    pub fn log_on_drop(&self, name: &'static str) -> LogOnDrop {
+        LogOnDrop {
             name,
             log: self.clone(),
         }
@@ -46,12 +48,12 @@ impl Log {
 }
 
 /// Logs its name when it is dropped. It is neither `Clone` nor `Debug`.
-pub struct Noisy {
+pub struct LogOnDrop {
     pub name: &'static str,
     log: Log,
 }
 
-impl Drop for Noisy {
+impl Drop for LogOnDrop {
     fn drop(&mut self) {
         self.log.push(self.name);
     }

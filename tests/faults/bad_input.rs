@@ -1,36 +1,28 @@
 //! Bad input gets a quick error that names the cause, and leaves nothing on the server.
 
-use std::error::Error as _;
 use std::time::Duration;
 
 use distlock::{Error, ErrorKind, Locker};
-use distlock_test_support::{RedisServer, ReservedPort, assert_fails, assert_free, soon};
+use distlock_test_support::{
+    PATIENCE, RedisServer, ReservedPort, assert_fails, assert_fails_with, assert_free, error_chain,
+    soon,
+};
 
+use crate::fixture::{KEY, SHORT_TIMEOUT, connect};
 use crate::logs::Logs;
-use crate::rig::{KEY, SHORT_TIMEOUT, connect};
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 const TOO_LONG: [Duration; 2] = [Duration::from_secs(YEAR.as_secs() + 1), Duration::MAX];
 const TOO_SHORT: [Duration; 2] = [Duration::ZERO, Duration::from_millis(9)];
 
-/// The message with its causes, as `anyhow` would print it.
-fn message(error: &Error) -> String {
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
-}
-
-#[track_caller]
-fn assert_names<T>(result: Result<T, Error>, kind: ErrorKind, cause: &str) -> Error {
-    let error = assert_fails(result, kind);
-    let message = message(&error);
-    let named = message.to_lowercase().contains(&cause.to_lowercase());
-    assert!(named, "{message:?} does not name {cause:?}");
-    error
-}
-
 async fn try_connect(url: &str) -> Result<Locker, Error> {
-    let builder = Locker::builder(url).request_timeout(SHORT_TIMEOUT);
+    let builder = Locker::builder(url).request_timeout(PATIENCE * 2);
     soon("connect returns", builder.connect()).await
+}
+
+/// The number of commands that could have acquired a lock.
+fn acquire_commands(server: &RedisServer) -> usize {
+    server.script_calls() + server.calls("set")
 }
 
 #[tokio::test]
@@ -49,16 +41,16 @@ async fn a_wrong_url_is_a_config_error() {
         ("memory://?colour=red".to_owned(), "colour"),
     ] {
         println!("{url:?}");
-        assert_names(try_connect(&url).await, ErrorKind::Config, cause);
+        assert_fails_with(try_connect(&url).await, ErrorKind::Config, cause);
     }
 }
 
 #[tokio::test]
-async fn a_file_url_that_is_no_directory_names_the_path() {
+async fn a_file_url_that_is_not_a_directory_names_the_path() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let path = file.path().to_str().unwrap();
     let result = try_connect(&format!("file://{path}")).await;
-    assert_names(result, ErrorKind::Config, path);
+    assert_fails_with(result, ErrorKind::Config, path);
 }
 
 #[tokio::test]
@@ -66,15 +58,17 @@ async fn an_unreachable_server_is_unavailable() {
     let port = ReservedPort::any();
     let address = port.address().to_string();
     let result = try_connect(&format!("redis://{address}")).await;
-    assert_names(result, ErrorKind::Unavailable, &address);
+    assert_fails_with(result, ErrorKind::Unavailable, &address);
 }
 
 #[tokio::test]
 async fn a_server_that_never_answers_is_unavailable() {
     let server = RedisServer::start();
     server.pause();
-    let (result, address) = (try_connect(&server.url()).await, server.address());
-    assert_names(result, ErrorKind::Unavailable, &address.to_string());
+    let builder = Locker::builder(server.url()).request_timeout(SHORT_TIMEOUT);
+    let result = soon("connect returns", builder.connect()).await;
+    let address = server.address();
+    assert_fails_with(result, ErrorKind::Unavailable, &address.to_string());
 }
 
 #[tokio::test]
@@ -82,7 +76,7 @@ async fn a_wrong_or_missing_password_is_a_config_error() {
     let server = RedisServer::builder().password("right").start();
     for credentials in [":wrong@", "nobody:right@", ""] {
         let result = try_connect(&format!("redis://{credentials}{}", server.address())).await;
-        assert_names(result, ErrorKind::Config, "password");
+        assert_fails_with(result, ErrorKind::Config, "password");
     }
     assert_free(&connect(&server.url()).await, KEY).await;
     assert_eq!(server.keys(), [""; 0]);
@@ -118,47 +112,58 @@ async fn no_error_log_or_debug_output_shows_the_password() {
         errors.push(try_connect(&url).await.unwrap_err());
     }
 
-    let locker = try_connect(&server.url()).await.unwrap();
+    let locker = Locker::builder(server.url()).request_timeout(SHORT_TIMEOUT);
+    let locker = locker.wait(PATIENCE).connect().await.unwrap();
+    // A lost lock is logged, which shows that this locker's events are being collected.
+    let delete = |_| async { server.run(&["DEL", "lock:logged-loss"]) };
+    locker.lock("logged-loss").run(delete).await.unwrap();
+    logs.wait_for_warning("logged-loss").await;
     let guard = locker.lock(KEY).await.unwrap();
     shown.push(format!("{locker:?} {guard:?} {:?}", locker.lock(KEY)));
     server.stop();
     errors.push(guard.release().await.unwrap_err());
     errors.push(locker.lock(KEY).wait(Duration::ZERO).await.unwrap_err());
 
-    shown.extend(errors.iter().map(|e| format!("{} {e:?}", message(e))));
+    shown.extend(errors.iter().map(|e| format!("{} {e:?}", error_chain(e))));
     for text in shown {
         assert!(!text.contains(SECRET), "{text}");
     }
-    assert!(logs.mentions(SECRET).is_empty());
+    assert!(logs.levels_of(SECRET).is_empty());
 }
 
 #[tokio::test]
 async fn a_bad_key_is_invalid_and_never_sent() {
     let server = RedisServer::start();
     let locker = connect(&server.url()).await;
-    let before = server.script_calls();
-    assert_names(locker.lock("").await, ErrorKind::Invalid, "empty");
+    let before = acquire_commands(&server);
+    assert_fails_with(locker.lock("").await, ErrorKind::Invalid, "empty");
 
     let oversized = locker.lock("k".repeat(1 << 20)).await;
-    let error = assert_names(oversized, ErrorKind::Invalid, "bytes");
-    assert!(message(&error).len() < 500, "it quotes the whole key");
-    assert_eq!((server.script_calls(), server.keys().len()), (before, 0));
+    let message = assert_fails_with(oversized, ErrorKind::Invalid, "bytes");
+    assert!(message.len() < 500, "it quotes the whole key");
+    assert_eq!(
+        (acquire_commands(&server), server.keys().len()),
+        (before, 0)
+    );
 }
 
 #[tokio::test]
 async fn a_zero_or_absurd_duration_is_invalid_and_never_sent() {
     let server = RedisServer::start();
     let locker = connect(&server.url()).await;
-    let before = server.script_calls();
+    let before = acquire_commands(&server);
     let lock = || locker.lock(KEY);
     for bad in [TOO_SHORT, TOO_LONG].concat() {
-        assert_names(lock().ttl(bad).await, ErrorKind::Invalid, "ttl");
-        assert_names(lock().max_hold(bad).await, ErrorKind::Invalid, "max_hold");
+        assert_fails_with(lock().ttl(bad).await, ErrorKind::Invalid, "ttl");
+        assert_fails_with(lock().max_hold(bad).await, ErrorKind::Invalid, "max_hold");
     }
     for bad in TOO_LONG {
-        assert_names(lock().wait(bad).await, ErrorKind::Invalid, "wait");
+        assert_fails_with(lock().wait(bad).await, ErrorKind::Invalid, "wait");
     }
-    assert_eq!((server.script_calls(), server.keys().len()), (before, 0));
+    assert_eq!(
+        (acquire_commands(&server), server.keys().len()),
+        (before, 0)
+    );
 }
 
 #[tokio::test]
@@ -173,7 +178,7 @@ async fn the_longest_durations_work() {
 }
 
 #[tokio::test]
-async fn a_bad_default_is_refused_at_connect() {
+async fn a_bad_default_is_invalid_at_connect() {
     let builder = || Locker::builder("memory://");
     for (builder, cause) in [
         (builder().ttl(Duration::ZERO), "ttl"),
@@ -183,6 +188,6 @@ async fn a_bad_default_is_refused_at_connect() {
         (builder().request_timeout(Duration::MAX), "timeout"),
         (builder().local_handoff(Duration::MAX), "handoff"),
     ] {
-        assert_names(builder.connect().await, ErrorKind::Invalid, cause);
+        assert_fails_with(builder.connect().await, ErrorKind::Invalid, cause);
     }
 }

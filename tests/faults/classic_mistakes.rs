@@ -1,39 +1,40 @@
-//! The bugs of hand-written Redis locks, each shown absent.
+//! Each test shows that distlock does not have one common bug of hand-written Redis locks.
 
 use distlock::ErrorKind;
 use distlock_test_support::{Trap, assert_fails, queue_up, waiters_reach};
 
-use crate::rig::{KEY, Rig, SHORT_TTL, STORED};
+use crate::fixture::{Fixture, KEY, SHORT_TTL, STORED_KEY};
 
 #[tokio::test]
 async fn the_request_that_sets_the_key_also_sets_its_expiry() {
-    let rig = Rig::start().await;
-    // A client that hears no reply takes no second step, just like one that crashed.
-    rig.proxy.hold_replies();
-    let _acquiring = queue_up(&rig.faulty, KEY);
-    rig.key_appears().await;
-    assert!(rig.server.pttl(STORED) > 0);
+    let fx = Fixture::start().await;
+    // Without a reply the client sends no second request, just as if it had crashed.
+    fx.proxy.hold_replies();
+    let _acquiring = queue_up(&fx.faulty, KEY);
+    fx.wait_for_key().await;
+    assert!(fx.server.pttl(STORED_KEY) > 0);
 }
 
 #[tokio::test]
-async fn a_key_handed_to_a_waiter_has_an_expiry_before_the_waiter_knows() {
-    let rig = Rig::start().await;
-    let guard = rig.direct.lock(KEY).await.unwrap();
-    let _waiter = queue_up(&rig.faulty, KEY);
-    waiters_reach(&rig.direct, KEY, 1).await;
+async fn a_key_that_is_handed_off_has_an_expiry_before_the_waiter_confirms() {
+    let fx = Fixture::start().await;
+    let guard = fx.direct.lock(KEY).await.unwrap();
+    let _waiter = queue_up(&fx.faulty, KEY);
+    waiters_reach(&fx.direct, KEY, 1).await;
 
-    rig.proxy.hold_requests();
+    fx.proxy.hold_requests();
     guard.release().await.unwrap();
-    assert_ne!(rig.server.pttl(STORED), -1);
-    rig.key_goes().await;
+    assert_eq!(fx.server.calls("publish"), 1, "there was no hand-off");
+    assert_ne!(fx.server.pttl(STORED_KEY), -1);
+    fx.wait_until_key_is_gone().await;
 }
 
 #[tokio::test]
 async fn an_early_return_or_error_does_not_skip_the_release() {
-    let rig = Rig::start().await;
+    let fx = Fixture::start().await;
     for (input, expected) in [("0", Some(0)), ("x", None), ("4", Some(25))] {
-        let call = rig.direct.lock(KEY).run(|_| async {
-            assert!(rig.server.exists(STORED));
+        let call = fx.direct.lock(KEY).run(|_| async {
+            assert!(fx.server.exists(STORED_KEY));
             let divisor: u32 = input.parse().ok()?;
             if divisor == 0 {
                 return Some(0);
@@ -41,80 +42,80 @@ async fn an_early_return_or_error_does_not_skip_the_release() {
             Some(100 / divisor)
         });
         assert_eq!(call.await.unwrap(), expected);
-        assert_eq!(rig.server.keys(), [""; 0]);
+        assert_eq!(fx.server.keys(), [""; 0]);
     }
 }
 
 #[tokio::test]
 async fn a_slow_holders_renewal_and_release_leave_its_successor_alone() {
-    let rig = Rig::start().await;
-    let slow = rig.faulty.lock(KEY).ttl(SHORT_TTL).await.unwrap();
-    rig.proxy.trap(STORED, Trap::Stall);
-    rig.proxy.sprung().await;
-    rig.proxy.hold_requests();
-    let successor = rig.succeed().await;
+    let fx = Fixture::start().await;
+    let slow = fx.faulty.lock(KEY).ttl(SHORT_TTL).await.unwrap();
+    fx.proxy.trap(STORED_KEY, Trap::Stall);
+    fx.proxy.sprung().await;
+    fx.proxy.hold_requests();
+    let successor = fx.acquire_next().await;
 
-    // The renewal that was kept back arrives only now.
-    rig.proxy.heal();
+    // The renewal that the proxy held arrives only now.
+    fx.proxy.heal();
     assert_fails(slow.release().await, ErrorKind::Lost);
-    rig.faulty.shutdown().await;
-    successor.assert_untouched(&rig.server).await;
+    fx.faulty.shutdown().await;
+    successor.assert_untouched(&fx.server).await;
 }
 
 #[tokio::test]
 async fn the_token_is_checked_at_the_moment_of_deleting() {
-    let rig = Rig::start().await;
-    let guard = rig.faulty.lock(KEY).await.unwrap();
-    rig.proxy.trap(STORED, Trap::Stall);
+    let fx = Fixture::start().await;
+    let guard = fx.faulty.lock(KEY).await.unwrap();
+    fx.proxy.trap(STORED_KEY, Trap::Stall);
     let (released, successor) = tokio::join!(guard.release(), async {
-        rig.proxy.sprung().await;
-        let successor = rig.usurp().await;
-        rig.proxy.heal();
+        fx.proxy.sprung().await;
+        let successor = fx.replace_holder().await;
+        fx.proxy.heal();
         successor
     });
     assert_fails(released, ErrorKind::Lost);
-    successor.assert_untouched(&rig.server).await;
+    successor.assert_untouched(&fx.server).await;
 }
 
 #[tokio::test]
 async fn check_and_delete_are_one_request() {
-    let rig = Rig::start().await;
-    let guard = rig.faulty.lock(KEY).await.unwrap();
+    let fx = Fixture::start().await;
+    let guard = fx.faulty.lock(KEY).await.unwrap();
     // A release in two steps would wait here for the outcome of its check.
-    rig.proxy.hold_replies();
+    fx.proxy.hold_replies();
     let (released, ()) = tokio::join!(guard.release(), async {
-        rig.key_goes().await;
-        rig.proxy.heal();
+        fx.wait_until_key_is_gone().await;
+        fx.proxy.heal();
     });
     released.unwrap();
 }
 
 #[tokio::test]
-async fn unlocking_a_lock_that_is_no_longer_held_says_lost() {
-    let rig = Rig::start().await;
-    let guard = rig.direct.lock(KEY).await.unwrap();
-    rig.server.run(&["DEL", STORED]);
+async fn releasing_a_lock_that_is_no_longer_held_returns_lost() {
+    let fx = Fixture::start().await;
+    let guard = fx.direct.lock(KEY).await.unwrap();
+    fx.server.run(&["DEL", STORED_KEY]);
     let error = assert_fails(guard.release().await, ErrorKind::Lost);
     assert_eq!(error.key(), Some(KEY));
-    assert_eq!(rig.server.keys(), [""; 0]);
+    assert_eq!(fx.server.keys(), [""; 0]);
 }
 
 #[tokio::test]
 async fn dropping_a_stale_guard_leaves_its_successor_alone() {
-    let rig = Rig::start().await;
-    let stale = rig.faulty.lock(KEY).await.unwrap();
-    let successor = rig.usurp().await;
+    let fx = Fixture::start().await;
+    let stale = fx.faulty.lock(KEY).await.unwrap();
+    let successor = fx.replace_holder().await;
     drop(stale);
-    rig.faulty.shutdown().await;
-    successor.assert_untouched(&rig.server).await;
+    fx.faulty.shutdown().await;
+    successor.assert_untouched(&fx.server).await;
 }
 
 #[tokio::test]
-async fn fence_asks_the_server_who_holds_the_lock() {
-    let rig = Rig::start().await;
-    let stale = rig.faulty.lock(KEY).await.unwrap();
-    let successor = rig.usurp().await;
+async fn fence_checks_the_holder_on_the_server() {
+    let fx = Fixture::start().await;
+    let stale = fx.faulty.lock(KEY).await.unwrap();
+    let successor = fx.replace_holder().await;
     assert_fails(stale.fence().await, ErrorKind::Lost);
     assert!(!stale.is_held());
-    successor.assert_untouched(&rig.server).await;
+    successor.assert_untouched(&fx.server).await;
 }

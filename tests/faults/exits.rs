@@ -1,14 +1,15 @@
 //! A process that ends normally leaves no key.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use distlock::Locker;
 use distlock_test_support::{
-    Flavor, LONG, Proxy, Quorum, RedisServer, TestProcess, eventually_blocking, is_child,
+    Flavor, LONG, PATIENCE, Proxy, Quorum, RedisServer, TestProcess, eventually_blocking, is_child,
+    soon,
 };
 use futures_util::future::try_join_all;
 
-use crate::rig::{KEY, Rig, SHORT_TIMEOUT, connect};
+use crate::fixture::{Fixture, KEY, SHORT_TIMEOUT, connect};
 
 /// Spawns a locked job, drops the runtime as the end of `#[tokio::main]` does, and exits.
 #[test]
@@ -25,7 +26,7 @@ fn main() {
             std::future::pending::<()>()
         }));
         begun.await.unwrap();
-        // Another is cut off while its acquire is on its way.
+        // A second job is dropped while its acquire is in flight.
         tokio::spawn(locker.lock("second").run(|_| std::future::pending::<()>()));
         tokio::task::yield_now().await;
         if std::env::var("SHUTS_DOWN").unwrap() == "true" {
@@ -35,14 +36,19 @@ fn main() {
     std::process::exit(0);
 }
 
+fn assert_exits_successfully(child: &mut TestProcess) {
+    eventually_blocking("it exits", || child.process.exit_status().is_some());
+    assert!(child.process.exit_status().unwrap().success());
+}
+
 fn assert_exits_leave_no_key(url: &str, times: usize, keys: impl Fn() -> Vec<String>) {
     for time in 0..times {
         let shuts_down = (time % 2 == 0).to_string();
         let env = [("SERVER_URL", url), ("SHUTS_DOWN", &shuts_down)];
         let mut child = TestProcess::start("exits::main", &env);
-        eventually_blocking("it exits", || child.process.exit_status().is_some());
-        assert!(child.process.exit_status().unwrap().success());
-        // A quorum's last release may still be on its way, but the keys would last for `LONG`.
+        assert_exits_successfully(&mut child);
+        // With Redlock the last release may still be in flight. This wait cannot end by expiry,
+        // since the `ttl` is `LONG`.
         eventually_blocking(&format!("exit {time} leaves no key"), || keys().is_empty());
     }
 }
@@ -63,7 +69,7 @@ fn an_exit_waits_for_a_release_that_takes_two_slow_round_trips() {
 }
 
 #[test]
-fn an_exit_leaves_no_key_on_any_server_of_a_quorum() {
+fn an_exit_leaves_no_key_on_any_redlock_server() {
     let quorum = Quorum::start(3);
     assert_exits_leave_no_key(&quorum.url(), 20, || quorum.keys());
 }
@@ -74,31 +80,36 @@ async fn shutdown_goes_on_while_releases_are_answered() {
     let proxy = Proxy::start(server.address());
     let locker = Locker::builder(format!("redis://{}?scripts=off", proxy.address()));
     let locker = locker.ttl(LONG).request_timeout(SHORT_TIMEOUT);
-    let locker = locker.connect().await.unwrap();
-    let locks = (0..150).map(|n| locker.lock(format!("job:{n}")).into_future());
+    let locker = locker.wait(PATIENCE).connect().await.unwrap();
+    let locks = (0..120).map(|n| locker.lock(format!("job:{n}")).into_future());
     let guards = try_join_all(locks).await.unwrap();
 
     // Without scripts, each release takes two round trips by itself. Together they take longer
     // than twice the request timeout.
     proxy.delay(Duration::from_millis(10));
+    let start = Instant::now();
     drop(guards);
     locker.shutdown().await;
+    assert!(
+        start.elapsed() > SHORT_TIMEOUT * 2,
+        "the releases were too quick"
+    );
     assert_eq!(server.keys(), [""; 0]);
 }
 
 #[tokio::test]
 async fn shutdown_gives_up_on_a_server_that_answers_nothing() {
-    let rig = Rig::with_request_timeout(SHORT_TIMEOUT).await;
-    let guard = rig.faulty.lock(KEY).await.unwrap();
-    rig.proxy.refuse();
+    let fx = Fixture::with_request_timeout(SHORT_TIMEOUT).await;
+    let guard = fx.faulty.lock(KEY).await.unwrap();
+    fx.proxy.refuse();
     drop(guard);
-    distlock_test_support::soon("shutdown returns", rig.faulty.shutdown()).await;
-    rig.proxy.heal();
-    rig.key_goes().await;
+    soon("shutdown returns", fx.faulty.shutdown()).await;
+    fx.proxy.heal();
+    fx.wait_until_key_is_gone().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "not a test: the entry point of a process that exits while it takes locks"]
+#[ignore = "not a test: the entry point of a process that exits while it acquires locks"]
 async fn busy_main() {
     if !is_child() {
         return;
@@ -126,5 +137,5 @@ fn a_task_that_goes_on_locking_beside_a_frozen_server_does_not_hold_up_the_exit(
     let quorum = Quorum::start(3);
     quorum.servers[0].pause();
     let mut child = TestProcess::start("exits::busy_main", &[("SERVER_URL", &quorum.url())]);
-    eventually_blocking("it exits", || child.process.exit_status().is_some());
+    assert_exits_successfully(&mut child);
 }

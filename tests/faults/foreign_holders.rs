@@ -5,64 +5,64 @@ use std::time::Duration;
 use distlock::ErrorKind;
 use distlock_test_support::{assert_busy, assert_fails, eventually, queue_up, soon};
 
-use crate::rig::{KEY, Rig, STORED, server_empties};
+use crate::fixture::{Fixture, KEY, STORED_KEY, wait_for_empty_server};
 
-const SET_NX: [&str; 6] = ["SET", STORED, "theirs", "NX", "PX", "120000"];
+const SET_NX: [&str; 6] = ["SET", STORED_KEY, "theirs", "NX", "PX", "120000"];
 
 #[tokio::test]
 async fn a_hand_written_lock_is_kept_out() {
-    let rig = Rig::start().await;
-    let guard = rig.direct.lock(KEY).await.unwrap();
-    assert_eq!(rig.server.query::<Option<String>>(&SET_NX), None);
+    let fx = Fixture::start().await;
+    let guard = fx.direct.lock(KEY).await.unwrap();
+    assert_eq!(fx.server.query::<Option<String>>(&SET_NX), None);
     guard.release().await.unwrap();
-    assert!(rig.server.query::<Option<String>>(&SET_NX).is_some());
+    assert!(fx.server.query::<Option<String>>(&SET_NX).is_some());
 }
 
 #[tokio::test]
 async fn a_hand_written_lock_is_waited_for() {
-    let rig = Rig::start().await;
-    rig.server.run(&SET_NX);
-    let before = rig.server.script_calls();
-    let waiter = queue_up(&rig.direct, KEY);
-    eventually("it spins", async || rig.server.script_calls() > before + 2).await;
-    assert_eq!(rig.server.get(STORED).unwrap(), b"theirs");
+    let fx = Fixture::start().await;
+    fx.server.run(&SET_NX);
+    let before = fx.server.script_calls();
+    let waiter = queue_up(&fx.direct, KEY);
+    eventually("it polls", async || fx.server.script_calls() > before + 2).await;
+    assert_eq!(fx.server.get(STORED_KEY).unwrap(), b"theirs");
 
-    rig.server.run(&["DEL", STORED]);
+    fx.server.run(&["DEL", STORED_KEY]);
     let guard = soon("the waiter acquires", waiter).await.unwrap();
     guard.release().await.unwrap();
-    server_empties(&rig.server).await;
+    wait_for_empty_server(&fx.server).await;
 }
 
 #[tokio::test]
 async fn any_foreign_value_is_busy_and_has_no_known_holder() {
-    let rig = Rig::start().await;
+    let fx = Fixture::start().await;
     let writes: [&[&str]; 5] = [
-        &["SET", STORED, "theirs"],
-        &["SET", STORED, ""],
-        &["SET", STORED, "dl1:"],
-        &["HSET", STORED, "thread", "1"],
-        &["RPUSH", STORED, "item"],
+        &["SET", STORED_KEY, "theirs"],
+        &["SET", STORED_KEY, ""],
+        &["SET", STORED_KEY, "dl1:"],
+        &["HSET", STORED_KEY, "thread", "1"],
+        &["RPUSH", STORED_KEY, "item"],
     ];
     for write in writes {
-        rig.server.run(write);
-        assert_busy(&rig.direct, KEY).await;
-        let waited = rig.direct.lock(KEY).wait(Duration::from_millis(50)).await;
+        fx.server.run(write);
+        assert_busy(&fx.direct, KEY).await;
+        let waited = fx.direct.lock(KEY).wait(Duration::from_millis(50)).await;
         assert_fails(waited, ErrorKind::Busy);
 
-        let status = rig.direct.status(KEY).await.unwrap().unwrap();
+        let status = fx.direct.status(KEY).await.unwrap().unwrap();
         assert!(status.holder.is_none(), "{write:?}");
         assert_eq!(status.time_left, None, "{write:?}");
-        assert_eq!(rig.server.query::<u8>(&["DEL", STORED]), 1);
+        assert_eq!(fx.server.query::<u8>(&["DEL", STORED_KEY]), 1);
     }
-    server_empties(&rig.server).await;
+    wait_for_empty_server(&fx.server).await;
 }
 
 #[tokio::test]
 async fn a_key_replaced_by_another_type_is_lost_and_left_alone() {
-    let rig = Rig::start().await;
-    let guard = rig.direct.lock(KEY).await.unwrap();
-    rig.server.run(&["DEL", STORED]);
-    rig.server.run(&["HSET", STORED, "thread", "1"]);
+    let fx = Fixture::start().await;
+    let guard = fx.direct.lock(KEY).await.unwrap();
+    fx.server.run(&["DEL", STORED_KEY]);
+    fx.server.run(&["HSET", STORED_KEY, "thread", "1"]);
     assert_fails(guard.release().await, ErrorKind::Lost);
-    assert!(rig.server.exists(STORED));
+    assert!(fx.server.exists(STORED_KEY));
 }

@@ -7,7 +7,7 @@ use distlock_test_support::{
     Flavor, RedisServer, ReservedPort, TestProcess, assert_busy, assert_fails, is_child,
 };
 
-use crate::rig::{KEY, connect};
+use crate::fixture::{KEY, connect};
 
 #[distributed_lock(key = "coupon:<id>", wait = "1s")]
 async fn locked<T>(id: u32, body: impl Future<Output = T>) -> Result<T, Error> {
@@ -15,7 +15,7 @@ async fn locked<T>(id: u32, body: impl Future<Output = T>) -> Result<T, Error> {
 }
 
 /// Runs `test` in a process of its own. `setup` runs in the parent, and gives the child's
-/// `DISTLOCK_URL` and whatever has to live as long as the child.
+/// `DISTLOCK_URL` and a value, such as a server, that is kept until the child has ended.
 fn in_own_process<T>(setup: impl FnOnce() -> (Option<String>, T), test: impl FnOnce()) {
     if is_child() {
         return test();
@@ -66,7 +66,7 @@ fn the_first_use_reads_the_url() {
 }
 
 #[test]
-fn the_global_can_be_had_outside_a_runtime() {
+fn the_global_is_available_outside_a_runtime() {
     in_own_process(redis_url, || {
         let locker = global().unwrap();
         assert!(std::ptr::eq(locker, global().unwrap()));
@@ -75,7 +75,7 @@ fn the_global_can_be_had_outside_a_runtime() {
 }
 
 #[test]
-fn a_wrong_url_is_blamed_on_the_variable() {
+fn the_error_for_a_wrong_url_names_the_variable() {
     in_own_process(wrong_url, || {
         let error = assert_fails(global(), ErrorKind::Config);
         let message = format!("{:#}", anyhow::Error::from(error));

@@ -1,4 +1,5 @@
-//! Collects distlock's log events, from every thread, since it has one of its own.
+//! Collects distlock's log events. The subscriber is global, because some events come from the
+//! library's own threads.
 
 use std::fmt::{Debug, Write};
 use std::sync::{Mutex, Once};
@@ -39,15 +40,15 @@ impl Logs {
     }
 
     /// The levels of the events that contain `text`.
-    pub fn mentions(&self, text: &str) -> Vec<Level> {
+    pub fn levels_of(&self, text: &str) -> Vec<Level> {
         let events = EVENTS.lock().unwrap();
         let matching = events.iter().filter(|(_, event)| event.contains(text));
         matching.map(|&(level, _)| level).collect()
     }
 
-    pub async fn warn_of(&self, text: &str) {
+    pub async fn wait_for_warning(&self, text: &str) {
         eventually(&format!("a warning names {text:?}"), async || {
-            self.mentions(text).contains(&Level::WARN)
+            self.levels_of(text).contains(&Level::WARN)
         })
         .await;
     }

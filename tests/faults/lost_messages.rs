@@ -7,135 +7,142 @@ use distlock_test_support::{
     LONG, Trap, assert_busy, assert_fails, assert_freed, eventually, queue_up, soon, waiters_reach,
 };
 
+use crate::fixture::{
+    Fixture, KEY, SHORT_TIMEOUT, SHORT_TTL, STORED_KEY, wait_for_empty_server,
+    wait_until_renewals_stop,
+};
 use crate::logs::Logs;
-use crate::rig::{KEY, Rig, SHORT_TIMEOUT, SHORT_TTL, STORED, server_empties, traffic_stops};
 
-async fn drop_the_call_between_grant_and_reply(rig: &Rig, ttl: Duration) {
-    rig.proxy.hold_replies();
+async fn drop_the_call_between_grant_and_reply(fx: &Fixture, ttl: Duration) {
+    fx.proxy.hold_replies();
     tokio::select! {
-        _ = rig.faulty.lock(KEY).ttl(ttl) => panic!("no reply can have come"),
-        () = rig.key_appears() => {}
+        _ = fx.faulty.lock(KEY).ttl(ttl) => panic!("no reply can have come"),
+        () = fx.wait_for_key() => {}
     }
-    rig.proxy.heal();
+    fx.proxy.heal();
 }
 
 #[tokio::test]
 async fn a_call_dropped_between_grant_and_reply_frees_the_key() {
-    let rig = Rig::start().await;
-    drop_the_call_between_grant_and_reply(&rig, LONG).await;
-    server_empties(&rig.server).await;
+    let fx = Fixture::start().await;
+    drop_the_call_between_grant_and_reply(&fx, LONG).await;
+    wait_for_empty_server(&fx.server).await;
 }
 
 #[tokio::test]
 async fn a_call_dropped_between_grant_and_reply_is_never_renewed() {
-    let rig = Rig::start().await;
-    drop_the_call_between_grant_and_reply(&rig, SHORT_TTL).await;
-    traffic_stops(&rig.server).await;
-    assert!(!rig.server.exists(STORED));
+    let fx = Fixture::start().await;
+    drop_the_call_between_grant_and_reply(&fx, SHORT_TTL).await;
+    wait_until_renewals_stop(&fx.server).await;
+    fx.wait_until_key_is_gone().await;
 }
 
 #[tokio::test]
 async fn an_acquire_whose_reply_is_lost_makes_one_hold() {
-    let rig = Rig::start().await;
-    rig.proxy.trap(STORED, Trap::LoseReply);
-    let guard = rig.faulty.lock(KEY).await.unwrap();
-    rig.proxy.sprung().await;
-    assert_busy(&rig.direct, KEY).await;
+    let fx = Fixture::start().await;
+    fx.proxy.trap(STORED_KEY, Trap::LoseReply);
+    let guard = fx.faulty.lock(KEY).await.unwrap();
+    fx.proxy.sprung().await;
+    assert_busy(&fx.direct, KEY).await;
 
     guard.release().await.unwrap();
-    assert!(!rig.server.exists(STORED));
-    server_empties(&rig.server).await;
+    assert!(!fx.server.exists(STORED_KEY));
+    wait_for_empty_server(&fx.server).await;
 }
 
 #[tokio::test]
 async fn a_waiter_whose_reply_is_lost_is_queued_once() {
-    let rig = Rig::start().await;
-    let guard = rig.direct.lock(KEY).await.unwrap();
-    rig.proxy.trap(STORED, Trap::LoseReply);
-    let waiter = queue_up(&rig.faulty, KEY);
-    rig.proxy.sprung().await;
-    waiters_reach(&rig.direct, KEY, 1).await;
+    let fx = Fixture::start().await;
+    let guard = fx.direct.lock(KEY).await.unwrap();
+    fx.proxy.trap(STORED_KEY, Trap::LoseReply);
+    let waiter = queue_up(&fx.faulty, KEY);
+    fx.proxy.sprung().await;
+    waiters_reach(&fx.direct, KEY, 1).await;
 
     guard.release().await.unwrap();
     let next = soon("the waiter acquires", waiter).await.unwrap();
-    waiters_reach(&rig.direct, KEY, 0).await;
+    waiters_reach(&fx.direct, KEY, 0).await;
     next.release().await.unwrap();
-    server_empties(&rig.server).await;
+    wait_for_empty_server(&fx.server).await;
 }
 
 #[tokio::test]
 async fn an_acquire_that_arrives_after_its_caller_gave_up_leaves_no_lock() {
-    let rig = Rig::with_request_timeout(SHORT_TIMEOUT).await;
-    let before = rig.server.script_calls();
-    rig.proxy.trap(STORED, Trap::Stall);
+    let fx = Fixture::with_request_timeout(SHORT_TIMEOUT).await;
+    let before = fx.server.script_calls();
+    fx.proxy.trap(STORED_KEY, Trap::Stall);
     tokio::select! {
-        _ = rig.faulty.lock(KEY) => panic!("the request cannot have arrived"),
-        () = rig.proxy.sprung() => {}
+        _ = fx.faulty.lock(KEY) => panic!("the request cannot have arrived"),
+        () = fx.proxy.sprung() => {}
     }
-    // The clean-up goes round the stalled connection, and so overtakes the acquire.
-    let calls = || rig.server.script_calls() - before;
-    eventually("the clean-up arrives", async || calls() > 0).await;
-    let overtaking = calls();
-    rig.proxy.heal();
-    eventually("the acquire arrives", async || calls() > overtaking).await;
-    assert_freed(&rig.direct, KEY).await;
+    // The cleanup uses another connection than the stalled one, so it overtakes the acquire.
+    eventually("the cleanup arrives", async || {
+        fx.server.script_calls() > before
+    })
+    .await;
+    // The cleanup is repeated, so the acquire is recognized by its `SET`.
+    let sets = fx.server.calls("set");
+    fx.proxy.heal();
+    eventually("the acquire arrives", async || {
+        fx.server.calls("set") > sets
+    })
+    .await;
+    assert_freed(&fx.direct, KEY).await;
 }
 
 #[tokio::test]
 async fn a_release_that_is_lost_is_sent_again() {
-    let rig = Rig::start().await;
-    let body = |_| async { rig.proxy.trap(STORED, Trap::LoseRequest) };
-    rig.faulty.lock(KEY).run(body).await.unwrap();
-    rig.proxy.sprung().await;
-    assert!(!rig.server.exists(STORED));
+    let fx = Fixture::start().await;
+    let body = |_| async { fx.proxy.trap(STORED_KEY, Trap::LoseRequest) };
+    fx.faulty.lock(KEY).run(body).await.unwrap();
+    fx.proxy.sprung().await;
+    assert!(!fx.server.exists(STORED_KEY));
 }
 
 #[tokio::test]
 async fn a_release_that_is_sent_twice_leaves_the_next_holder_alone() {
-    let rig = Rig::start().await;
-    let call = rig.faulty.lock(KEY).run(|_| async {
-        let waiter = queue_up(&rig.direct, KEY);
-        waiters_reach(&rig.faulty, KEY, 1).await;
-        rig.proxy.trap(STORED, Trap::LoseReply);
+    let fx = Fixture::start().await;
+    let call = fx.faulty.lock(KEY).run(|_| async {
+        let waiter = queue_up(&fx.direct, KEY);
+        waiters_reach(&fx.faulty, KEY, 1).await;
+        fx.proxy.trap(STORED_KEY, Trap::LoseReply);
         Some(waiter)
     });
     let waiter = call.await.unwrap().unwrap();
-    rig.proxy.sprung().await;
+    fx.proxy.sprung().await;
     let next = soon("the waiter acquires", waiter).await.unwrap();
-    rig.faulty.shutdown().await;
+    fx.faulty.shutdown().await;
     next.release().await.unwrap();
 }
 
 #[tokio::test]
 async fn a_call_dropped_while_its_release_is_lost_still_frees_the_key() {
-    let rig = Rig::start().await;
-    let guard = rig.faulty.lock(KEY).await.unwrap();
-    rig.proxy.trap(STORED, Trap::Stall);
+    let fx = Fixture::start().await;
+    let guard = fx.faulty.lock(KEY).await.unwrap();
+    fx.proxy.trap(STORED_KEY, Trap::Stall);
     tokio::select! {
         _ = guard.release() => panic!("the request cannot have arrived"),
-        () = rig.proxy.sprung() => {}
+        () = fx.proxy.sprung() => {}
     }
-    rig.proxy.cut();
-    rig.key_goes().await;
+    fx.proxy.cut();
+    fx.wait_until_key_is_gone().await;
 }
 
 #[tokio::test]
-async fn a_call_after_a_failed_release_is_no_re_entry() {
-    let (rig, logs) = (
-        Rig::with_request_timeout(SHORT_TIMEOUT).await,
-        Logs::collect(),
-    );
-    let call = rig.faulty.lock("unreleased").run(|_| async {
-        rig.proxy.refuse();
+async fn a_call_after_a_failed_release_does_not_re_enter() {
+    let fx = Fixture::with_request_timeout(SHORT_TIMEOUT).await;
+    let logs = Logs::collect();
+    let call = fx.faulty.lock("unreleased").run(|_| async {
+        fx.proxy.refuse();
         42
     });
     assert_eq!(soon("the call ends", call).await.unwrap(), 42);
-    logs.warn_of("unreleased").await;
+    logs.wait_for_warning("unreleased").await;
 
-    rig.server.run(&["SET", "lock:unreleased", "another's"]);
-    rig.proxy.heal();
+    fx.server.run(&["SET", "lock:unreleased", "another's"]);
+    fx.proxy.heal();
     eventually("the key is found busy", async || {
-        let again = rig.faulty.lock("unreleased").wait(Duration::ZERO);
+        let again = fx.faulty.lock("unreleased").wait(Duration::ZERO);
         let result = again.run(|_| async { panic!("it re-entered") }).await;
         result.is_err_and(|error| error.kind() == ErrorKind::Busy)
     })
@@ -143,27 +150,27 @@ async fn a_call_after_a_failed_release_is_no_re_entry() {
 }
 
 #[tokio::test]
-async fn a_release_that_failed_is_made_up_for_once_the_link_is_back() {
-    let rig = Rig::with_request_timeout(SHORT_TIMEOUT).await;
-    let guard = rig.faulty.lock(KEY).await.unwrap();
-    rig.proxy.refuse();
+async fn a_release_that_failed_is_retried_once_the_server_is_reachable() {
+    let fx = Fixture::with_request_timeout(SHORT_TIMEOUT).await;
+    let guard = fx.faulty.lock(KEY).await.unwrap();
+    fx.proxy.refuse();
     assert_fails(guard.release().await, ErrorKind::Unavailable);
-    rig.proxy.heal();
-    rig.key_goes().await;
+    fx.proxy.heal();
+    fx.wait_until_key_is_gone().await;
 }
 
 #[tokio::test]
 async fn a_grant_that_arrives_after_its_ttl_does_not_start_the_body() {
-    let rig = Rig::start().await;
-    rig.proxy.hold_replies();
-    let request = rig.faulty.lock(KEY).ttl(SHORT_TTL).wait(Duration::ZERO);
+    let fx = Fixture::start().await;
+    fx.proxy.hold_replies();
+    let request = fx.faulty.lock(KEY).ttl(SHORT_TTL).wait(Duration::ZERO);
     let late = request.run(|_| async { panic!("the body ran") });
     let (result, successor) = tokio::join!(late, async {
-        rig.key_appears().await;
-        let successor = rig.succeed().await;
-        rig.proxy.heal();
+        fx.wait_for_key().await;
+        let successor = fx.acquire_next().await;
+        fx.proxy.heal();
         successor
     });
     assert!(result.is_err());
-    successor.assert_untouched(&rig.server).await;
+    successor.assert_untouched(&fx.server).await;
 }

@@ -1,22 +1,21 @@
-//! What happens when things go wrong: links, servers, processes and the caller's input.
+//! How distlock behaves when the network, a server or a process fails, or the input is wrong.
 
 mod bad_input;
+mod busy_servers;
 mod classic_mistakes;
 mod exits;
-mod footprint;
+mod fixture;
 mod foreign_holders;
 mod global;
+mod hand_offs;
 mod kinds;
 mod logs;
 mod lost_messages;
 mod min_holds;
 mod outages;
 mod processes;
-mod refusing_servers;
 mod renewal;
-mod responses;
-mod rig;
+mod resource_use;
 mod runtimes;
 mod user_code;
-mod wake_ups;
 mod worker;

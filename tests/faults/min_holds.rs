@@ -2,26 +2,25 @@
 
 use std::time::Duration;
 
-use distlock_test_support::{LONG, Proxy, RedisServer, Trap, assert_busy, assert_free, eventually};
+use distlock_test_support::{
+    LONG, Proxy, RedisServer, Trap, assert_busy, assert_free, eventually, wait_for_renewal,
+};
 
-use crate::rig::{KEY, SHORT_TTL, STORED, connect};
+use crate::fixture::{KEY, SHORT_TTL, connect, has_long_expiry};
 use crate::worker;
 
-/// Each form's options, a text in its renewals and in no earlier request, and whether it reads.
-const FORMS: [(&str, &str, bool); 4] = [
+/// The ways of storing a lock on one server. Each has its URL options, a text that appears in its
+/// renewals and in no earlier request, and whether the lock is shared.
+const VARIANTS: [(&str, &str, bool); 4] = [
     ("prefix=lock:", "Renews exclusive locks", false),
     ("prefix=lock:", "\r\n$1\r\nn\r\n", true),
     ("prefix=lock:&layout=redisson", "\r\nrenew\r\n", false),
     ("prefix=lock:&scripts=off", "UNWATCH", false),
 ];
 
-fn is_kept(server: &RedisServer) -> bool {
-    i128::from(server.pttl(STORED)) > (LONG / 2).as_millis() as i128
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn a_nested_min_hold_is_in_the_store_when_its_body_starts() {
-    for (options, _, is_shared) in FORMS {
+    for (options, _, is_shared) in VARIANTS {
         let server = RedisServer::start();
         let proxy = Proxy::start(server.address());
         let locker = connect(&format!("redis://{}?{options}", proxy.address())).await;
@@ -30,7 +29,11 @@ async fn a_nested_min_hold_is_in_the_store_when_its_body_starts() {
             false => locker.lock(KEY).ttl(LONG / 4),
         };
         proxy.delay(Duration::from_millis(20));
-        let inner = |_| lock().min_hold(LONG).run(|_| async { is_kept(&server) });
+        let inner = |_| {
+            lock()
+                .min_hold(LONG)
+                .run(|_| async { has_long_expiry(&server) })
+        };
         assert!(lock().run(inner).await.unwrap().unwrap(), "{options}");
     }
 }
@@ -43,31 +46,31 @@ async fn a_renewal_that_arrives_late_does_not_shorten_a_min_hold() {
         let locker = connect(&format!("redis://{}?{options}", proxy.address())).await;
         assert_free(&locker, "warm-up").await;
         let lock = || match is_shared {
-            true => locker.lock(KEY).ttl(SHORT_TTL * 4).shared(),
-            false => locker.lock(KEY).ttl(SHORT_TTL * 4),
+            true => locker.lock(KEY).ttl(SHORT_TTL * 2).shared(),
+            false => locker.lock(KEY).ttl(SHORT_TTL * 2),
         };
         proxy.trap(renewal, Trap::Stall);
         let call = lock().run(|_| async {
             proxy.sprung().await;
-            let mut last = i64::MAX;
-            eventually("it is renewed on a new connection", async || {
-                let left = server.pttl(STORED);
-                left > std::mem::replace(&mut last, left)
-            })
-            .await;
+            // The next renewal gives up on the stalled connection, and uses a new one.
+            wait_for_renewal(&server).await;
             let inner = lock().min_hold(LONG).run(|_| async {
-                eventually("the min_hold is stored", async || is_kept(&server)).await;
-                // A later renewal would put a shortened expiry right, and so hide it.
+                eventually("the min_hold is stored", async || has_long_expiry(&server)).await;
+                // Later renewals are held, since one would correct a shortened expiry and hide it.
+                let requests = || server.script_calls() + server.calls("watch");
+                let before = requests();
                 proxy.resume_only_stalled();
+                eventually("the late renewal arrives", async || requests() > before).await;
+                // Without scripts, that was only the check. Leave time for a write to follow it.
                 tokio::time::sleep(Duration::from_millis(500)).await;
-                assert!(is_kept(&server), "{options}");
+                assert!(has_long_expiry(&server), "{options}");
                 proxy.heal();
             });
             inner.await.unwrap();
         });
         call.await.unwrap();
     };
-    futures_util::future::join_all(FORMS.map(case)).await;
+    futures_util::future::join_all(VARIANTS.map(case)).await;
 }
 
 #[tokio::test]

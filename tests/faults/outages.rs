@@ -1,4 +1,4 @@
-//! A server that stops, hangs, forgets or hangs up.
+//! A server that stops, hangs, loses its data or closes connections.
 
 use std::future::pending;
 use std::time::Duration;
@@ -8,11 +8,12 @@ use distlock_test_support::{
     assert_fails, assert_free, assert_freed, eventually, queue_up, soon, waiters_reach,
 };
 
-use crate::rig::{KEY, Rig, SHORT_TIMEOUT, SHORT_TTL, STORED, server_empties};
+use crate::fixture::{Fixture, KEY, SHORT_TIMEOUT, SHORT_TTL, STORED_KEY, wait_for_empty_server};
 
 const WAIT: Duration = Duration::from_millis(300);
 
-/// Several at once, since those that queue behind the first must not be told `Busy`.
+/// Makes one call without a wait, and then several at once, because calls that wait behind the
+/// first in the same process must get `Unavailable` too, and not `Busy`.
 async fn assert_unavailable(locker: &Locker) {
     let call = async |wait| {
         let request = locker.lock(KEY).wait(wait);
@@ -29,70 +30,70 @@ async fn assert_unavailable(locker: &Locker) {
 
 #[tokio::test]
 async fn a_stopped_server_is_unavailable_until_it_is_back() {
-    let mut rig = Rig::start().await;
-    let locker = Locker::builder(rig.server.url()).request_timeout(SHORT_TIMEOUT);
+    let mut fx = Fixture::start().await;
+    let locker = Locker::builder(fx.server.url()).request_timeout(SHORT_TIMEOUT);
     let locker = locker.connect().await.unwrap();
-    rig.server.stop();
+    fx.server.stop();
     assert_unavailable(&locker).await;
     assert_fails(locker.status(KEY).await, ErrorKind::Unavailable);
 
-    rig.server.restart();
+    fx.server.restart();
     assert_freed(&locker, KEY).await;
 }
 
 #[tokio::test]
 async fn a_hung_server_is_unavailable_and_keeps_no_lock_when_it_wakes() {
-    let rig = Rig::with_request_timeout(SHORT_TIMEOUT).await;
-    rig.server.pause();
-    assert_unavailable(&rig.faulty).await;
+    let fx = Fixture::with_request_timeout(SHORT_TIMEOUT).await;
+    fx.server.pause();
+    assert_unavailable(&fx.faulty).await;
 
-    rig.server.resume();
-    assert_freed(&rig.direct, KEY).await;
-    server_empties(&rig.server).await;
+    fx.server.resume();
+    assert_freed(&fx.direct, KEY).await;
+    wait_for_empty_server(&fx.server).await;
 }
 
 #[tokio::test]
 async fn a_slow_connection_and_a_slow_request_share_one_timeout() {
-    let rig = Rig::with_request_timeout(SHORT_TIMEOUT * 4).await;
-    let connections = rig.server.connections();
-    rig.proxy.cut();
-    eventually("it closes", async || rig.server.connections() < connections).await;
-    // Connecting takes two round trips, which fit. The third does not.
-    rig.proxy.delay(Duration::from_millis(950));
-    let call = rig.faulty.lock(KEY).wait(Duration::from_millis(50));
+    let fx = Fixture::with_request_timeout(Duration::from_secs(4)).await;
+    let connections = fx.server.connections();
+    fx.proxy.cut();
+    eventually("it closes", async || fx.server.connections() < connections).await;
+    // The two round trips of connecting fit in the timeout. The acquire's round trip does not.
+    fx.proxy.delay(Duration::from_millis(950));
+    let call = fx.faulty.lock(KEY).wait(Duration::from_millis(50));
     assert_fails(call.await, ErrorKind::Unavailable);
-    rig.proxy.heal();
-    assert_freed(&rig.direct, KEY).await;
+    fx.proxy.heal();
+    assert_freed(&fx.direct, KEY).await;
 }
 
 #[tokio::test]
-async fn a_waiter_whose_server_stops_is_told_unavailable_and_not_busy() {
-    let rig = Rig::with_request_timeout(SHORT_TIMEOUT).await;
-    let _guard = rig.direct.lock(KEY).await.unwrap();
-    let waiter = async { rig.faulty.lock(KEY).wait(Duration::from_secs(3)).await };
+async fn a_waiter_whose_server_stops_gets_unavailable_and_not_busy() {
+    let fx = Fixture::with_request_timeout(SHORT_TIMEOUT).await;
+    let _guard = fx.direct.lock(KEY).await.unwrap();
+    let waiter = async { fx.faulty.lock(KEY).wait(SHORT_TIMEOUT * 2).await };
     let (result, ()) = tokio::join!(waiter, async {
-        waiters_reach(&rig.direct, KEY, 1).await;
-        rig.proxy.refuse();
+        waiters_reach(&fx.direct, KEY, 1).await;
+        fx.proxy.refuse();
     });
     assert_fails(result, ErrorKind::Unavailable);
 }
 
 #[tokio::test]
-async fn a_waiter_lives_through_a_restart() {
-    let mut rig = Rig::start().await;
-    let _forgotten = rig.faulty.lock(KEY).await.unwrap();
-    let waiter = queue_up(&rig.direct, KEY);
-    waiters_reach(&rig.faulty, KEY, 1).await;
-    rig.server.restart();
+async fn a_waiter_survives_a_restart() {
+    let mut fx = Fixture::start().await;
+    let _lost = fx.faulty.lock(KEY).await.unwrap();
+    let waiter = queue_up(&fx.direct, KEY);
+    waiters_reach(&fx.faulty, KEY, 1).await;
+    fx.server.restart();
     let next = soon("the waiter acquires", waiter).await.unwrap();
     next.release().await.unwrap();
 }
 
 #[tokio::test]
-async fn a_restart_that_forgets_the_key_cancels_the_body() {
-    let mut rig = Rig::start().await;
-    let call = rig.direct.lock(KEY).ttl(SHORT_TTL).run(|_| async {
-        rig.server.restart();
+async fn a_restart_that_loses_the_key_cancels_the_body() {
+    let mut fx = Fixture::start().await;
+    let call = fx.direct.lock(KEY).ttl(SHORT_TTL).run(|_| async {
+        fx.server.restart();
         pending::<()>().await;
     });
     assert_fails(soon("the call ends", call).await, ErrorKind::Lost);
@@ -100,54 +101,53 @@ async fn a_restart_that_forgets_the_key_cancels_the_body() {
 
 #[tokio::test]
 async fn fencing_numbers_rise_across_a_restart() {
-    let mut rig = Rig::start().await;
+    let mut fx = Fixture::start().await;
     let fence = async |locker: &Locker| {
         let guard = locker.lock(KEY).await.unwrap();
         let number = guard.fence().await.unwrap();
         guard.release().await.unwrap();
         number
     };
-    let before = fence(&rig.direct).await;
-    rig.server.restart();
-    assert!(fence(&rig.direct).await > before);
+    let before = fence(&fx.direct).await;
+    fx.server.restart();
+    assert!(fence(&fx.direct).await > before);
 }
 
 #[tokio::test]
 async fn a_release_succeeds_after_the_server_closed_the_idle_connection() {
-    let rig = Rig::start().await;
-    let guard = rig.direct.lock(KEY).await.unwrap();
-    for kind in ["normal", "pubsub"] {
-        rig.server.run(&["CLIENT", "KILL", "TYPE", kind]);
-    }
+    let fx = Fixture::start().await;
+    let guard = fx.direct.lock(KEY).await.unwrap();
+    let kill = |kind| fx.server.query::<usize>(&["CLIENT", "KILL", "TYPE", kind]);
+    assert!(kill("normal") + kill("pubsub") > 0);
     guard.release().await.unwrap();
-    assert!(!rig.server.exists(STORED));
+    assert!(!fx.server.exists(STORED_KEY));
 }
 
 #[tokio::test]
 async fn a_single_try_succeeds_after_the_idle_connection_was_closed() {
-    let rig = Rig::start().await;
-    let connections = rig.server.connections();
-    rig.proxy.cut();
-    eventually("it closes", async || rig.server.connections() < connections).await;
-    assert_free(&rig.faulty, KEY).await;
+    let fx = Fixture::start().await;
+    let connections = fx.server.connections();
+    fx.proxy.cut();
+    eventually("it closes", async || fx.server.connections() < connections).await;
+    assert_free(&fx.faulty, KEY).await;
 }
 
 #[tokio::test]
-async fn flushed_scripts_go_unnoticed() {
-    let rig = Rig::start().await;
-    rig.server.run(&["SCRIPT", "FLUSH"]);
-    let guard = rig.direct.lock(KEY).wait(Duration::ZERO).await.unwrap();
-    rig.server.run(&["SCRIPT", "FLUSH"]);
+async fn acquire_and_release_work_after_a_script_flush() {
+    let fx = Fixture::start().await;
+    fx.server.run(&["SCRIPT", "FLUSH"]);
+    let guard = fx.direct.lock(KEY).wait(Duration::ZERO).await.unwrap();
+    fx.server.run(&["SCRIPT", "FLUSH"]);
     guard.release().await.unwrap();
-    assert!(!rig.server.exists(STORED));
+    assert!(!fx.server.exists(STORED_KEY));
 }
 
 #[tokio::test]
 async fn a_full_server_grants_nothing_but_still_releases() {
-    let rig = Rig::start().await;
-    let guard = rig.direct.lock("earlier").await.unwrap();
-    rig.server.run(&["CONFIG", "SET", "maxmemory", "1"]);
-    assert_unavailable(&rig.direct).await;
+    let fx = Fixture::start().await;
+    let guard = fx.direct.lock("earlier").await.unwrap();
+    fx.server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    assert_unavailable(&fx.direct).await;
     guard.release().await.unwrap();
-    assert!(!rig.server.exists("lock:earlier"));
+    assert!(!fx.server.exists("lock:earlier"));
 }

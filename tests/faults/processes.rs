@@ -1,4 +1,4 @@
-//! Separate OS processes that contend, die and freeze.
+//! Separate OS processes that contend for a lock, are killed or are frozen.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use distlock_test_support::{
 };
 use tempfile::TempDir;
 
-use crate::rig::{KEY, Rig, SHORT_TTL, connect, server_empties};
+use crate::fixture::{Fixture, KEY, SHORT_TTL, connect, wait_for_empty_server};
 use crate::worker::{self, INCREMENTS};
 
 fn directory() -> (TempDir, String) {
@@ -39,7 +39,7 @@ async fn four_processes_lose_no_update(url: &str) {
 async fn four_processes_lose_no_update_on_redis() {
     let server = RedisServer::start();
     four_processes_lose_no_update(&server.url()).await;
-    server_empties(&server).await;
+    wait_for_empty_server(&server).await;
 }
 
 #[tokio::test]
@@ -68,7 +68,7 @@ async fn a_killed_holders_lock_goes_to_the_waiter(url: &str, ttl: Duration) {
 async fn a_killed_holders_lock_expires_on_redis() {
     let server = RedisServer::start();
     a_killed_holders_lock_goes_to_the_waiter(&server.url(), SHORT_TTL).await;
-    server_empties(&server).await;
+    wait_for_empty_server(&server).await;
 }
 
 #[tokio::test]
@@ -88,19 +88,19 @@ async fn a_killed_holders_file_does_not_count_as_a_lock() {
 
 #[tokio::test]
 async fn a_holder_frozen_past_its_ttl_does_not_go_on() {
-    let rig = Rig::start().await;
-    let mut holder = worker::holder(&rig.server.url(), SHORT_TTL);
+    let fx = Fixture::start().await;
+    let mut holder = worker::holder(&fx.server.url(), SHORT_TTL);
     holder.says("holding").await;
     holder.process.freeze();
-    let successor = rig.succeed().await;
+    let successor = fx.acquire_next().await;
 
-    // What its body waits for is ready the moment that it wakes.
+    // The input that its body waits for is already there when the process resumes.
     holder.tell("go");
     holder.process.thaw();
     holder.says("shut down").await;
     assert!(holder.has_said("failed Lost"));
     assert!(!holder.has_said("went on"));
-    successor.assert_untouched(&rig.server).await;
+    successor.assert_untouched(&fx.server).await;
 }
 
 #[tokio::test]
@@ -133,7 +133,7 @@ async fn a_killed_waiter_does_not_delay_the_next() {
     dead.process.kill();
     eventually("the server notices", async || server.channels() < channels).await;
 
-    // No clock is needed: the release itself has to skip the dead one.
+    // The release itself must skip the dead waiter, without waiting for anything to expire.
     guard.release().await.unwrap();
     let status = locker.status(KEY).await.unwrap().unwrap();
     assert_eq!(status.holder.unwrap().pid, next.process.pid());
@@ -141,24 +141,24 @@ async fn a_killed_waiter_does_not_delay_the_next() {
 }
 
 #[tokio::test]
-async fn a_frozen_waiter_is_passed_over_and_does_not_act_on_its_old_grant() {
-    let rig = Rig::start().await;
-    let guard = rig.direct.lock(KEY).await.unwrap();
-    let frozen = worker::holder(&rig.server.url(), LONG);
-    waiters_reach(&rig.direct, KEY, 1).await;
+async fn a_frozen_waiter_is_skipped_and_does_not_act_on_its_old_grant() {
+    let fx = Fixture::start().await;
+    let guard = fx.direct.lock(KEY).await.unwrap();
+    let frozen = worker::holder(&fx.server.url(), LONG);
+    waiters_reach(&fx.direct, KEY, 1).await;
     frozen.process.freeze();
     guard.release().await.unwrap();
-    let successor = rig.succeed().await;
+    let successor = fx.acquire_next().await;
 
     frozen.process.thaw();
-    waiters_reach(&rig.direct, KEY, 1).await;
+    waiters_reach(&fx.direct, KEY, 1).await;
     assert!(!frozen.has_said("holding"));
-    successor.assert_untouched(&rig.server).await;
+    successor.assert_untouched(&fx.server).await;
     frozen.says("holding").await;
 }
 
 #[tokio::test]
-async fn a_killed_holder_and_its_killed_waiter_leave_nothing_for_good() {
+async fn a_killed_holder_and_its_killed_waiter_leave_only_keys_that_expire() {
     let server = RedisServer::start();
     let locker = connect(&server.url()).await;
     let holder = worker::holder(&server.url(), SHORT_TTL);
@@ -166,8 +166,11 @@ async fn a_killed_holder_and_its_killed_waiter_leave_nothing_for_good() {
     let waiter = worker::holder(&server.url(), SHORT_TTL);
     waiters_reach(&locker, KEY, 1).await;
 
+    let mut keys = server.raw_keys();
+    assert!(keys.len() > 1, "expected the lock and its wait queue");
     drop((waiter, holder));
-    for key in server.raw_keys() {
+    keys.extend(server.raw_keys());
+    for key in keys {
         assert_ne!(server.pttl(&key), -1, "{}", key.escape_ascii());
     }
     assert_freed(&locker, KEY).await;

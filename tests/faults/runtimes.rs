@@ -1,15 +1,15 @@
-//! A connection dies with its runtime, and a `Locker` must not.
+//! A connection closes when its runtime is dropped, but a `Locker` must keep working.
 
 use distlock::ErrorKind;
 use distlock_test_support::{
     Flavor, RedisServer, assert_fails, assert_free, eventually, eventually_blocking,
-    on_new_runtime, queue_up, waiters_reach,
+    on_new_runtime, past, queue_up, waiters_reach,
 };
 
-use crate::rig::{KEY, Rig, SHORT_TTL, STORED, connect, server_empties};
+use crate::fixture::{Fixture, KEY, SHORT_TTL, STORED_KEY, connect, wait_for_empty_server};
 
 #[tokio::test]
-async fn runtimes_that_come_and_go_leave_no_connections() {
+async fn dropped_runtimes_leave_no_connections() {
     let server = RedisServer::start();
     let url = server.url();
     let locker = on_new_runtime(Flavor::CurrentThread, async move { connect(&url).await }).await;
@@ -17,9 +17,10 @@ async fn runtimes_that_come_and_go_leave_no_connections() {
         let locker = locker.clone();
         on_new_runtime(flavor, async move { assert_free(&locker, KEY).await }).await;
     }
-    eventually("only the lease thread's is left", async || {
-        server.connections() <= 1
-    })
+    eventually(
+        "only the background thread's connection is left",
+        async || server.connections() <= 1,
+    )
     .await;
 }
 
@@ -37,41 +38,41 @@ fn a_runtime_that_is_idle_does_not_stall_another() {
 
 #[tokio::test]
 async fn a_lease_is_renewed_after_its_runtime_is_gone() {
-    let rig = Rig::start().await;
-    let locker = rig.faulty.clone();
+    let fx = Fixture::start().await;
+    let locker = fx.faulty.clone();
     let acquire = async move { locker.lock(KEY).ttl(SHORT_TTL).await.unwrap() };
     let guard = on_new_runtime(Flavor::CurrentThread, acquire).await;
-    let rival = rig.direct.lock(KEY).wait(SHORT_TTL * 3 / 2).await;
-    assert_fails(rival, ErrorKind::Busy);
+    let other = fx.direct.lock(KEY).wait(past(SHORT_TTL)).await;
+    assert_fails(other, ErrorKind::Busy);
     guard.release().await.unwrap();
 }
 
 #[tokio::test]
 async fn a_runtime_dropped_while_waiting_leaves_the_queue() {
-    let rig = Rig::start().await;
-    let guard = rig.direct.lock(KEY).await.unwrap();
-    let (waiting, observer) = (rig.faulty.clone(), rig.direct.clone());
+    let fx = Fixture::start().await;
+    let guard = fx.direct.lock(KEY).await.unwrap();
+    let (waiting, observer) = (fx.faulty.clone(), fx.direct.clone());
     on_new_runtime(Flavor::CurrentThread, async move {
         queue_up(&waiting, KEY);
         waiters_reach(&observer, KEY, 1).await;
     })
     .await;
-    waiters_reach(&rig.direct, KEY, 0).await;
+    waiters_reach(&fx.direct, KEY, 0).await;
     guard.release().await.unwrap();
-    server_empties(&rig.server).await;
+    wait_for_empty_server(&fx.server).await;
 }
 
 #[test]
 fn a_runtime_dropped_between_grant_and_reply_frees_the_key() {
     let runtime = Flavor::CurrentThread.runtime();
-    let rig = runtime.block_on(async {
-        let rig = Rig::start().await;
-        rig.proxy.hold_replies();
-        queue_up(&rig.faulty, KEY);
-        rig.key_appears().await;
-        rig
+    let fx = runtime.block_on(async {
+        let fx = Fixture::start().await;
+        fx.proxy.hold_replies();
+        queue_up(&fx.faulty, KEY);
+        fx.wait_for_key().await;
+        fx
     });
     drop(runtime);
-    rig.proxy.heal();
-    eventually_blocking("the key is gone", || !rig.server.exists(STORED));
+    fx.proxy.heal();
+    eventually_blocking("the key is gone", || !fx.server.exists(STORED_KEY));
 }

@@ -1,6 +1,6 @@
-//! No code of the user's can stop the renewal of a lock.
+//! A waker or a `tracing` subscriber that panics or blocks does not stop the renewal of locks.
 //!
-//! A failure here would stop it for the whole process, so each test runs in one of its own.
+//! A failure here would stop every renewal in the process, so each test runs in a child process.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -9,16 +9,16 @@ use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use distlock::{Guard, Locker};
-use distlock_test_support::{RedisServer, TestProcess, assert_busy, eventually, is_child};
+use distlock_test_support::{RedisServer, TestProcess, assert_busy, eventually, is_child, past};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use tracing::{Event, Subscriber};
 use tracing_subscriber::layer::{self, Layer, SubscriberExt};
 
-use crate::rig::{KEY, SHORT_TTL, connect};
+use crate::fixture::{KEY, SHORT_TTL, connect};
 
 /// Long enough for a test to set itself up before the lease ends.
-const MAX_HOLD: Duration = Duration::from_millis(500);
+const MAX_HOLD: Duration = Duration::from_secs(2);
 
 static CALLS: AtomicUsize = AtomicUsize::new(0);
 
@@ -76,13 +76,13 @@ fn url_in_child() -> Option<String> {
 
 async fn assert_is_still_renewed(locker: &Locker, guard: Guard) {
     eventually("the user's code has run", async || CALLS.load(SeqCst) > 0).await;
-    tokio::time::sleep(SHORT_TTL * 3 / 2).await;
+    tokio::time::sleep(past(SHORT_TTL)).await;
     assert!(guard.is_held());
     assert_busy(locker, KEY).await;
     guard.release().await.unwrap();
 }
 
-/// Leaves the waker with each kind of future that the library's thread wakes when a lease ends.
+/// Registers the waker with each kind of future that the background thread wakes when a lease ends.
 async fn a_lock_is_renewed_beside_a_waker_that(misbehave: fn()) {
     let Some(url) = url_in_child() else { return };
     let locker = connect(&url).await;
@@ -103,7 +103,8 @@ async fn a_lock_is_renewed_beside_a_waker_that(misbehave: fn()) {
     let waker = Waker::from(Arc::new(Misbehaving::new(misbehave)));
     let mut futures: [LocalBoxFuture<()>; 3] = [ending.lost().boxed_local(), body, waiter];
     for future in &mut futures {
-        let _ = Pin::new(future).poll(&mut Context::from_waker(&waker));
+        let poll = Pin::new(future).poll(&mut Context::from_waker(&waker));
+        assert!(poll.is_pending(), "the waker was not registered");
     }
     assert_is_still_renewed(&locker, guard).await;
 }
@@ -124,7 +125,7 @@ async fn a_lock_is_renewed_beside_a_subscriber_that(misbehave: fn()) {
     tracing::subscriber::set_global_default(subscriber).unwrap();
     let locker = connect(&url).await;
     let guard = locker.lock(KEY).ttl(SHORT_TTL).await.unwrap();
-    // Its end is logged by the library.
+    // The library logs the end of this lease, which calls the subscriber.
     let _ending = locker.lock("ending").max_hold(MAX_HOLD).await.unwrap();
     assert_is_still_renewed(&locker, guard).await;
 }

@@ -1,16 +1,14 @@
 //! The program of the worker processes, which is this test binary run again.
 //!
-//! A worker prints a line at each step, and goes on when it is told to.
+//! A worker prints a line at each step, and goes on when it reads a line from its standard input.
 
 use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
 use distlock::Locker;
-use distlock_test_support::{LONG, TestProcess, is_child};
+use distlock_test_support::{KEY, LONG, TestProcess, connect, is_child};
 use tokio::sync::oneshot;
-
-use crate::rig::{KEY, connect};
 
 /// How many times a counting worker adds one.
 pub const INCREMENTS: usize = 100;
@@ -18,8 +16,9 @@ const TASKS: usize = 4;
 /// The size of a worker's semaphore.
 pub const PERMITS: usize = 2;
 
-/// Starts a worker that waits for [`KEY`] and says `holding`. When told, it says `went on`.
-/// Its last line is `done`, or `failed` and the error's kind.
+/// Starts a worker that waits for [`KEY`], prints `holding`, waits for a line, and prints `went
+/// on`. When its call ends it prints `done`, or `failed` and the error's kind, and finally `shut
+/// down`.
 pub fn holder(url: &str, ttl: Duration) -> TestProcess {
     holder_with(url, ttl, "")
 }
@@ -35,7 +34,8 @@ pub fn holder_with(url: &str, ttl: Duration, option: &str) -> TestProcess {
     TestProcess::start("worker::main", &env)
 }
 
-/// Starts a worker that says `ready`, and when told, counts up in `file` and says `done`.
+/// Starts a worker that prints `ready`, waits for a line, increments the number in `file` under the
+/// lock [`INCREMENTS`] times, and prints `done`.
 pub fn counter(url: &str, file: &Path) -> TestProcess {
     let env = [("WORKER_URL", url), ("WORKER_FILE", file.to_str().unwrap())];
     TestProcess::start("worker::main", &env)
@@ -65,7 +65,7 @@ async fn hold(locker: &Locker, ttl_ms: u64) {
     };
     let body = async || {
         println!("holding");
-        told().await;
+        read_line().await;
         println!("went on");
     };
     let call = request.wait_forever().run(|_| async {
@@ -87,7 +87,7 @@ async fn hold(locker: &Locker, ttl_ms: u64) {
 
 async fn count(locker: &Locker, file: &Path) {
     println!("ready");
-    told().await;
+    read_line().await;
     let task = async || {
         for _ in 0..INCREMENTS / TASKS {
             let call = locker.lock(KEY).wait_forever().run(|_| async {
@@ -106,7 +106,7 @@ async fn count(locker: &Locker, file: &Path) {
 }
 
 /// Waits for a line on standard input, on a thread that the runtime will not wait for.
-async fn told() {
+async fn read_line() {
     let (sender, line) = oneshot::channel();
     std::thread::spawn(move || sender.send(std::io::stdin().read_line(&mut String::new())));
     line.await.unwrap().unwrap();

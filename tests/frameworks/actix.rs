@@ -1,3 +1,5 @@
+//! Locked actix-web handlers, called through a real server.
+
 use actix_web::web::{Data, Path};
 use actix_web::{App, HttpServer, Responder, get};
 use distlock::{Locker, distributed_lock};
@@ -6,7 +8,7 @@ use reqwest::StatusCode;
 #[get("/below/{id}")]
 #[distributed_lock(key = "coupon:<id>", wait = "0s", locker = locker)]
 async fn below(locker: Data<Locker>, id: Path<u32>) -> actix_web::Result<impl Responder> {
-    // Its handlers need not be `Send`.
+    // An actix-web handler need not be `Send`.
     let local = std::rc::Rc::new(*id);
     let is_held = locker.status(format!("coupon:{id}")).await?.is_some();
     Ok(format!("{local} {is_held}"))

@@ -1,3 +1,5 @@
+//! A locked tonic method, called through a real server.
+
 use std::convert::Infallible;
 
 use distlock::{Locker, distributed_lock};
@@ -8,7 +10,7 @@ use tonic::{Code, Request, Response, Status, client, server};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
-/// Of the shape that tonic generates, which would need protoc.
+/// A trait like those that tonic generates. Generating a real one would need protoc.
 #[tonic::async_trait]
 trait Coupons {
     async fn claim(&self, request: Request<String>) -> Result<Response<String>, Status>;
@@ -26,8 +28,8 @@ impl Coupons for Shop {
     }
 }
 
-/// A key can name a field, but `Request` has only methods. So a key from the message needs a
-/// method that takes the message.
+/// A key template can refer to a field but cannot call a method, and `Request` has only methods. So
+/// a key that depends on the message needs a second method, which takes the message itself.
 #[tonic::async_trait]
 trait Locked {
     async fn claim_locked(&self, id: String) -> Result<Response<String>, Status>;

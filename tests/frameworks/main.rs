@@ -1,4 +1,5 @@
-//! Locked handlers of actix-web and tonic, over real sockets. axum's are in tests/faults.
+//! Locked handlers of actix-web, axum and tonic, and the responses that lock errors become.
 
 mod actix;
+mod axum;
 mod grpc;

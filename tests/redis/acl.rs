@@ -1,11 +1,11 @@
-//! Users with narrow rights. The behaviour suite runs on the manual's lines too.
+//! Users with few permissions. The behaviour suite also runs with the ACL lines of the manual.
 
 use distlock::ErrorKind;
 use distlock_test_support::{
     RedisServer, as_acl_user, assert_busy, assert_free, queue_up, soon, waiters_reach,
 };
 
-use crate::common::*;
+use crate::fixture::*;
 
 fn server() -> RedisServer {
     let server = RedisServer::builder().socket().start();
@@ -14,14 +14,14 @@ fn server() -> RedisServer {
 }
 
 #[tokio::test]
-async fn the_manuals_lines_are_denied_nothing_in_a_hand_off() {
+async fn the_documented_acl_allows_every_command_of_a_hand_off() {
     let server = server();
     server.grant("Also for restart_grace and the eviction warning");
     server.grant("Also for a database number");
     let url = format!("{}/5", as_acl_user(&server.url()));
     let contention = Contention::start(&url, SHORT_TTL).await;
     assert_outlasts_its_ttl(&contention.guard).await;
-    contention.assert_hands_over().await;
+    contention.assert_hands_off().await;
     assert_eq!(server.denials(), [""; 0]);
     assert_eq!(server.calls("publish"), 1);
 }
@@ -40,7 +40,7 @@ async fn a_user_without_channels_still_gets_a_lock_that_it_waits_for() {
 }
 
 #[tokio::test]
-async fn a_missing_right_is_a_config_error_and_not_an_outage() {
+async fn a_missing_permission_is_a_config_error_and_not_an_outage() {
     for (change, cause) in [
         ("-eval", "scripts=off"),
         ("-set", "refused"),
@@ -49,7 +49,7 @@ async fn a_missing_right_is_a_config_error_and_not_an_outage() {
         let server = server();
         server.run(&["ACL", "SETUSER", "locks", change]);
         let locker = connect(&as_acl_user(&server.url())).await;
-        assert_names(try_once(&locker, KEY).await, ErrorKind::Config, cause);
+        assert_fails_with(try_once(&locker, KEY).await, ErrorKind::Config, cause);
     }
 }
 
@@ -62,5 +62,5 @@ async fn a_socket_takes_its_user_password_and_database_as_options() {
     let _guard = locker.lock(KEY).await.unwrap();
     assert_busy(&connect(&format!("{}/4", server.url())).await, KEY).await;
     assert_free(&connect(&server.url()).await, KEY).await;
-    assert_refused(&format!("{url}&pass=wrong"), "WRONGPASS").await;
+    assert_config_error(&format!("{url}&pass=wrong"), "WRONGPASS").await;
 }

@@ -1,12 +1,12 @@
-//! A URL that cannot work is refused at `connect`, with its fault named.
+//! A URL that cannot work makes `connect` fail, with an error that names the fault.
 
 use distlock::ErrorKind;
 use distlock_test_support::{PATIENCE, RedisServer, ReservedPort, assert_fails};
 
-use crate::common::*;
+use crate::fixture::*;
 
 #[tokio::test]
-async fn a_malformed_url_of_any_form_names_its_fault_and_not_its_password() {
+async fn a_malformed_url_of_any_scheme_names_its_fault_and_not_its_password() {
     let ports = [ReservedPort::any(), ReservedPort::any()];
     let [a, b] = [0, 1].map(|index| ports[index].address());
     for (scheme, rest, cause) in [
@@ -38,13 +38,13 @@ async fn a_malformed_url_of_any_form_names_its_fault_and_not_its_password() {
         ("rediss+unix", format!("{a}"), "rediss+unix"),
         ("redis+unix", format!("{a}"), "absolute path"),
     ] {
-        let message = assert_refused(&format!("{scheme}://:hunter2@{rest}"), cause).await;
+        let message = assert_config_error(&format!("{scheme}://:hunter2@{rest}"), cause).await;
         assert!(!message.contains("hunter2"), "{message}");
     }
 }
 
 #[tokio::test]
-async fn scripts_off_is_unsupported_with_replicas_or_a_quorum() {
+async fn scripts_off_is_unsupported_with_replicas_or_redlock() {
     let port = ReservedPort::any();
     let address = port.address();
     for (url, cause) in [
@@ -55,12 +55,12 @@ async fn scripts_off_is_unsupported_with_replicas_or_a_quorum() {
         (format!("redlock://{address}?scripts=off"), "redlock"),
     ] {
         let result = try_connect(&url, PATIENCE).await;
-        assert_names(result, ErrorKind::Unsupported, cause);
+        assert_fails_with(result, ErrorKind::Unsupported, cause);
     }
 }
 
 #[tokio::test]
-async fn every_form_is_unavailable_when_nobody_listens() {
+async fn every_deployment_is_unavailable_when_nobody_listens() {
     let ports = [ReservedPort::any(), ReservedPort::any()];
     let [a, b] = [0, 1].map(|index| ports[index].address());
     let dir = tempfile::tempdir().unwrap();
@@ -76,16 +76,16 @@ async fn every_form_is_unavailable_when_nobody_listens() {
 }
 
 #[tokio::test]
-async fn a_plain_server_is_no_sentinel_and_no_cluster() {
+async fn a_sentinel_or_cluster_url_for_a_plain_server_is_a_config_error() {
     let (server, dead) = (RedisServer::start(), ReservedPort::any());
     let (address, dead) = (server.address(), dead.address());
-    // Seeds are asked in no fixed order.
+    // The seeds are tried in no fixed order, so each URL is tested several times.
     for hosts in [format!("{address}"), format!("{address},{dead}")]
         .iter()
         .cycle()
         .take(10)
     {
-        assert_refused(&format!("redis+sentinel://{hosts}/main"), "sentinel").await;
-        assert_refused(&format!("redis+cluster://{hosts}"), "cluster support").await;
+        assert_config_error(&format!("redis+sentinel://{hosts}/main"), "sentinel").await;
+        assert_config_error(&format!("redis+cluster://{hosts}"), "cluster support").await;
     }
 }

@@ -1,4 +1,4 @@
-//! `redis+cluster://` finds each key's shard, wherever that moves.
+//! `redis+cluster://` sends each key to its shard, also after a failover or a slot migration.
 
 use distlock::ErrorKind;
 use distlock_test_support::{
@@ -6,11 +6,11 @@ use distlock_test_support::{
     eventually, queue_up, soon, waiters_reach, with_option,
 };
 
-use crate::common::*;
+use crate::fixture::*;
 
-/// The slot of [`KEY`], the primary that has it, and another.
+/// The slot of [`KEY`], the primary that has that slot, and another primary.
 fn placement(cluster: &Cluster) -> (u16, usize, usize) {
-    let slot = cluster.slot(STORED);
+    let slot = cluster.slot(STORED_KEY);
     let owner = cluster.owner(slot);
     (slot, owner, (owner + 1) % 3)
 }
@@ -27,7 +27,7 @@ async fn locks_spread_over_the_shards_from_a_single_seed() {
     assert_eq!(cluster.keys().len(), 30);
     assert!(cluster.servers.iter().all(|s| !s.keys().is_empty()));
     drop(guards);
-    empties(|| cluster.keys()).await;
+    wait_until_empty(|| cluster.keys()).await;
 }
 
 #[tokio::test]
@@ -53,7 +53,7 @@ async fn keys_with_any_braces_are_queued_for_and_fenced() {
 async fn a_hand_off_is_broadcast_only_where_the_server_has_no_sharded_channels() {
     let cluster = Cluster::start();
     let contention = Contention::start(&cluster.url(), FAILOVER_TTL).await;
-    contention.assert_hands_over().await;
+    contention.assert_hands_off().await;
 
     let owner = &cluster.servers[placement(&cluster).1];
     let published = (owner.calls("spublish"), owner.calls("publish"));
@@ -62,7 +62,7 @@ async fn a_hand_off_is_broadcast_only_where_the_server_has_no_sharded_channels()
 }
 
 #[tokio::test]
-async fn the_channels_of_finished_waiters_are_given_up() {
+async fn the_channels_of_finished_waiters_are_unsubscribed() {
     let cluster = Cluster::start();
     let (locker, peer) = (connect(&cluster.url()).await, connect(&cluster.url()).await);
     for n in 0..20 {
@@ -81,11 +81,11 @@ async fn the_channels_of_finished_waiters_are_given_up() {
         counts.all(|count| count.is_empty() || count == "0")
     })
     .await;
-    empties(|| cluster.keys()).await;
+    wait_until_empty(|| cluster.keys()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_holder_and_a_waiter_live_through_each_step_of_a_slots_move() {
+async fn a_holder_and_a_waiter_survive_each_step_of_a_slot_migration() {
     let cluster = Cluster::start();
     for server in &cluster.servers {
         server.grant("With scripts");
@@ -96,30 +96,28 @@ async fn a_holder_and_a_waiter_live_through_each_step_of_a_slots_move() {
 
     let moving = cluster.begin_move(slot, to);
     assert_outlasts_its_ttl(&contention.guard).await;
-    moving.move_key(STORED);
+    moving.move_key(STORED_KEY);
     assert_outlasts_its_ttl(&contention.guard).await;
     moving.finish();
-    is_renewed_on(&cluster.servers[to]).await;
-    contention.assert_hands_over().await;
+    wait_for_renewal(&cluster.servers[to]).await;
+    contention.assert_hands_off().await;
     assert_eq!(cluster.servers[from].keys(), [""; 0]);
-    assert!(
-        cluster
-            .servers
-            .iter()
-            .all(|s| s.denials().iter().all(|d| d == "info"))
-    );
+    // The ACL leaves out `INFO`, which only the eviction warning needs.
+    let mut denials = Vec::from_iter(cluster.servers.iter().flat_map(RedisServer::denials));
+    denials.retain(|denied| denied != "info");
+    assert_eq!(denials, [""; 0]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn readers_and_permits_are_renewed_while_their_keys_are_on_two_nodes() {
     let cluster = Cluster::start();
-    let locker = connect_impatient(&cluster.url()).await;
+    let locker = connect_with_short_timeout(&cluster.url()).await;
     let slot = cluster.slot("job");
     let lock = |key| locker.lock(format!("{{job}}:{key}")).ttl(SHORT_TTL);
     let reader = lock("read").shared().await.unwrap();
     let permit = lock("permit").permits(1).await.unwrap();
 
-    // Of the one the lock has moved, and of the other the set of holders.
+    // Move the reader's lock key, and the permit's set of holders. Their other keys stay behind.
     let moving = cluster.begin_move(slot, (cluster.owner(slot) + 1) % 3);
     moving.move_key("lock:{job}:read");
     let keys = moving.keys_left();
@@ -131,7 +129,7 @@ async fn readers_and_permits_are_renewed_while_their_keys_are_on_two_nodes() {
     );
     moving.finish();
 
-    let peer = connect_impatient(&cluster.url()).await;
+    let peer = connect_with_short_timeout(&cluster.url()).await;
     for guard in [reader, permit] {
         assert_busy(&peer, guard.key()).await;
         guard.release().await.unwrap();
@@ -142,12 +140,12 @@ async fn readers_and_permits_are_renewed_while_their_keys_are_on_two_nodes() {
 async fn without_scripts_a_lock_is_kept_and_released_while_its_slot_moves() {
     let cluster = Cluster::start();
     let url = with_option(&cluster.url(), "scripts=off");
-    let (locker, peer) = (connect(&url).await, connect_impatient(&url).await);
+    let (locker, peer) = (connect(&url).await, connect_with_short_timeout(&url).await);
     let (slot, _, to) = placement(&cluster);
     let guard = locker.lock(KEY).ttl(SHORT_TTL).await.unwrap();
 
     let moving = cluster.begin_move(slot, to);
-    moving.move_key(STORED);
+    moving.move_key(STORED_KEY);
     assert_outlasts_its_ttl(&guard).await;
     assert_busy(&peer, KEY).await;
     guard.release().await.unwrap();
@@ -159,39 +157,39 @@ async fn without_scripts_a_lock_is_kept_and_released_while_its_slot_moves() {
 async fn a_lock_that_has_moved_ahead_of_its_slot_is_not_granted_again() {
     let cluster = Cluster::start();
     let (slot, _, to) = placement(&cluster);
-    let locker = connect_impatient(&cluster.url()).await;
-    let peer = connect_impatient(&cluster.url()).await;
+    let locker = connect_with_short_timeout(&cluster.url()).await;
+    let peer = connect_with_short_timeout(&cluster.url()).await;
     let guard = locker.lock(KEY).await.unwrap();
 
     let moving = cluster.begin_move(slot, to);
-    moving.move_key(STORED);
+    moving.move_key(STORED_KEY);
     assert_fails(try_once(&peer, KEY).await, ErrorKind::Unavailable);
     drop(guard);
     moving.finish();
     peer.lock(KEY).await.unwrap().release().await.unwrap();
-    empties(|| cluster.keys()).await;
+    wait_until_empty(|| cluster.keys()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_holder_and_a_waiter_live_through_an_ordered_failover() {
+async fn a_holder_and_a_waiter_survive_a_manual_failover() {
     let cluster = Cluster::start_with(&GroupOptions {
         replicas: 1,
         ..GroupOptions::steady()
     });
     let contention = Contention::start(&cluster.url(), FAILOVER_TTL).await;
-    let heir = cluster.fail_over(placement(&cluster).1);
-    is_renewed_on(&cluster.servers[heir]).await;
-    contention.assert_hands_over().await;
+    let successor = cluster.fail_over(placement(&cluster).1);
+    wait_for_renewal(&cluster.servers[successor]).await;
+    contention.assert_hands_off().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_holder_and_a_waiter_live_through_the_death_of_their_shards_primary() {
+async fn a_holder_and_a_waiter_survive_the_crash_of_their_shards_primary() {
     let mut cluster = Cluster::start_with(&GroupOptions::default());
     let contention = Contention::start(&cluster.url(), FAILOVER_TTL).await;
     cluster.sync();
-    let heir = cluster.kill_primary(placement(&cluster).1);
-    is_renewed_on(&cluster.servers[heir]).await;
-    contention.assert_hands_over().await;
+    let successor = cluster.kill_primary(placement(&cluster).1);
+    wait_for_renewal(&cluster.servers[successor]).await;
+    contention.assert_hands_off().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -202,8 +200,8 @@ async fn a_holder_and_a_waiter_leave_a_primary_that_hangs_even_if_it_was_their_o
     let contention = Contention::start(&url, FAILOVER_TTL).await;
     cluster.sync();
     cluster.servers[owner].pause();
-    is_renewed_on(&cluster.servers[cluster.successor_of(owner)]).await;
-    contention.assert_hands_over().await;
+    wait_for_renewal(&cluster.servers[cluster.successor_of(owner)]).await;
+    contention.assert_hands_off().await;
 }
 
 #[tokio::test]
@@ -219,10 +217,10 @@ async fn a_dead_and_a_hung_seed_do_not_hold_up_the_shard_that_is_left() {
 }
 
 #[tokio::test]
-async fn a_plain_url_for_a_cluster_node_is_told_the_right_scheme() {
+async fn the_error_for_a_plain_url_of_a_cluster_node_names_the_right_scheme() {
     let cluster = Cluster::start();
     let (_, _, other) = placement(&cluster);
     let locker = connect(&cluster.servers[other].url()).await;
     let attempt = try_once(&locker, KEY).await;
-    assert_names(attempt, ErrorKind::Config, "redis+cluster://");
+    assert_fails_with(attempt, ErrorKind::Config, "redis+cluster://");
 }

@@ -3,7 +3,7 @@
 use distlock_test_support::{Quorum, RedisServer, as_acl_user, assert_free, eventually};
 use tracing::Level;
 
-use crate::common::*;
+use crate::fixture::*;
 use crate::logs::Logs;
 
 fn server(memory: &str, policy: &str) -> RedisServer {
@@ -11,17 +11,17 @@ fn server(memory: &str, policy: &str) -> RedisServer {
     RedisServer::builder().args(&args).start()
 }
 
-// The tests share one log and may reuse a port, so each has a policy of its own.
+// The tests share one log and may reuse a port, so each uses eviction policies that no other does.
 
 #[tokio::test]
 async fn connect_warns_once_and_not_again_on_reconnecting() {
     let logs = Logs::collect();
     let mut server = server("100mb", "volatile-lru");
     let locker = connect(&server.url()).await;
-    logs.warn_of("volatile-lru").await;
+    logs.wait_for_warning("volatile-lru").await;
     server.restart();
     assert_free(&locker, KEY).await;
-    assert_eq!(logs.mentions("volatile-lru"), [Level::WARN]);
+    assert_eq!(logs.levels_of("volatile-lru"), [Level::WARN]);
 }
 
 #[tokio::test]
@@ -31,34 +31,42 @@ async fn several_servers_share_one_warning() {
     let quorum = Quorum { servers };
     let locker = connect(&quorum.url()).await;
     for server in &quorum.servers {
-        eventually("the server has been asked", async || {
+        eventually("the server has received INFO", async || {
             let clients: String = server.query(&["CLIENT", "LIST"]);
             clients.contains("cmd=info")
         })
         .await;
     }
     assert_free(&locker, KEY).await;
-    logs.warn_of("allkeys-lfu").await;
-    assert_eq!(logs.mentions("allkeys-lfu"), [Level::WARN]);
+    logs.wait_for_warning("allkeys-lfu").await;
+    assert_eq!(logs.levels_of("allkeys-lfu"), [Level::WARN]);
 }
 
 #[tokio::test]
 async fn a_server_that_never_evicts_gets_no_warning() {
     let logs = Logs::collect();
-    for (memory, policy) in [("0", "volatile-ttl"), ("100mb", "noeviction")] {
+    let safe = [("0", "volatile-ttl"), ("100mb", "noeviction")];
+    for (memory, policy) in safe {
         connect(&server(memory, policy).url()).await;
-        assert!(logs.mentions(&format!("policy={policy:?}")).is_empty());
+    }
+    // Events may be logged from another thread. Once a later one has arrived, theirs would have
+    // too.
+    connect(&server("100mb", "volatile-random").url()).await;
+    logs.wait_for_warning("policy=\"volatile-random\"").await;
+    for (_, policy) in safe {
+        assert!(logs.levels_of(&format!("policy={policy:?}")).is_empty());
     }
 }
 
 #[tokio::test]
-async fn the_smallest_acl_needs_one_more_right_to_be_warned() {
+async fn the_smallest_acl_needs_one_more_permission_for_the_warning() {
     let logs = Logs::collect();
     let server = server("100mb", "allkeys-random");
     server.grant("With scripts");
     connect(&as_acl_user(&server.url())).await;
-    assert!(logs.mentions("allkeys-random").is_empty());
+    assert!(logs.levels_of("allkeys-random").is_empty());
     server.grant("Also for restart_grace and the eviction warning");
     connect(&as_acl_user(&server.url())).await;
-    logs.warn_of("policy=\"allkeys-random\"").await;
+    logs.wait_for_warning("policy=\"allkeys-random\"").await;
+    assert_eq!(logs.levels_of("allkeys-random"), [Level::WARN]);
 }

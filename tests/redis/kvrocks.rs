@@ -10,9 +10,9 @@ use distlock_test_support::{
 };
 use tokio::task::JoinSet;
 
-use crate::common::*;
+use crate::fixture::*;
 
-/// Kvrocks sends messages as plain arrays, which must not be taken for replies.
+/// Kvrocks sends pub/sub messages as plain arrays, which must not be mistaken for replies.
 #[tokio::test(flavor = "multi_thread")]
 async fn hand_offs_among_other_requests_grant_no_key_twice_and_close_no_connection() {
     let server = RedisServer::kvrocks();
@@ -54,13 +54,14 @@ async fn a_key_that_expires_before_the_transaction_runs_does_not_count_as_renewe
     let locker = connect(&format!("redis://{}?scripts=off", proxy.address())).await;
 
     let call = locker.lock(KEY).run(|_| async {
-        server.run(&["PEXPIRE", STORED, "1000"]);
+        server.run(&["PEXPIRE", STORED_KEY, &SHORT_TTL.as_millis().to_string()]);
         proxy.trap("MULTI", Trap::Stall);
         // A nested `min_hold` sends a renewal, and its body starts only if that succeeds.
         let nested = locker.lock(KEY).min_hold(LONG);
         let nested = nested.run(|_| async { panic!("a body started without its key") });
         let expire = async {
-            eventually("the key expires", async || !server.exists(STORED)).await;
+            proxy.sprung().await;
+            eventually("the key expires", async || !server.exists(STORED_KEY)).await;
             proxy.heal();
         };
         tokio::join!(nested, expire).0
@@ -68,7 +69,8 @@ async fn a_key_that_expires_before_the_transaction_runs_does_not_count_as_renewe
     assert_fails(call.await.and_then(|nested| nested), ErrorKind::Lost);
 }
 
-/// Kvrocks stores each write of a script by itself, so a crash can fall between `HSET` and `PEXPIRE`.
+/// Kvrocks stores each write of a script by itself, so a crash can fall between `HSET` and
+/// `PEXPIRE`.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_redisson_lock_that_a_crash_left_without_an_expiry_comes_free() {
     let server = RedisServer::kvrocks();

@@ -1,18 +1,19 @@
-//! What each production form of Redis promises beyond the behaviour suite, on real servers.
+//! What each Redis deployment guarantees beyond the behaviour suite, tested on real servers.
 //!
-//! The groups' methods block, so a test that has tasks running meanwhile is multi-threaded.
+//! The methods of a server group block their thread. A test whose tasks must run during such a call
+//! therefore uses a multi-threaded runtime.
 
 mod acl;
 mod bad_urls;
 mod cluster;
-mod common;
 mod demotion;
 mod eviction;
+mod fixture;
 mod kvrocks;
 #[path = "../faults/logs.rs"]
 mod logs;
 mod proxies;
-mod quorum;
+mod redlock;
 mod replicas;
 mod restart_grace;
 mod scripts_off;

@@ -1,14 +1,15 @@
-//! Different keys share a script call only where one server has them all.
+//! Operations on different keys are batched into one script call only if one server has all the
+//! keys. That is not so behind a sharding proxy.
 
 use distlock::{Guard, Locker};
 use distlock_test_support::{Quorum, RedisServer, Twemproxy, as_acl_user, assert_busy};
 use tokio::task::JoinSet;
 
-use crate::common::*;
+use crate::fixture::*;
 
 const KEYS: usize = 200;
 
-/// Asks for all the keys at once, so that their operations are written together.
+/// Acquires all the keys at once, so that their operations can be batched.
 async fn lock_together(locker: &Locker) -> Vec<Guard> {
     let locks = (0..KEYS).map(|n| locker.lock(format!("job:{n}")).into_future());
     let guards = JoinSet::from_iter(locks).join_all().await;
@@ -25,7 +26,7 @@ async fn release_together(guards: Vec<Guard>) {
 }
 
 #[tokio::test]
-async fn a_quorum_behind_a_sharding_proxy_keeps_each_key_on_its_own_shard() {
+async fn redlock_behind_a_sharding_proxy_keeps_each_key_on_its_own_shard() {
     let proxy = Twemproxy::start(2);
     let url = format!("redlock://{}", proxy.address());
     let (locker, peer) = (connect(&url).await, connect(&url).await);
@@ -35,7 +36,7 @@ async fn a_quorum_behind_a_sharding_proxy_keeps_each_key_on_its_own_shard() {
     }
     assert!(proxy.shards.iter().all(|shard| !shard.keys().is_empty()));
     release_together(guards).await;
-    empties(|| proxy.keys()).await;
+    wait_until_empty(|| proxy.keys()).await;
 }
 
 #[tokio::test]

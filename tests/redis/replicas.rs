@@ -1,12 +1,12 @@
-//! With `replicas=N`, only what N replicas have counts.
+//! With `replicas=N`, a grant, a renewal or a fence counts only once N replicas have it.
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    Replicated, assert_busy, assert_fails, assert_free, eventually, queue_up, soon, waiters_reach,
+    Replicated, assert_busy, assert_fails, assert_freed, eventually, queue_up, soon, waiters_reach,
     with_option,
 };
 
-use crate::common::*;
+use crate::fixture::*;
 
 fn url(group: &Replicated, replicas: usize) -> String {
     with_option(&group.url(), &format!("replicas={replicas}"))
@@ -17,7 +17,7 @@ async fn a_grant_and_a_fencing_number_are_on_every_replica_when_they_return() {
     let group = Replicated::start(2);
     let locker = connect(&url(&group, 2)).await;
     let guard = locker.lock(KEY).await.unwrap();
-    assert!(group.servers.iter().all(|server| server.exists(STORED)));
+    assert!(group.servers.iter().all(|server| server.exists(STORED_KEY)));
     guard.fence().await.unwrap();
     assert!(group.servers.iter().all(|server| server.keys().len() == 2));
 }
@@ -28,20 +28,20 @@ async fn with_the_replica_paused_an_acquire_fails_and_leaves_no_key() {
     let locker = connect(&url(&group, 1)).await;
     group.servers[1].pause();
     let attempt = try_once(&locker, KEY).await;
-    assert_names(attempt, ErrorKind::Unavailable, "replicas");
-    empties(|| group.keys()).await;
+    assert_fails_with(attempt, ErrorKind::Unavailable, "replicas");
+    wait_until_empty(|| group.keys()).await;
 
     group.servers[1].resume();
-    assert_free(&locker, KEY).await;
+    assert_freed(&locker, KEY).await;
 }
 
 #[tokio::test]
-async fn as_many_replicas_as_asked_for_are_enough_and_fewer_are_not() {
+async fn the_configured_number_of_replicas_is_enough_and_fewer_are_not() {
     let group = Replicated::start(2);
     group.servers[1].pause();
-    assert_free(&connect(&url(&group, 1)).await, KEY).await;
+    assert_freed(&connect(&url(&group, 1)).await, KEY).await;
     let attempt = try_once(&connect(&url(&group, 2)).await, KEY).await;
-    assert_names(attempt, ErrorKind::Unavailable, "only 1 replicas");
+    assert_fails_with(attempt, ErrorKind::Unavailable, "only 1 replicas");
 }
 
 #[tokio::test]
@@ -51,7 +51,7 @@ async fn a_renewal_that_no_replica_has_does_not_extend_the_lease() {
     let guard = locker.lock(KEY).ttl(SHORT_TTL).await.unwrap();
     assert_outlasts_its_ttl(&guard).await;
     group.servers[1].pause();
-    soon("the loss is told", guard.lost()).await;
+    soon("the lease is lost", guard.lost()).await;
 }
 
 #[tokio::test]
@@ -75,7 +75,7 @@ async fn a_hand_off_counts_only_once_the_replica_has_it() {
     let waits = group.primary().calls("wait");
     guard.release().await.unwrap();
 
-    eventually("the waiter has asked twice for the replica", async || {
+    eventually("the waiter has sent WAIT twice", async || {
         group.primary().calls("wait") >= waits + 2
     })
     .await;
@@ -103,6 +103,7 @@ async fn waiting_for_a_replica_does_not_stall_other_locks() {
         guard.release().await.unwrap();
         assert_busy(&locker, "taken").await;
     }
-    // Behind the `WAIT`, each of those would have sat one out.
+    // On the connection that `WAIT` blocks, each of those requests would have waited for one to
+    // end.
     assert!(group.primary().calls("wait") < waits + 15);
 }

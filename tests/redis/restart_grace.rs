@@ -1,4 +1,5 @@
-//! `restart_grace=`: a server that restarts empty grants nothing until its holders are back.
+//! `restart_grace=`: a server that restarts empty grants nothing until its holders have had time
+//! to restore their keys.
 
 use std::time::{Duration, Instant};
 
@@ -8,9 +9,10 @@ use distlock_test_support::{
     assert_fails, assert_free, eventually, soon, with_option,
 };
 
-use crate::common::*;
+use crate::fixture::*;
 
-/// Also the `ttl`. It outlasts a restart and the 2 s in which a cluster node then refuses writes.
+/// The grace period, and also the `ttl`. It outlasts a restart, plus the 2 s for which a restarted
+/// cluster node rejects writes.
 const GRACE: Duration = Duration::from_secs(6);
 
 async fn connect(url: &str) -> Locker {
@@ -22,7 +24,7 @@ type Kind = fn(LockRequest) -> LockRequest;
 const EXCLUSIVE: &[Kind] = &[|lock| lock];
 const ALL_KINDS: &[Kind] = &[|lock| lock, LockRequest::shared, |lock| lock.permits(1)];
 
-/// All in one cluster slot.
+/// The keys share a hash tag, so they are all in one cluster slot.
 fn key(index: usize) -> String {
     format!("{{job}}:{index}")
 }
@@ -48,8 +50,8 @@ async fn holders_outlive_an_empty_restart(url: &str, kinds: &[Kind], restart: im
     free.unwrap().release().await.unwrap();
 
     for (index, (guard, fence)) in held.into_iter().enumerate() {
-        let refusal = newcomer.lock(key(index)).wait(Duration::from_secs(1));
-        assert_fails(refusal.await, ErrorKind::Busy);
+        let attempt = newcomer.lock(key(index)).wait(Duration::from_secs(1));
+        assert_fails(attempt.await, ErrorKind::Busy);
         assert!(guard.fence().await.unwrap() > fence);
         guard.release().await.unwrap();
         let next = soon("it is free", newcomer.lock(key(index))).await.unwrap();
@@ -58,7 +60,7 @@ async fn holders_outlive_an_empty_restart(url: &str, kinds: &[Kind], restart: im
 }
 
 async fn on_one_server(acl: &str, option: &str, kinds: &[Kind]) {
-    // Rights that are set at run time would go with the restart.
+    // Permissions that are set at run time would be lost in the restart, so they go in an ACL file.
     let scratch = RedisServer::start();
     scratch.grant(acl);
     scratch.grant("Also for restart_grace and the eviction warning");
@@ -103,64 +105,64 @@ async fn holders_keep_their_locks_on_a_cluster() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn holders_keep_their_locks_when_every_server_of_a_quorum_restarts() {
+async fn holders_keep_their_locks_when_every_redlock_server_restarts() {
     let mut quorum = Quorum::start(3);
     let url = quorum.url();
     let restart = || quorum.servers.iter_mut().for_each(RedisServer::restart);
     holders_outlive_an_empty_restart(&url, ALL_KINDS, restart).await;
 }
 
-async fn a_holder_fences_releases_and_is_evicted_in_the_grace(option: &str) {
+async fn fence_release_and_force_release_work_in_the_grace(option: &str) {
     let mut server = RedisServer::start();
     let url = with_option(&server.url(), &format!("prefix=lock:&{option}"));
     let locker = connect(&url).await;
-    let evicted = soon("the grace ends", locker.lock(KEY)).await.unwrap();
+    let forced = soon("the grace ends", locker.lock(KEY)).await.unwrap();
     let released = locker.lock("released").await.unwrap();
     let kept = locker.lock("kept").min_hold(LONG).await.unwrap();
     server.restart();
 
     released.release().await.unwrap();
     kept.release().await.unwrap();
-    evicted.fence().await.unwrap();
+    forced.fence().await.unwrap();
     assert!(server.pttl("lock:kept") > GRACE.as_millis() as i64);
     assert!(locker.force_release(KEY).await.unwrap().is_some());
-    assert_fails(evicted.fence().await, ErrorKind::Lost);
-    assert!(!server.exists(STORED) && !server.exists("lock:released"));
+    assert_fails(forced.fence().await, ErrorKind::Lost);
+    assert!(!server.exists(STORED_KEY) && !server.exists("lock:released"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_operation_of_a_holder_works_in_the_grace_with_scripts() {
-    a_holder_fences_releases_and_is_evicted_in_the_grace("scripts=on").await;
+    fence_release_and_force_release_work_in_the_grace("scripts=on").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_operation_of_a_holder_works_in_the_grace_without_scripts() {
-    a_holder_fences_releases_and_is_evicted_in_the_grace("scripts=off").await;
+    fence_release_and_force_release_work_in_the_grace("scripts=off").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_operation_of_a_holder_works_in_the_grace_in_redissons_layout() {
-    a_holder_fences_releases_and_is_evicted_in_the_grace("layout=redisson").await;
+    fence_release_and_force_release_work_in_the_grace("layout=redisson").await;
 }
 
 #[tokio::test]
 async fn a_new_server_is_unavailable_and_says_why() {
     let server = RedisServer::start();
     let url = with_option(&server.url(), "restart_grace=10min");
-    let locker = crate::common::connect(&url).await;
+    let locker = crate::fixture::connect(&url).await;
     let attempt = try_once(&locker, KEY).await;
-    assert_names(attempt, ErrorKind::Unavailable, "restart_grace");
+    assert_fails_with(attempt, ErrorKind::Unavailable, "restart_grace");
     assert_eq!(locker.status(KEY).await.unwrap(), None);
     assert_eq!(server.keys(), [""; 0]);
 
-    let off = crate::common::connect(&with_option(&server.url(), "restart_grace=0s")).await;
+    let off = crate::fixture::connect(&with_option(&server.url(), "restart_grace=0s")).await;
     assert_free(&off, KEY).await;
 }
 
 #[tokio::test]
 async fn kvrocks_grants_once_its_grace_is_over() {
     let server = RedisServer::kvrocks();
-    let url = with_option(&server.url(), "restart_grace=2s");
+    let url = with_option(&server.url(), "restart_grace=3s");
     let locker = Locker::builder(url).ttl(SHORT_TTL).connect().await.unwrap();
     let mut guard = None;
     eventually("it grants", async || {
@@ -168,12 +170,12 @@ async fn kvrocks_grants_once_its_grace_is_over() {
         guard.is_some()
     })
     .await;
-    assert!(server.info("uptime_in_seconds").parse::<u32>().unwrap() >= 2);
     assert_busy(&locker, KEY).await;
+    assert!(server.info("uptime_in_seconds").parse::<u32>().unwrap() >= 3);
 }
 
 #[tokio::test]
-async fn a_longer_ttl_is_invalid_in_every_form() {
+async fn a_ttl_above_the_grace_is_invalid_on_every_backend() {
     let server = RedisServer::start();
     let address = server.address();
     for url in [
@@ -183,19 +185,19 @@ async fn a_longer_ttl_is_invalid_in_every_form() {
         format!("redlock://{address}"),
     ] {
         let request = connect(&url).await.lock(KEY).ttl(GRACE * 2);
-        assert_names(request.await, ErrorKind::Invalid, "restart_grace (6s)");
+        assert_fails_with(request.await, ErrorKind::Invalid, "restart_grace (6s)");
     }
 }
 
 #[tokio::test]
-async fn a_grace_that_cannot_be_read_or_kept_is_refused() {
+async fn a_grace_that_is_malformed_or_cannot_be_enforced_is_a_config_error() {
     let server = RedisServer::start();
     for (grace, cause) in [("30", "unit"), ("", "unit"), ("-5s", "unit"), ("2y", "365")] {
         let url = with_option(&server.url(), &format!("restart_grace={grace}"));
-        assert_refused(&url, cause).await;
+        assert_config_error(&url, cause).await;
     }
     for grace in ["30%20s", "1m30s", "1.5s", "%20500ms"] {
-        crate::common::connect(&with_option(
+        crate::fixture::connect(&with_option(
             &server.url(),
             &format!("restart_grace={grace}"),
         ))
@@ -203,5 +205,5 @@ async fn a_grace_that_cannot_be_read_or_kept_is_refused() {
     }
     server.grant("With scripts");
     let url = with_option(&as_acl_user(&server.url()), "restart_grace=30s");
-    assert_refused(&url, "INFO").await;
+    assert_config_error(&url, "INFO").await;
 }

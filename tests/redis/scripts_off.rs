@@ -1,11 +1,11 @@
-//! `scripts=off` keeps the guarantees with no Lua.
+//! `scripts=off` gives the same guarantees without Lua.
 
 use distlock::ErrorKind;
 use distlock_test_support::{
     Proxy, RedisServer, Trap, assert_busy, assert_fails, assert_free, eventually, soon, with_option,
 };
 
-use crate::common::*;
+use crate::fixture::*;
 
 fn url(server: &RedisServer) -> String {
     with_option(&server.url(), "scripts=off")
@@ -18,7 +18,7 @@ async fn a_server_without_lua_points_to_the_option_and_works_with_it() {
         .args(&["--rename-command", "EVALSHA", ""])
         .start();
     let attempt = try_once(&connect(&server.url()).await, KEY).await;
-    assert_names(attempt, ErrorKind::Config, "scripts=off");
+    assert_fails_with(attempt, ErrorKind::Config, "scripts=off");
 
     let locker = connect(&url(&server)).await;
     let guard = locker.lock(KEY).ttl(SHORT_TTL).await.unwrap();
@@ -55,11 +55,11 @@ async fn a_key_taken_between_the_check_and_the_release_is_left_alone() {
     proxy.trap("MULTI", Trap::Stall);
     let release = tokio::spawn(guard.release());
     proxy.sprung().await;
-    server.run(&["SET", STORED, "theirs"]);
+    server.run(&["SET", STORED_KEY, "theirs"]);
     proxy.heal();
 
     assert_fails(soon("it ends", release).await.unwrap(), ErrorKind::Lost);
-    assert_eq!(server.get(STORED).unwrap(), b"theirs");
+    assert_eq!(server.get(STORED_KEY).unwrap(), b"theirs");
 }
 
 #[tokio::test]
@@ -70,11 +70,11 @@ async fn a_key_taken_between_the_check_and_the_renewal_is_left_alone() {
     proxy.trap("MULTI", Trap::Stall);
     let guard = locker.lock(KEY).ttl(SHORT_TTL).await.unwrap();
     proxy.sprung().await;
-    server.run(&["SET", STORED, "theirs"]);
+    server.run(&["SET", STORED_KEY, "theirs"]);
     proxy.heal();
 
-    soon("the loss is told", guard.lost()).await;
-    assert_eq!(server.pttl(STORED), -1);
+    soon("the lease is lost", guard.lost()).await;
+    assert_eq!(server.pttl(STORED_KEY), -1);
 }
 
 #[tokio::test]
@@ -102,21 +102,21 @@ async fn an_acquire_that_arrives_after_its_release_is_undone() {
 
     proxy.heal();
     eventually("the acquire runs", async || server.calls("set") > 0).await;
-    empties(|| server.keys()).await;
+    wait_until_empty(|| server.keys()).await;
 }
 
 #[tokio::test]
 async fn a_key_of_another_type_is_busy() {
     let server = RedisServer::start();
     let locker = connect(&url(&server)).await;
-    server.run(&["HSET", STORED, "owner", "1"]);
+    server.run(&["HSET", STORED_KEY, "owner", "1"]);
     assert_busy(&locker, KEY).await;
-    server.run(&["DEL", STORED]);
+    server.run(&["DEL", STORED_KEY]);
     assert_free(&locker, KEY).await;
 }
 
-/// When they are full, Redis 6.2 and 7.0 queue nothing in a transaction, not even a `DEL`.
-fn takes_transactions(server: &RedisServer) -> bool {
+/// When their memory is full, Redis 6.2 and 7.0 reject every command in a transaction, even `DEL`.
+fn accepts_transactions(server: &RedisServer) -> bool {
     server.run(&["MULTI"]);
     let is_queued = server.try_query::<()>(&["DEL", "nothing"]).is_ok();
     server.run(&["DISCARD"]);
@@ -124,26 +124,26 @@ fn takes_transactions(server: &RedisServer) -> bool {
 }
 
 #[tokio::test]
-async fn a_full_server_renews_and_releases_only_if_it_still_takes_transactions() {
+async fn a_full_server_renews_and_releases_only_if_it_still_accepts_transactions() {
     let server = RedisServer::start();
     let locker = connect(&url(&server)).await;
     let short = locker.lock("short").ttl(SHORT_TTL).await.unwrap();
     let guard = locker.lock(KEY).await.unwrap();
     server.run(&["CONFIG", "SET", "maxmemory", "1"]);
 
-    assert_names(
+    assert_fails_with(
         try_once(&locker, "other").await,
         ErrorKind::Unavailable,
         "OOM",
     );
-    if takes_transactions(&server) {
+    if accepts_transactions(&server) {
         assert_outlasts_its_ttl(&short).await;
         guard.release().await.unwrap();
         short.release().await.unwrap();
     } else {
-        assert_names(guard.release().await, ErrorKind::Unavailable, "OOM");
-        soon("the loss is told", short.lost()).await;
+        assert_fails_with(guard.release().await, ErrorKind::Unavailable, "OOM");
+        soon("the lease is lost", short.lost()).await;
     }
     server.run(&["CONFIG", "SET", "maxmemory", "0"]);
-    empties(|| server.keys()).await;
+    wait_until_empty(|| server.keys()).await;
 }

@@ -1,12 +1,13 @@
-//! Restarts, full memory, idle timeouts and silent links, in each way of talking to one server.
+//! Restarts, full memory, idle timeouts and silent connections, for each backend that can use
+//! a single server.
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    Proxy, RedisServer, assert_busy, assert_free, assert_freed, eventually, queue_up, soon,
-    waiters_reach,
+    Proxy, RedisServer, assert_busy, assert_free, assert_freed, assert_outlasts, eventually,
+    queue_up, soon, waiters_reach,
 };
 
-use crate::common::*;
+use crate::fixture::*;
 
 /// Makes a test of each case for each URL, in which `{}` is the server's address.
 macro_rules! on_each {
@@ -25,25 +26,25 @@ macro_rules! on_each {
 
 on_each!(
     [
-        a_restart_is_told_to_the_holder_and_lets_the_waiter_in,
+        a_restart_ends_the_lease_and_lets_the_waiter_in,
         a_release_succeeds_after_the_idle_timeout,
-        a_lock_is_kept_and_freed_when_its_links_go_silent,
+        a_lock_is_renewed_and_released_when_its_connections_go_silent,
     ],
     scripts: "redis://{}",
     scripts_off: "redis://{}?scripts=off",
-    quorum_of_one: "redlock://{}"
+    redlock: "redlock://{}"
 );
 
-// Without scripts it is otherwise; see `scripts_off.rs`.
+// A full server behaves differently with `scripts=off`, which `scripts_off.rs` tests.
 on_each!(
     [a_full_server_grants_nothing_but_renews_and_releases,],
     full_with_scripts: "redis://{}",
-    full_in_a_quorum: "redlock://{}"
+    full_with_redlock: "redlock://{}"
 );
 
 type Url = fn(std::net::SocketAddr) -> String;
 
-async fn a_restart_is_told_to_the_holder_and_lets_the_waiter_in(url: Url) {
+async fn a_restart_ends_the_lease_and_lets_the_waiter_in(url: Url) {
     let mut server = RedisServer::start();
     let url = url(server.address());
     let (locker, peer) = (connect(&url).await, connect(&url).await);
@@ -53,7 +54,7 @@ async fn a_restart_is_told_to_the_holder_and_lets_the_waiter_in(url: Url) {
     waiters_reach(&peer, KEY, 1).await;
     server.restart();
 
-    soon("the loss is told", guard.lost()).await;
+    soon("the lease is lost", guard.lost()).await;
     let next = soon("the waiter acquires", waiter).await.unwrap();
     assert!(next.fence().await.unwrap() > fence);
     drop(guard);
@@ -67,10 +68,10 @@ async fn a_full_server_grants_nothing_but_renews_and_releases(url: Url) {
     server.run(&["CONFIG", "SET", "maxmemory", "1"]);
 
     let attempt = try_once(&locker, "other").await;
-    assert_names(attempt, ErrorKind::Unavailable, "OOM");
+    assert_fails_with(attempt, ErrorKind::Unavailable, "OOM");
     assert_outlasts_its_ttl(&guard).await;
     guard.release().await.unwrap();
-    assert!(!server.exists(STORED));
+    assert!(!server.exists(STORED_KEY));
     server.run(&["CONFIG", "SET", "maxmemory", "0"]);
     assert_free(&locker, "other").await;
 }
@@ -82,21 +83,23 @@ async fn a_release_succeeds_after_the_idle_timeout(url: Url) {
     let locker = connect(&url(server.address())).await;
     assert_free(&locker, KEY).await;
     let guard = locker.lock(KEY).await.unwrap();
-    eventually("the server hangs up", async || server.connections() == 0).await;
+    eventually("the server disconnects", async || server.connections() == 0).await;
     guard.release().await.unwrap();
-    assert!(!server.exists(STORED));
+    assert!(!server.exists(STORED_KEY));
 }
 
-async fn a_lock_is_kept_and_freed_when_its_links_go_silent(url: Url) {
+async fn a_lock_is_renewed_and_released_when_its_connections_go_silent(url: Url) {
     let server = RedisServer::start();
     let proxy = Proxy::start(server.address());
-    let locker = connect_impatient(&url(proxy.address())).await;
-    let guard = locker.lock(KEY).ttl(SHORT_TTL).await.unwrap();
+    let locker = connect_with_short_timeout(&url(proxy.address())).await;
+    // Half of the `ttl` passes before a renewal is tried on a new connection, so it is doubled.
+    let ttl = SHORT_TTL * 2;
+    let guard = locker.lock(KEY).ttl(ttl).await.unwrap();
     let lasting = locker.lock("lasting").await.unwrap();
-    is_renewed_on(&server).await;
+    wait_for_renewal(&server).await;
     proxy.silence();
 
-    assert_outlasts_its_ttl(&guard).await;
+    assert_outlasts(&guard, ttl).await;
     proxy.silence();
     drop(lasting);
     assert_freed(&connect(&server.url()).await, "lasting").await;

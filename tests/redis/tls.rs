@@ -1,4 +1,4 @@
-//! `rediss://` and its forms, on servers that have a private CA and ask for client certificates.
+//! TLS in each deployment, on servers that have a private CA and require client certificates.
 
 use distlock::ErrorKind;
 use distlock_test_support::{
@@ -6,7 +6,7 @@ use distlock_test_support::{
     SentinelGroup, assert_busy, assert_fails, assert_free,
 };
 
-use crate::common::*;
+use crate::fixture::*;
 
 fn start() -> (RedisServer, Certificates) {
     let certificates = Certificates::generate();
@@ -28,15 +28,15 @@ async fn a_server_that_asks_for_no_certificate_needs_only_the_ca() {
 async fn a_server_from_another_ca_is_a_config_error() {
     let ((server, right), wrong) = (start(), Certificates::generate());
     let url = server.url().replace(&right.ca(), &wrong.ca());
-    assert_refused(&url, "UnknownIssuer").await;
-    assert_refused(&format!("rediss://{}", server.address()), "certificate").await;
+    assert_config_error(&url, "UnknownIssuer").await;
+    assert_config_error(&format!("rediss://{}", server.address()), "certificate").await;
 }
 
 #[tokio::test]
 async fn a_certificate_for_another_name_is_a_config_error() {
     let (server, _) = start();
     let url = server.url().replace("127.0.0.1", "localhost");
-    assert_refused(&url, "not valid for name").await;
+    assert_config_error(&url, "not valid for name").await;
 }
 
 #[tokio::test]
@@ -48,10 +48,10 @@ async fn a_missing_or_foreign_client_certificate_is_a_config_error_every_time() 
         wrong.cert("client"),
         wrong.key("client")
     );
-    // The server's alert races with its hanging up.
+    // The server's TLS alert races with its closing of the connection, so try many times.
     for _ in 0..50 {
-        assert_refused(&bare, "certificate").await;
-        assert_refused(&foreign, "UnknownCA").await;
+        assert_config_error(&bare, "certificate").await;
+        assert_config_error(&foreign, "UnknownCA").await;
     }
 }
 
@@ -70,7 +70,7 @@ async fn a_file_that_is_missing_or_of_the_wrong_kind_is_named() {
             "mismatch",
         ),
     ] {
-        assert_refused(&format!("rediss://{}?{options}", port.address()), cause).await;
+        assert_config_error(&format!("rediss://{}?{options}", port.address()), cause).await;
     }
 }
 
@@ -80,7 +80,8 @@ async fn a_mix_up_of_tls_and_plain_ports_fails_at_connect() {
     let url = format!("redis://{}", secure.address());
     assert_fails(try_connect(&url, PATIENCE).await, ErrorKind::Unavailable);
 
-    // The server may answer the greeting with an error, or go on waiting for the end of a line.
+    // The server may reply to the TLS handshake with an error, or go on waiting for the end of a
+    // line.
     let url = format!("rediss://{}?ca={}", plain.address(), files.ca());
     assert!(try_connect(&url, SHORT_TIMEOUT).await.is_err());
 }
@@ -94,7 +95,7 @@ async fn a_sentinel_failover_is_followed() {
     let contention = Contention::start(&group.url(), FAILOVER_TTL).await;
     group.sync();
     group.kill_primary();
-    contention.assert_hands_over().await;
+    contention.assert_hands_off().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -104,15 +105,16 @@ async fn a_cluster_slot_is_followed() {
         ..GroupOptions::steady()
     });
     let contention = Contention::start(&cluster.url(), FAILOVER_TTL).await;
-    let slot = cluster.slot(STORED);
+    let slot = cluster.slot(STORED_KEY);
     cluster.move_slot(slot, (cluster.owner(slot) + 1) % 3);
-    contention.assert_hands_over().await;
+    contention.assert_hands_off().await;
 }
 
 #[tokio::test]
-async fn a_quorum_excludes() {
+async fn redlock_excludes_a_second_holder() {
     let server = RedisServer::builder().tls(&Certificates::generate());
     let quorum = Quorum::start_with(&server, 3);
-    let _guard = connect(&quorum.url()).await.lock(KEY).await.unwrap();
+    let guard = connect(&quorum.url()).await.lock(KEY).await.unwrap();
     assert_busy(&connect(&quorum.url()).await, KEY).await;
+    guard.release().await.unwrap();
 }

@@ -8,7 +8,7 @@ use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, NoTls};
 
-use crate::rig::connect;
+use crate::fixture::connect;
 
 #[distributed_lock(key = "stock:<sku>", locker = locker, lease = lease)]
 async fn restock(
@@ -41,7 +41,8 @@ fn the_manual_shows_this_function() {
     assert!(include_str!("../../docs/guarantees.md").contains(function));
 }
 
-/// The locks are files, since a holder of one hears of a `force_release` only at its next renewal.
+/// The table, and a directory for the locks. They are file locks because the holder of one notices
+/// a `force_release` only at its next renewal, so it goes on running as a stale holder would.
 struct Shop {
     space: Space,
     locks: TempDir,
@@ -93,7 +94,7 @@ impl Shop {
 impl Holder {
     async fn deliver(self, amounts: &[i64]) -> anyhow::Result<()> {
         for &amount in amounts {
-            // A holder that is refused stops listening, and its call tells why.
+            // The send fails if the call has already ended with an error, which is returned below.
             let _ = self.deliveries.send(amount).await;
         }
         drop(self.deliveries);
@@ -113,12 +114,12 @@ async fn a_holders_second_write_is_accepted() {
 async fn an_overtaken_holder_cannot_write_between_its_successors_read_and_write() {
     let shop = Shop::open();
     let overtaken = shop.start_and_read().await;
-    let evicted = shop.locker().await.force_release("stock:tea").await;
-    assert!(evicted.unwrap().is_some());
+    let forced = shop.locker().await.force_release("stock:tea").await;
+    assert!(forced.unwrap().is_some());
     let successor = shop.start_and_read().await;
 
-    let refusal = overtaken.deliver(&[1]).await.unwrap_err();
-    assert_eq!(refusal.to_string(), "a later holder has the row");
+    let error = overtaken.deliver(&[1]).await.unwrap_err();
+    assert_eq!(error.to_string(), "a later holder has the row");
     successor.deliver(&[20]).await.unwrap();
     assert_eq!(shop.stored("count"), 120);
 }
@@ -128,8 +129,8 @@ async fn an_overtaken_holder_cannot_read_after_its_successor() {
     let shop = Shop::open();
     shop.space
         .sql(&format!("UPDATE stock SET fence = {}", i64::MAX));
-    let refusal = shop.start().await.deliver(&[1]).await.unwrap_err();
-    assert!(refusal.to_string().starts_with("no such row"), "{refusal}");
+    let error = shop.start().await.deliver(&[1]).await.unwrap_err();
+    assert!(error.to_string().starts_with("no such row"), "{error}");
     assert_eq!(shop.stored("count"), 100);
     assert_eq!(shop.stored("fence"), i64::MAX);
 }

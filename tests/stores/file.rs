@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use distlock::{ErrorKind, Locker};
@@ -12,7 +12,7 @@ use distlock_test_support::{Flavor, PATIENCE, assert_busy, assert_fails, assert_
 use futures_util::FutureExt;
 use tempfile::TempDir;
 
-use crate::rig::*;
+use crate::fixture::*;
 
 /// The SHA-256 of `lock:coupon:7`.
 const NAME: &str = "535509512f982cfe94947493fd081ccd9d6c7fd503abc49d568aefb581a86ebc.lock";
@@ -40,7 +40,8 @@ impl Directory {
     }
 }
 
-/// Fails if `case` blocks its thread, or the runtime's end, which no timer of its own could tell.
+/// Fails if `case` blocks its thread, or keeps its runtime from shutting down. A timer on that
+/// runtime could not detect either, so `case` runs on another thread.
 fn without_blocking(case: impl AsyncFnOnce() + Send + 'static) {
     let (done, outcome) = std::sync::mpsc::channel();
     std::thread::spawn(move || {
@@ -56,13 +57,13 @@ fn a_locked_directory_does_not_delay_a_release() {
         let directory = Directory::new();
         let (locker, peer) = (directory.locker().await, directory.locker().await);
         let held = locker.lock(KEY).await.unwrap();
-        let evictor = File::open(directory.path("")).unwrap();
-        evictor.lock().unwrap();
+        let force_releaser = File::open(directory.path("")).unwrap();
+        force_releaser.lock().unwrap();
         held.release().await.unwrap();
         assert_eq!(peer.status(KEY).await.unwrap(), None);
         drop(peer.lock(KEY).wait(Duration::ZERO).await.unwrap());
 
-        evictor.unlock().unwrap();
+        force_releaser.unlock().unwrap();
         assert_free(&locker, KEY).await;
         assert!(!directory.path(NAME).exists());
     });
@@ -76,10 +77,10 @@ fn force_release_waits_for_a_release_without_blocking() {
         let _held = locker.lock(KEY).await.unwrap();
         let releaser = File::open(directory.path("")).unwrap();
         releaser.lock_shared().unwrap();
-        let mut eviction = pin!(locker.force_release(KEY));
-        assert!(eviction.as_mut().now_or_never().is_none());
+        let mut force_release = pin!(locker.force_release(KEY));
+        assert!(force_release.as_mut().now_or_never().is_none());
         releaser.unlock().unwrap();
-        assert!(eviction.await.unwrap().is_some());
+        assert!(force_release.await.unwrap().is_some());
     });
 }
 
@@ -95,9 +96,10 @@ fn a_locked_counter_does_not_keep_a_runtime_from_ending() {
     });
 }
 
-/// Each case is a process that has stopped in `status`, or as the last reader removes the file.
+/// In each case the other process has been suspended, either inside `status`, or as the last reader
+/// while it removes the file.
 #[tokio::test]
-async fn a_caller_yields_to_a_process_that_has_the_file_locked_and_is_no_holder() {
+async fn a_single_try_waits_for_a_process_that_has_locked_the_file_but_is_not_a_holder() {
     for (record, is_reader) in [("s", true), ("s", false), ("x", false)] {
         let directory = Directory::new();
         let other = directory.leave_record(record);
@@ -147,10 +149,12 @@ async fn status_and_list_make_no_caller_busy_on_a_free_key() {
     let directory = Directory::new();
     let (locker, observer) = (directory.locker().await, directory.locker().await);
     let is_done = Arc::new(AtomicBool::new(false));
+    let both_run = Arc::new(Barrier::new(2));
     let observing = std::thread::spawn({
-        let is_done = is_done.clone();
+        let (is_done, both_run) = (is_done.clone(), both_run.clone());
         move || {
             Flavor::CurrentThread.runtime().block_on(async {
+                both_run.wait();
                 while !is_done.load(SeqCst) {
                     observer.status(KEY).await.unwrap();
                     observer.list("").await.unwrap();
@@ -158,21 +162,22 @@ async fn status_and_list_make_no_caller_busy_on_a_free_key() {
             });
         }
     });
-    let mut refusals = Vec::new();
+    both_run.wait();
+    let mut failures = Vec::new();
     for round in 0..4000 {
         drop(directory.leave_record(["x", "s"][round % 2]));
         let request = locker.lock(KEY).wait(Duration::ZERO);
         let is_reader = round % 4 < 2;
         let request = if is_reader { request.shared() } else { request };
-        refusals.extend(request.await.err().map(|error| (round, error.kind())));
+        failures.extend(request.await.err().map(|error| (round, error.kind())));
     }
     is_done.store(true, SeqCst);
     observing.join().unwrap();
-    assert_eq!(refusals, []);
+    assert_eq!(failures, []);
 }
 
 #[tokio::test]
-async fn fences_that_are_asked_for_together_differ() {
+async fn concurrent_fences_differ() {
     let directory = Directory::new();
     let held = directory.locker().await.lock(KEY).await.unwrap();
     assert_fences_differ(&held).await;

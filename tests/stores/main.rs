@@ -1,6 +1,7 @@
-//! What can go wrong with MySQL, PostgreSQL, ZooKeeper and files. The behaviour suite runs on them too.
+//! Faults and configuration of MySQL, PostgreSQL, ZooKeeper and `file://`. The behaviour suite
+//! covers what they have in common with every other store.
 
-/// A test of each of this module's cases on each of these stores.
+/// Defines a test for each listed function of the calling module, on each listed store.
 macro_rules! on_stores {
     ([$($module:ident: $store:ident),*], $cases:tt) => {
         $(on_stores!($module, $store, $cases);)*
@@ -17,16 +18,16 @@ macro_rules! on_stores {
     };
 }
 
-mod all;
 mod fencing_pattern;
 mod file;
+mod fixture;
+mod large_zookeeper_sessions;
 mod mysql;
 mod postgres;
 mod relay;
-mod rig;
+mod session_stores;
 mod sql;
 #[allow(dead_code)]
 #[path = "../faults/worker.rs"]
 mod worker;
 mod zookeeper;
-mod zookeeper_sessions;

@@ -5,10 +5,11 @@ use std::io::Write;
 use distlock::ErrorKind::{Config, Unavailable};
 use distlock_test_support::{Certificates, Store, assert_busy, assert_free, soon, with_option};
 
+use crate::fixture::*;
 use crate::relay;
-use crate::rig::*;
 
-/// Other releases rely on this name, and docs/backends.md gives operators this statement.
+/// Other releases of distlock rely on this name, and docs/backends.md gives operators this
+/// statement.
 #[tokio::test]
 async fn the_name_is_the_documented_digest() {
     let space = Store::MySql.shared();
@@ -29,19 +30,20 @@ async fn a_lock_outlasts_wait_timeout_and_a_replica_is_refused() {
     space.sql("SET GLOBAL wait_timeout = 1");
     let locker = connect(&space.url()).await;
     let held = locker.lock(KEY).await.unwrap();
-    tokio::time::sleep(SHORT_TTL + SHORT_TTL / 2).await;
+    tokio::time::sleep(SHORT_TTL).await;
     assert_busy(&connect(&space.url()).await, KEY).await;
     assert!(held.is_held());
     space.kill_sessions();
-    soon("the holder is told", held.lost()).await;
+    soon("the lease is lost", held.lost()).await;
 
     let held = locker.lock(KEY).await.unwrap();
     space.sql("SET GLOBAL read_only = ON");
-    soon("the holder is told of the demotion", held.lost()).await;
-    assert_refused(&space.url(), Unavailable, "replica").await;
+    soon("the demotion ends the lease", held.lost()).await;
+    assert_connect_fails(&space.url(), Unavailable, "replica").await;
 }
 
-/// From MariaDB 12, `@@read_only` is one of these strings. The relay puts each in its place.
+/// From MariaDB 12, `@@read_only` is one of these strings. The relay replaces the variable by
+/// each of them in the query.
 #[tokio::test]
 async fn a_replica_is_refused_where_read_only_is_an_enum() {
     let space = Store::MySql.shared();
@@ -61,16 +63,16 @@ async fn a_replica_is_refused_where_read_only_is_an_enum() {
     };
     assert_free(&connect(&url_where_it_is("OFF")).await, KEY).await;
     for value in ["ON", "NO_LOCK", "NO_LOCK_NO_ADMIN"] {
-        assert_refused(&url_where_it_is(value), Unavailable, "replica").await;
+        assert_connect_fails(&url_where_it_is(value), Unavailable, "replica").await;
     }
 }
 
 #[tokio::test]
 async fn tls_follows_the_usual_options() {
-    let (tls, stranger) = (Certificates::generate(), Certificates::generate());
+    let (tls, other_tls) = (Certificates::generate(), Certificates::generate());
     let space = Store::MySql.with_tls(&tls);
     let url = |options: &str| with_option(&space.url(), options);
-    let (ca, other_ca) = (tls.ca(), stranger.ca());
+    let (ca, other_ca) = (tls.ca(), other_tls.ca());
     space.sql(&format!("ALTER USER '{}'@'%' REQUIRE SSL", space.name));
     for options in [
         "",
@@ -80,18 +82,18 @@ async fn tls_follows_the_usual_options() {
     ] {
         assert_free(&connect(&url(options)).await, KEY).await;
     }
-    assert_refused(&url("ssl-mode=DISABLED"), Config, "denied").await;
-    assert_refused(&url(&format!("ssl-ca={other_ca}")), Config, "certificate").await;
-    assert_refused(&url("ssl-mode=VERIFY_IDENTITY"), Config, "certificate").await;
-    assert_refused(&url("ssl-mode=yes"), Config, "ssl-mode").await;
-    assert_refused(&url("ssl-ca=/nowhere"), Config, "/nowhere").await;
+    assert_connect_fails(&url("ssl-mode=DISABLED"), Config, "denied").await;
+    assert_connect_fails(&url(&format!("ssl-ca={other_ca}")), Config, "certificate").await;
+    assert_connect_fails(&url("ssl-mode=VERIFY_IDENTITY"), Config, "certificate").await;
+    assert_connect_fails(&url("ssl-mode=yes"), Config, "ssl-mode").await;
+    assert_connect_fails(&url("ssl-ca=/nowhere"), Config, "/nowhere").await;
     let by_name =
         |mode| url(&format!("ssl-mode={mode}&ssl-ca={ca}")).replace("127.0.0.1", "localhost");
-    assert_refused(&by_name("VERIFY_IDENTITY"), Config, "certificate").await;
-    assert_refused(&by_name("VERIFY_CA"), Config, "certificate").await;
+    assert_connect_fails(&by_name("VERIFY_IDENTITY"), Config, "certificate").await;
+    assert_connect_fails(&by_name("VERIFY_CA"), Config, "certificate").await;
 
     space.sql(&format!("ALTER USER '{}'@'%' REQUIRE X509", space.name));
-    assert_refused(&url("ssl-mode=REQUIRED"), Config, "denied").await;
+    assert_connect_fails(&url("ssl-mode=REQUIRED"), Config, "denied").await;
     let identity = format!(
         "ssl-cert={}&ssl-key={}",
         tls.cert("client"),

@@ -2,16 +2,17 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use distlock::ErrorKind::{Config, Unavailable};
 use distlock_test_support::{
     Certificates, ReservedPort, Space, Store, assert_busy, assert_fails, assert_free, eventually,
-    queue_up, soon, waiters_reach, with_option,
+    eventually_slow, queue_up, soon, waiters_reach, with_option,
 };
 
-use crate::rig::*;
+use crate::fixture::*;
 
-/// Other releases rely on this number, and docs/backends.md gives operators this expression.
+/// Other releases of distlock rely on this number, and docs/backends.md gives this expression.
 #[tokio::test]
 async fn the_number_is_the_documented_digest() {
     let space = Store::Postgres.shared();
@@ -23,6 +24,7 @@ async fn the_number_is_the_documented_digest() {
     assert_eq!(is_free(), ["f"]);
 }
 
+/// The process id and the start time of each statement that waits for an advisory lock.
 fn blocked(space: &Space) -> Vec<String> {
     let user = format!("usename = '{}'", space.name);
     let is_blocked = "wait_event = 'advisory'";
@@ -42,7 +44,7 @@ async fn a_wait_outlasts_the_roles_timeouts_and_a_cancel() {
     let waiter = queue_up(&locker, KEY);
     waiters_reach(&peer, KEY, 1).await;
     let first = blocked(&space);
-    tokio::time::sleep(SHORT_TTL).await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
     assert_eq!((first.len(), &blocked(&space)), (1, &first));
 
     let pid = first[0].split(' ').next().unwrap();
@@ -65,7 +67,7 @@ async fn a_session_that_another_client_has_marked_is_refused() {
         "ALTER ROLE {} SET distlock.session = '1'",
         space.name
     ));
-    assert_refused(&space.url(), Config, "pooler").await;
+    assert_connect_fails(&space.url(), Config, "pooler").await;
 }
 
 #[tokio::test]
@@ -79,7 +81,8 @@ async fn of_several_hosts_the_one_that_answers_is_used() {
     .await;
 }
 
-/// The server restarts by itself when one of its processes is killed, and then finds the signal file.
+/// The server restarts by itself when one of its processes is killed, and then finds the signal
+/// file.
 #[tokio::test]
 async fn a_server_that_comes_back_as_a_standby_is_refused() {
     let space = Store::Postgres.alone();
@@ -91,9 +94,9 @@ async fn a_server_that_comes_back_as_a_standby_is_refused() {
     let kill = format!("kill -s KILL {}", space.sessions()[0]);
     let killed = Command::new("sh").args(["-c", &kill]).status();
     assert!(killed.unwrap().success());
-    soon("the holder is told", held.lost()).await;
+    soon("the lease is lost", held.lost()).await;
 
-    eventually("the standby answers", async || {
+    eventually_slow("the standby answers", async || {
         let error = try_connect(&space.url()).await.err();
         error.is_some_and(|error| error.to_string().contains("does not allow writes"))
     })
@@ -105,13 +108,13 @@ async fn a_server_that_comes_back_as_a_standby_is_refused() {
 #[tokio::test]
 async fn tls_follows_the_usual_options() {
     let plain = Store::Postgres.shared();
-    assert_refused(&with_option(&plain.url(), "sslmode=require"), Config, "TLS").await;
+    assert_connect_fails(&with_option(&plain.url(), "sslmode=require"), Config, "TLS").await;
 
-    let (tls, stranger) = (Certificates::generate(), Certificates::generate());
+    let (tls, other_tls) = (Certificates::generate(), Certificates::generate());
     let space = Store::Postgres.with_tls(&tls);
     let url = |options: &str| with_option(&space.url(), options);
     let by_name = |options: &str| url(options).replace("127.0.0.1", "localhost");
-    let (ca, other_ca) = (tls.ca(), stranger.ca());
+    let (ca, other_ca) = (tls.ca(), other_tls.ca());
     let identity = format!(
         "sslcert={}&sslkey={}",
         tls.cert("client"),
@@ -143,7 +146,7 @@ async fn tls_follows_the_usual_options() {
         url(&format!("sslmode=require&sslrootcert={other_ca}")),
         by_name(&format!("sslmode=verify-full&sslrootcert={ca}")),
     ] {
-        assert_refused(&url, Config, "certificate").await;
+        assert_connect_fails(&url, Config, "certificate").await;
     }
-    assert_refused(&url("sslmode=yes"), Config, "sslmode").await;
+    assert_connect_fails(&url("sslmode=yes"), Config, "sslmode").await;
 }

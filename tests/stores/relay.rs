@@ -1,9 +1,10 @@
-//! A link to a server whose requests a test may rewrite.
+//! A proxy that lets a test rewrite the requests to a server.
 
 use std::io::{self, Read};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 
-/// Runs `forward` on each connection, with the client's end and the server's. Replies pass unchanged.
+/// Runs `forward` on each connection, with the client's end and the server's. Replies pass
+/// unchanged.
 pub fn start(
     server: SocketAddr,
     forward: impl Fn(&TcpStream, &TcpStream) -> io::Result<()> + Clone + Send + 'static,

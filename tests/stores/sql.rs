@@ -1,4 +1,4 @@
-//! What holds on MySQL and PostgreSQL alike.
+//! Tests that run on both MySQL and PostgreSQL.
 
 use std::time::Duration;
 
@@ -10,21 +10,21 @@ use distlock_test_support::{
 use futures_util::FutureExt;
 use tokio::task::unconstrained;
 
-use crate::rig::*;
+use crate::fixture::*;
 
 on_stores!([mysql: MySql, postgres: Postgres], [
-    a_killed_session_is_told_long_before_its_next_renewal,
-    a_lock_is_taken_at_once_after_the_idle_session_was_killed,
+    a_killed_session_ends_the_lease_long_before_its_next_renewal,
+    a_single_try_succeeds_after_the_idle_session_was_killed,
     a_waiter_whose_session_is_killed_goes_on_waiting,
     a_full_pool_neither_deadlocks_nor_blocks_a_release,
     a_wait_that_is_dropped_as_it_is_granted_leaves_no_lock,
-    a_lock_whose_release_is_stalled_is_not_taken_twice,
+    a_lock_whose_release_is_stalled_is_not_acquired_twice,
     a_short_ttl_does_not_shorten_a_long_one_on_its_session,
     a_wrong_login_is_a_config_error,
     a_burst_of_fences_on_one_key_holds_up_no_other_request,
 ]);
 
-async fn a_killed_session_is_told_long_before_its_next_renewal(store: Store) {
+async fn a_killed_session_ends_the_lease_long_before_its_next_renewal(store: Store) {
     let space = store.shared();
     let locker = connect(&space.url()).await;
     let body = |_| async {
@@ -36,9 +36,10 @@ async fn a_killed_session_is_told_long_before_its_next_renewal(store: Store) {
     assert_free(&locker, KEY).await;
 }
 
-async fn a_lock_is_taken_at_once_after_the_idle_session_was_killed(store: Store) {
+async fn a_single_try_succeeds_after_the_idle_session_was_killed(store: Store) {
     let space = store.shared();
     let locker = connect(&space.url()).await;
+    assert_ne!(space.sessions(), [""; 0]);
     space.kill_sessions();
     eventually("it is gone", async || space.sessions().is_empty()).await;
     assert_free(&locker, KEY).await;
@@ -69,7 +70,7 @@ async fn a_full_pool_neither_deadlocks_nor_blocks_a_release(store: Store) {
     for key in &keys {
         waiters_reach(&locker, key, 1).await;
     }
-    // The peer's one, and of the other the common one and two that block.
+    // `peer` has one session. `locker` has its multiplexed one, and two dedicated ones that block.
     eventually("the pool is full", async || space.sessions().len() == 4).await;
     own.release().await.unwrap();
     assert_free(&locker, KEY).await;
@@ -94,20 +95,24 @@ async fn a_wait_that_is_dropped_as_it_is_granted_leaves_no_lock(store: Store) {
         std::thread::sleep(Duration::from_micros(rng.u64(..1500)));
         waiter.abort();
         drop(waiter.await);
-        // The next round would wait for ever if a pooled session had kept the lock.
-        store_empties(&space).await;
+        // A session that went back to the pool with the lock would keep it for ever.
+        wait_for_empty_store(&space).await;
     }
 }
 
-/// A session may take a lock that it has, and the late release would then free the new holder's.
-async fn a_lock_whose_release_is_stalled_is_not_taken_twice(store: Store) {
+/// The server lets a session acquire a lock that it already holds. If distlock did so, the late
+/// release would free the new holder's lock.
+async fn a_lock_whose_release_is_stalled_is_not_acquired_twice(store: Store) {
     let space = store.shared();
     let proxy = Proxy::start(space.address());
     let faulty = connect(&space.url_via(proxy.address())).await;
     let first = faulty.lock(KEY).await.unwrap();
     proxy.hold_requests();
     drop(first);
-    let second = queue_up(&faulty, KEY);
+    let mut second = queue_up(&faulty, KEY);
+    // This gives the second call time to start while the release is still stalled.
+    let early = tokio::time::timeout(Duration::from_millis(300), &mut second).await;
+    assert!(early.is_err(), "it acquired without the server");
     proxy.heal();
     let second = soon("it acquires again", second).await.unwrap();
     let direct = connect(&space.url()).await;
@@ -124,6 +129,7 @@ async fn a_short_ttl_does_not_shorten_a_long_one_on_its_session(store: Store) {
     let short = faulty.lock("short").ttl(SHORT_TTL).await.unwrap();
     proxy.hold_requests();
     soon("the short lease ends", short.lost()).await;
+    // After this, the server would have ended a session whose timeout was the short `ttl`.
     tokio::time::sleep(SHORT_TTL).await;
     assert_busy(&connect(&space.url()).await, KEY).await;
     proxy.heal();
@@ -133,7 +139,7 @@ async fn a_short_ttl_does_not_shorten_a_long_one_on_its_session(store: Store) {
 async fn a_wrong_login_is_a_config_error(store: Store) {
     let space = store.shared();
     let url = space.url();
-    assert_refused(
+    assert_connect_fails(
         &url.replace("secret", "secret2"),
         ErrorKind::Config,
         &space.name,
@@ -141,8 +147,8 @@ async fn a_wrong_login_is_a_config_error(store: Store) {
     .await;
     let elsewhere = url.replace(&format!("/{}", space.name), "/nowhere");
     let elsewhere = elsewhere.replacen("/nowhere", &format!("/{}", space.name), 1);
-    assert_refused(&elsewhere, ErrorKind::Config, "nowhere").await;
-    assert_refused(
+    assert_connect_fails(&elsewhere, ErrorKind::Config, "nowhere").await;
+    assert_connect_fails(
         &with_option(&url, "connections=1"),
         ErrorKind::Config,
         "at least 2",
@@ -158,7 +164,7 @@ async fn a_burst_of_fences_on_one_key_holds_up_no_other_request(store: Store) {
         locker.lock("other").await.unwrap(),
     );
     let mut fences = Vec::from_iter((0..20_000).map(|_| Box::pin(unconstrained(held.fence()))));
-    // The first poll sends each.
+    // The first poll of each future sends its request.
     fences.retain_mut(|fence| fence.now_or_never().is_none());
 
     other.release().await.unwrap();

@@ -6,13 +6,13 @@ use std::time::Duration;
 use distlock::ErrorKind;
 use distlock_test_support::{
     Process, Proxy, ReservedPort, Store, Trap, assert_busy, assert_fails, assert_free,
-    assert_freed, eventually, queue_up, soon, waiters_reach, zookeeper_java,
+    assert_freed, eventually_slow, queue_up, soon, waiters_reach, zookeeper_java,
 };
 use zookeeper_client::{Acls, Client, CreateMode, SessionState};
 
-use crate::rig::*;
+use crate::fixture::*;
 
-/// Other releases rely on this name: the SHA-256 of `lock:coupon:7`.
+/// Other releases of distlock rely on this name: the SHA-256 of `lock:coupon:7`.
 #[tokio::test]
 async fn the_node_is_named_by_the_documented_digest() {
     let space = Store::ZooKeeper.shared();
@@ -43,7 +43,7 @@ async fn a_child_whose_reply_was_lost_is_found_again_and_used_or_deleted() {
     drop(faulty.lock(KEY).wait(Duration::ZERO).await);
     proxy.sprung().await;
     assert_freed(&direct, KEY).await;
-    store_empties(&space).await;
+    wait_for_empty_store(&space).await;
 }
 
 #[tokio::test]
@@ -52,10 +52,13 @@ async fn a_client_that_vanishes_between_the_node_and_its_child_leaves_nothing() 
     let proxy = Proxy::start(space.address());
     let faulty = connect(&space.url_via(proxy.address())).await;
     proxy.trap("/x_", Trap::Truncate);
-    let request = faulty.lock(KEY).ttl(SHORT_TTL * 2).wait(Duration::ZERO);
+    let request = faulty
+        .lock(KEY)
+        .ttl(Duration::from_secs(4))
+        .wait(Duration::ZERO);
     assert_fails(request.await, ErrorKind::Unavailable);
     proxy.sprung().await;
-    store_empties(&space).await;
+    wait_for_empty_store(&space).await;
 }
 
 #[tokio::test]
@@ -81,23 +84,23 @@ async fn a_disconnection_ends_the_lease_while_the_session_still_has_the_lock() {
     let proxy = Proxy::start(space.address());
     let faulty = connect(&space.url_via(proxy.address())).await;
     let direct = connect(&space.url()).await;
-    // Longer than the session's timeout, which is 2 s.
-    let held = faulty.lock(KEY).ttl(SHORT_TTL * 2).await.unwrap();
+    // The `ttl` is longer than the session timeout that it selects, which is 2 s.
+    let held = faulty.lock(KEY).ttl(Duration::from_secs(4)).await.unwrap();
     proxy.refuse();
     let _successor = direct.lock(KEY).await.unwrap();
     assert!(!held.is_held());
-    soon("the holder is told", held.lost()).await;
+    soon("the lease is lost", held.lost()).await;
 }
 
 #[tokio::test]
-async fn a_login_keeps_other_users_out_and_a_dead_host_is_passed_over() {
+async fn a_login_keeps_other_users_out_and_a_dead_host_is_skipped() {
     let (space, nobody) = (Store::ZooKeeper.shared(), ReservedPort::any());
     let hosts = format!("{},{}", nobody.address(), space.address());
     let url = |login: &str| format!("zookeeper://{login}{hosts}/{}", space.name);
     let _held = connect(&url("app:secret@")).await.lock(KEY).await.unwrap();
     assert_busy(&connect(&url("app:secret@")).await, KEY).await;
-    assert_refused(&url("app:secret2@"), ErrorKind::Config, "not authorized").await;
-    assert_refused(&url(""), ErrorKind::Config, "not authorized").await;
+    assert_connect_fails(&url("app:secret2@"), ErrorKind::Config, "not authorized").await;
+    assert_connect_fails(&url(""), ErrorKind::Config, "not authorized").await;
 }
 
 #[tokio::test]
@@ -119,7 +122,7 @@ async fn nodes_that_others_made_are_left_as_they_are() {
     assert_eq!(locker.list("").await.unwrap().len(), 1);
 }
 
-/// The first release numbers a fence by the id of a write to the root.
+/// In the first release of distlock, a fence is the transaction id of a write to the root node.
 #[tokio::test]
 async fn fencing_numbers_rise_in_turn_with_those_of_the_first_release() {
     let space = Store::ZooKeeper.shared();
@@ -150,7 +153,8 @@ async fn a_fence_lets_no_waiter_in() {
     assert!(soon("the waiter acquires", waiter).await.unwrap().is_held());
 }
 
-/// It is one of an ensemble of two, so it has no quorum and serves only reads.
+/// The server is the only running member of an ensemble of two, so it has no quorum and serves only
+/// reads.
 #[tokio::test]
 async fn a_server_in_read_only_mode_is_refused() {
     let dir = tempfile::tempdir().unwrap();
@@ -165,20 +169,19 @@ async fn a_server_in_read_only_mode_is_refused() {
     std::fs::write(dir.path().join("zoo.cfg"), settings).unwrap();
     std::fs::write(dir.path().join("myid"), "1").unwrap();
     let mut java = zookeeper_java();
-    java.args(["-Xmx64m", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]);
-    java.arg("-Dreadonlymode.enabled=true");
+    java.args(["-Xmx64m", "-Dreadonlymode.enabled=true"]);
     java.arg("org.apache.zookeeper.server.quorum.QuorumPeerMain");
     java.arg(dir.path().join("zoo.cfg"));
     let _server = Process::spawn(java.stdout(Stdio::null()).stderr(Stdio::null()))
         .expect("run java; `scripts/test` installs it");
 
     let host = ports[0].address().to_string();
-    eventually("it serves reads", async || {
+    eventually_slow("it serves reads", async || {
         let reader = Client::connector().with_readonly(true).with_fail_eagerly();
         let reader = reader.connect(&host).await;
         reader.is_ok_and(|it| it.state() == SessionState::ConnectedReadOnly)
     })
     .await;
     let url = format!("zookeeper://{host}");
-    assert_refused(&url, ErrorKind::Unavailable, "ZooKeeper").await;
+    assert_connect_fails(&url, ErrorKind::Unavailable, "ZooKeeper").await;
 }

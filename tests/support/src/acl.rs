@@ -1,11 +1,11 @@
-//! The ACL lines of the manual, so that tests run on what users are told.
+//! Applies the ACL lines of docs/redis.md, so that tests run with the permissions it recommends.
 
 use crate::redis_server::RedisServer;
 
 const MANUAL: &str = include_str!("../../../docs/redis.md");
 
 impl RedisServer {
-    /// Runs the manual's `ACL SETUSER` line that stands under this comment.
+    /// Runs the `ACL SETUSER` line that follows the line `# <comment>` in the manual.
     pub fn grant(&self, comment: &str) {
         let mut lines = MANUAL.lines();
         lines.find(|line| line.strip_prefix("# ") == Some(comment));
@@ -21,7 +21,7 @@ impl RedisServer {
         }
     }
 
-    /// The commands, keys and channels that it has denied.
+    /// The commands, keys and channels that the server's ACL has denied so far.
     pub fn denials(&self) -> Vec<String> {
         let log: Vec<std::collections::HashMap<String, redis::Value>> = self.query(&["ACL", "LOG"]);
         let objects = log.iter().map(|entry| &entry["object"]);
@@ -32,7 +32,7 @@ impl RedisServer {
     }
 }
 
-/// A URL with no login, with that of the manual's user.
+/// Adds the credentials of the manual's ACL user to a URL that has none.
 pub fn as_acl_user(url: &str) -> String {
     url.replacen("://", "://locks:secret@", 1)
 }

@@ -1,15 +1,16 @@
-//! A private CA, and certificates from it for `server` and `client`, as PEM files.
+//! A private CA, and two certificates that it has signed, named `server` and `client`.
 
 use std::sync::Arc;
 
 use tempfile::TempDir;
 
-/// The files last as long as any clone, or any server that uses them.
+/// A directory of PEM files. It is removed when the last clone, and the last server that uses
+/// it, has been dropped.
 #[derive(Clone)]
 pub struct Certificates(Arc<TempDir>);
 
 impl Certificates {
-    /// The certificates name 127.0.0.1, and not `localhost`.
+    /// The certificates are valid for 127.0.0.1, and not for `localhost`.
     #[cfg(feature = "tls")]
     pub fn generate() -> Self {
         use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -48,7 +49,7 @@ impl Certificates {
         format!("{}/{name}.key", self.0.path().display())
     }
 
-    /// What a client needs in its URL.
+    /// The options that a client needs in its `rediss://` URL.
     pub fn url_options(&self) -> String {
         let (cert, key) = (self.cert("client"), self.key("client"));
         format!("ca={}&cert={cert}&key={key}", self.ca())

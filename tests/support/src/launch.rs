@@ -12,7 +12,7 @@ use crate::port::ReservedPort;
 use crate::process::{Process, read_log};
 use crate::programs;
 use crate::redis_server::RedisServer;
-use crate::wait::eventually_blocking;
+use crate::wait::wait_for_process;
 
 const START_ATTEMPTS: usize = 5;
 pub(crate) const SENTINEL_FILE: &str = "sentinel.conf";
@@ -44,16 +44,16 @@ pub struct RedisServerBuilder {
     pub(crate) role: Role,
 }
 
-/// A server's ports and directory, which last through its restarts.
-pub(crate) struct Site {
+/// A server's ports and directory, which stay the same when it restarts.
+pub(crate) struct ServerEnv {
     port: ReservedPort,
-    /// For the test's own connection, where `port` speaks TLS.
+    /// The port of the test's own connection, if `port` speaks TLS.
     plain_port: Option<ReservedPort>,
     _bus: Option<ReservedPort>,
     dir: TempDir,
 }
 
-impl Site {
+impl ServerEnv {
     pub(crate) fn address(&self) -> SocketAddr {
         self.port.address()
     }
@@ -74,7 +74,7 @@ impl Site {
         self.dir().join("clock")
     }
 
-    /// By a rename, since libfaketime may read the file at any moment.
+    /// Replaces the file by a rename, since libfaketime may read it at any moment.
     pub(crate) fn set_clock_offset(&self, seconds: f64) {
         let draft = self.dir().join("clock.new");
         fs::write(&draft, format!("{seconds:+.3}\n")).expect("write the clock's offset");
@@ -83,13 +83,13 @@ impl Site {
 }
 
 impl RedisServerBuilder {
-    /// More arguments for the server's command line.
+    /// Adds arguments to the server's command line.
     pub fn args(mut self, args: &[&str]) -> Self {
         self.args.extend(args.iter().map(|&arg| arg.to_owned()));
         self
     }
 
-    /// The default user's password, which must need no escaping in a URL.
+    /// Sets the default user's password, which must need no escaping in a URL.
     pub fn password(mut self, password: &str) -> Self {
         self.password = Some(password.to_owned());
         self.args(&["--requirepass", password, "--masterauth", password])
@@ -107,7 +107,7 @@ impl RedisServerBuilder {
         self
     }
 
-    /// Kvrocks in place of Redis, with its default settings.
+    /// Runs Kvrocks in place of Redis, with its default settings.
     pub fn kvrocks(mut self) -> Self {
         self.role = Role::Kvrocks;
         self
@@ -123,10 +123,21 @@ impl RedisServerBuilder {
     }
 
     pub fn start(self) -> RedisServer {
+        self.start_after(|_| {})
+    }
+
+    /// Starts a server whose directory already contains this file.
+    pub(crate) fn start_with_file(self, name: &str, text: &str) -> RedisServer {
+        self.start_after(|dir| fs::write(dir.join(name), text).expect("write the server's file"))
+    }
+
+    fn start_after(self, prepare_directory: impl Fn(&Path)) -> RedisServer {
         let mut log = String::new();
-        // Another program may win the port, so try a few.
+        // Outside Linux another program may take the port first, so try a few ports.
         for _ in 0..START_ATTEMPTS {
-            match self.start_at(self.site()) {
+            let env = self.env();
+            prepare_directory(env.dir());
+            match self.start_at(env) {
                 Ok(server) => return server,
                 Err(output) => log = output,
             }
@@ -134,19 +145,19 @@ impl RedisServerBuilder {
         panic!("redis-server did not start:\n{log}");
     }
 
-    pub(crate) fn start_at(&self, site: Site) -> Result<RedisServer, String> {
-        let process = self.launch(&site)?;
-        Ok(RedisServer::running(process, self.clone(), site))
+    pub(crate) fn start_at(&self, env: ServerEnv) -> Result<RedisServer, String> {
+        let process = self.launch(&env)?;
+        Ok(RedisServer::running(process, self.clone(), env))
     }
 
-    pub(crate) fn site(&self) -> Site {
+    pub(crate) fn env(&self) -> ServerEnv {
         let (port, bus) = if self.role == Role::ClusterNode {
             let (port, bus) = ReservedPort::for_cluster_node();
             (port, Some(bus))
         } else {
             (ReservedPort::for_server(), None)
         };
-        Site {
+        ServerEnv {
             port,
             plain_port: self.tls.as_ref().map(|_| ReservedPort::for_server()),
             _bus: bus,
@@ -159,18 +170,19 @@ impl RedisServerBuilder {
         password.map_or_else(String::new, |password| format!(":{password}@"))
     }
 
-    /// The URL of servers that were built like this. `form` is empty, or such as `+cluster`.
-    pub(crate) fn url(&self, form: &str, hosts: &[SocketAddr], path: &str) -> String {
+    /// The URL of servers that this builder has started. `scheme_suffix` names the deployment, such
+    /// as `+cluster`, and is empty for a single server.
+    pub(crate) fn url(&self, scheme_suffix: &str, hosts: &[SocketAddr], path: &str) -> String {
         let hosts = Vec::from_iter(hosts.iter().map(SocketAddr::to_string)).join(",");
         let rest = format!("{}{hosts}{path}", self.login());
         match &self.tls {
-            Some(tls) => format!("rediss{form}://{rest}?{}", tls.url_options()),
-            None if form == "+redlock" => format!("redlock://{rest}"),
-            None => format!("redis{form}://{rest}"),
+            Some(tls) => format!("rediss{scheme_suffix}://{rest}?{}", tls.url_options()),
+            None if scheme_suffix == "+redlock" => format!("redlock://{rest}"),
+            None => format!("redis{scheme_suffix}://{rest}"),
         }
     }
 
-    /// The program, and the variable that names another.
+    /// The program to run, and the environment variable that overrides it.
     fn program(&self) -> (PathBuf, &'static str) {
         if self.role == Role::Kvrocks {
             (programs::kvrocks(), programs::KVROCKS_VARIABLE)
@@ -184,39 +196,37 @@ impl RedisServerBuilder {
         }
     }
 
-    fn command(&self, site: &Site) -> Command {
+    fn command(&self, env: &ServerEnv) -> Command {
         let mut command = Command::new(self.program().0);
         if self.has_own_clock {
-            if !site.clock().exists() {
-                site.set_clock_offset(0.0);
+            if !env.clock().exists() {
+                env.set_clock_offset(0.0);
             }
             command
                 .env("LD_PRELOAD", programs::faketime_library())
-                .env("FAKETIME_TIMESTAMP_FILE", site.clock())
+                .env("FAKETIME_TIMESTAMP_FILE", env.clock())
                 .env("FAKETIME_NO_CACHE", "1")
                 .env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
         }
         if self.role == Role::Sentinel {
-            command
-                .arg(site.dir().join(SENTINEL_FILE))
-                .arg("--sentinel");
+            command.arg(env.dir().join(SENTINEL_FILE)).arg("--sentinel");
         } else if self.role == Role::Kvrocks {
             command.args(["--log-dir", "stdout"]);
         } else {
             command.args(["--save", "", "--appendonly", "no"]);
-            // A diskless copy would start and finish seconds later.
+            // Diskless replication would delay each full synchronization by seconds.
             command.args(["--repl-diskless-sync", "no"]);
         }
         command
-            .args(["--bind", &site.address().ip().to_string()])
-            .args(["--port", &site.plain_address().port().to_string()])
+            .args(["--bind", &env.address().ip().to_string()])
+            .args(["--port", &env.plain_address().port().to_string()])
             .arg("--dir")
-            .arg(site.dir());
+            .arg(env.dir());
         if self.tls.is_some() {
-            command.args(["--tls-port", &site.address().port().to_string()]);
+            command.args(["--tls-port", &env.address().port().to_string()]);
         }
         if self.has_socket {
-            command.arg("--unixsocket").arg(site.socket());
+            command.arg("--unixsocket").arg(env.socket());
         }
         if self.role == Role::ClusterNode {
             command.args(["--cluster-enabled", "yes"]);
@@ -226,23 +236,23 @@ impl RedisServerBuilder {
     }
 
     /// Returns the server once it is ready, or its log if it exits.
-    pub(crate) fn launch(&self, site: &Site) -> Result<Process, String> {
+    pub(crate) fn launch(&self, env: &ServerEnv) -> Result<Process, String> {
         let ready = match self.role {
             Role::Sentinel => "+monitor",
             _ => READY,
         };
-        self.launch_until(site, &[ready])
+        self.launch_until(env, &[ready])
     }
 
-    /// [`launch`](Self::launch), but returns as soon as the server begins to load its data.
-    pub(crate) fn launch_loading(&self, site: &Site) -> Result<Process, String> {
-        self.launch_until(site, &["Loading RDB", READY])
+    /// Like [`launch`](Self::launch), but returns as soon as the server begins to load its data.
+    pub(crate) fn launch_loading(&self, env: &ServerEnv) -> Result<Process, String> {
+        self.launch_until(env, &["Loading RDB", READY])
     }
 
-    fn launch_until(&self, site: &Site, lines: &[&str]) -> Result<Process, String> {
-        let log_path = site.dir().join("server.log");
+    fn launch_until(&self, env: &ServerEnv, lines: &[&str]) -> Result<Process, String> {
+        let log_path = env.dir().join("server.log");
         let log = File::create(&log_path).expect("create the server's log");
-        let mut command = self.command(site);
+        let mut command = self.command(env);
         command
             .stdin(Stdio::null())
             .stderr(log.try_clone().expect("clone the log"))
@@ -256,8 +266,8 @@ impl RedisServerBuilder {
             )
         });
 
-        // The log, unlike an answer on the port, can only come from this very process.
-        eventually_blocking("redis-server is ready", || {
+        // Read the log rather than try the port, since a reply there could be from another process.
+        wait_for_process("redis-server is ready", || {
             let log = read_log(&log_path);
             lines.iter().any(|line| log.contains(line)) || process.exit_status().is_some()
         });

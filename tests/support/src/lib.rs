@@ -1,5 +1,5 @@
-//! What distlock's integration tests share: real servers, a faulty link, child processes,
-//! and ways to wait on a condition.
+//! Support code for distlock's integration tests: real servers, a proxy that injects network
+//! faults, child processes, assertions about locks, and ways to wait for a condition.
 
 mod acl;
 mod certificates;
@@ -20,7 +20,11 @@ pub use acl::as_acl_user;
 pub use certificates::Certificates;
 pub use group::{Cluster, GroupOptions, Quorum, Replicated, SentinelGroup, SlotMove, Twemproxy};
 pub use launch::{RedisServerBuilder, with_option};
-pub use locks::{assert_busy, assert_fails, assert_free, assert_freed, queue_up, waiters_reach};
+pub use locks::{
+    KEY, STORED_KEY, assert_busy, assert_fails, assert_fails_with, assert_free, assert_freed,
+    assert_outlasts, connect, error_chain, past, queue_up, wait_for_renewal, wait_until_empty,
+    waiters_reach,
+};
 pub use port::ReservedPort;
 pub use process::{Process, TestProcess, is_child};
 pub use proxy::{Proxy, Trap};
@@ -28,4 +32,7 @@ pub use redis_server::RedisServer;
 pub use runtime::{Flavor, on_new_runtime};
 #[cfg(feature = "stores")]
 pub use stores::{Ensemble, Space, Store, zookeeper_java};
-pub use wait::{LONG, PATIENCE, eventually, eventually_blocking, soon};
+pub use wait::{
+    LONG, PATIENCE, SLOW_WORK_TIMEOUT, eventually, eventually_blocking, eventually_slow, soon,
+    within,
+};

@@ -1,12 +1,12 @@
-//! Loopback ports that nobody else can be given.
+//! Loopback ports that are reserved, so that tests which run at once do not share one.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use tokio::net::TcpSocket;
 
-/// A port that is bound but not listening: it refuses connections, and the system hands it
-/// to no other test.
+/// A port that is bound but not listening. It refuses connections, and the operating system
+/// assigns it to nobody else.
 pub struct ReservedPort {
     address: SocketAddr,
     socket: Option<TcpSocket>,
@@ -26,13 +26,15 @@ impl ReservedPort {
         })
     }
 
-    /// A port for a server to listen on. Linux lets it do so beside the reservation, which then
-    /// lasts through restarts. Elsewhere the port is let go, and the server may lose a race for it.
+    /// Reserves a port for a server to listen on.
+    ///
+    /// Linux lets the server bind it while it is reserved, so it stays reserved while the server
+    /// restarts. On other systems the reservation ends here, and another program may take the port.
     pub fn for_server() -> Self {
         Self::any().shared()
     }
 
-    /// A cluster node's port, and that of its bus, which Redis 6.2 always puts 10,000 higher.
+    /// Reserves a cluster node's port and its bus port, which Redis 6.2 always puts 10,000 higher.
     pub(crate) fn for_cluster_node() -> (Self, Self) {
         let pairs = (0..1000).find_map(|_| {
             let bus = Self::any();

@@ -5,16 +5,17 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 
-use crate::wait::{eventually, eventually_blocking};
+use crate::wait::{eventually, eventually_blocking, wait_for_process};
 
-const CHILD_MARK: &str = "DISTLOCK_TEST_CHILD";
+const CHILD_VARIABLE: &str = "DISTLOCK_TEST_CHILD";
 
 /// Whether this process was started as a [`TestProcess`].
 pub fn is_child() -> bool {
-    std::env::var_os(CHILD_MARK).is_some()
+    std::env::var_os(CHILD_VARIABLE).is_some()
 }
 
-/// What a server has logged so far. It may not be UTF-8: Kvrocks logs the names of keys as they are.
+/// What a server has logged so far. It may not be UTF-8: Kvrocks logs the names of keys as they
+/// are.
 pub(crate) fn read_log(path: &Path) -> String {
     String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
 }
@@ -32,19 +33,19 @@ impl Process {
     }
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
-        self.0.try_wait().expect("ask for the exit status")
+        self.0.try_wait().expect("read the exit status")
     }
 
-    /// SIGKILL. The process is gone when this returns.
+    /// Sends SIGKILL, and waits for the process to end.
     pub fn kill(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
 
-    /// SIGSTOP. The process runs no more when this returns.
+    /// Sends SIGSTOP. On Linux, the process has stopped when this returns.
     pub fn freeze(&self) {
         self.signal("STOP");
-        // Signals are asynchronous; only Linux shows this cheaply when one has landed.
+        // A signal is delivered asynchronously, and only Linux has a cheap way to see its effect.
         if cfg!(target_os = "linux") {
             eventually_blocking("the process stops", || {
                 std::fs::read_to_string(format!("/proc/{}/status", self.pid()))
@@ -53,7 +54,7 @@ impl Process {
         }
     }
 
-    /// SIGCONT.
+    /// Sends SIGCONT.
     pub fn thaw(&self) {
         self.signal("CONT");
     }
@@ -64,9 +65,9 @@ impl Process {
         self.0.wait().expect("wait for the process")
     }
 
-    /// By its name without `SIG`.
+    /// Sends a signal, which is named without `SIG`.
     pub fn signal(&self, name: &str) {
-        // The shell's own `kill` is there even where procps is not.
+        // The shell has a built-in `kill`, so this works where procps is not installed.
         let script = format!("kill -s {name} {}", self.pid());
         let status = Command::new("sh").args(["-c", &script]).status();
         assert!(status.expect("run sh").success(), "`{script}` failed");
@@ -79,7 +80,8 @@ impl Drop for Process {
     }
 }
 
-/// A process whose lines are collected; mostly one test of the running test binary, run again.
+/// A child process whose output is collected line by line. It is usually the running test binary,
+/// started again to run a single test.
 pub struct TestProcess {
     pub process: Process,
     lines: Arc<Mutex<Vec<String>>>,
@@ -92,12 +94,12 @@ impl TestProcess {
             Command::new(std::env::current_exe().expect("the test binary's path"))
                 .args([test, "--exact", "--include-ignored", "--nocapture", "-q"])
                 .env_remove("DISTLOCK_URL")
-                .env(CHILD_MARK, "1")
+                .env(CHILD_VARIABLE, "1")
                 .envs(env.iter().copied()),
         )
     }
 
-    /// Runs any program that talks in lines.
+    /// Runs any program, and collects its standard output and its standard error.
     pub fn of(command: &mut Command) -> Self {
         let (output, writer) = io::pipe().expect("open a pipe");
         command.stderr(writer.try_clone().expect("clone the pipe"));
@@ -121,8 +123,13 @@ impl TestProcess {
         let thread = std::thread::current();
         let test = thread.name().expect("the harness names a test's thread");
         let mut child = Self::start(test, env);
-        eventually_blocking("the child reports", || child.has_said("test result:"));
+        let has_result = |child: &Self| child.has_said("test result:");
+        wait_for_process("the child reports or exits", || {
+            has_result(&child) || child.process.exit_status().is_some()
+        });
+        eventually_blocking("its output has been read", || has_result(&child));
         assert!(child.has_said("test result: ok. 1 passed"), "it failed");
+        // Its exit could otherwise wait for releases that will never be answered.
         child.process.kill();
     }
 
@@ -132,15 +139,15 @@ impl TestProcess {
         writeln!(input, "{line}").expect("write to the child");
     }
 
-    /// Whether it has printed a line that starts like this.
+    /// Whether it has printed a line that begins with `start`.
     pub fn has_said(&self, start: &str) -> bool {
         let lines = self.lines.lock().unwrap();
         lines.iter().any(|line| line.starts_with(start))
     }
 
-    /// Waits for a line that starts like this.
+    /// Waits for a line that begins with `start`.
     pub async fn says(&self, start: &str) {
-        let what = format!("process {} says {start:?}", self.process.pid());
+        let what = format!("process {} prints {start:?}", self.process.pid());
         eventually(&what, async || self.has_said(start)).await;
     }
 }

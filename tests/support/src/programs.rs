@@ -1,4 +1,4 @@
-//! Where the servers are that `scripts/test` installs outside the `PATH`.
+//! The paths of the server programs. `scripts/test` installs some of them outside the `PATH`.
 
 use std::env::var_os;
 use std::path::{Path, PathBuf};

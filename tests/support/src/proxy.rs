@@ -1,8 +1,11 @@
-//! A TCP proxy that delays, drops and cuts.
+//! A TCP proxy that injects network faults: it delays bytes, drops them or closes connections.
 //!
-//! It has its own thread, so that it goes on while a test blocks or drops its runtime. Like TCP, it
-//! never loses bytes from the middle of a stream: a connection that has dropped something stays
-//! silent.
+//! It runs on its own thread, so that it keeps working while a test blocks or drops its runtime. A
+//! test changes the `State`, which is in a `watch` channel, and each connection waits on that
+//! channel until the state lets it go on.
+//!
+//! Like TCP, the proxy never loses bytes from the middle of a stream. Once a connection has dropped
+//! some bytes, it drops all later ones too.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -19,34 +22,40 @@ use tokio::sync::watch;
 use crate::runtime::Flavor;
 use crate::wait::eventually;
 
-/// What happens to one chosen request. Other connections are not affected.
+/// A fault that is applied once, to the first request that contains a given text. See
+/// [`Proxy::trap`]. Connections other than that request's are not affected.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trap {
-    /// The connection is cut before the server sees the request.
+    /// The connection is closed before the server sees the request.
     LoseRequest,
-    /// The server acts on the request, and the connection is cut in place of the reply.
+    /// The server acts on the request, and the connection is closed before the reply is passed on.
     LoseReply,
-    /// The request, and all behind it, waits for [`Proxy::heal`], even if the client hangs up.
+    /// The request and all later ones on its connection are held until [`Proxy::heal`]. They are
+    /// then delivered even if the client has closed the connection.
     Stall,
-    /// The server gets only what came before the text, and new connections are refused.
+    /// The server gets only the bytes before the text, and new connections are refused.
     Truncate,
 }
 
 #[derive(Default)]
 struct State {
-    /// Where new connections go, if not to the first server.
+    /// Where new connections go, if [`Proxy::point_to`] has replaced the original server.
     server: Option<SocketAddr>,
     delay: Duration,
     holding_replies: bool,
     holding_requests: bool,
-    /// Requests are kept back, except on a connection that [`Trap::Stall`] has caught.
+    /// Requests are held, except on a connection that [`Trap::Stall`] has caught.
     holding_unstalled: bool,
+    /// The connection that [`Trap::Stall`] catches is held.
     stalling: bool,
     refusing: bool,
     /// Connections are numbered from 0 as they are accepted.
     accepted: u64,
+    /// Connections with a lower number are closed.
     cut_below: u64,
+    /// Connections with a lower number drop everything.
     silent_below: u64,
+    /// The text to look for and the fault to apply, until a request has matched.
     trap: Option<(Vec<u8>, Trap)>,
     /// A port in a reply, and the one to put in its place.
     translations: Vec<[String; 2]>,
@@ -57,7 +66,7 @@ struct State {
 
 type Shared = Arc<watch::Sender<State>>;
 
-/// A link to one server, on a loopback port of its own. It is closed on drop.
+/// A proxy for one server, on a loopback port of its own. It is closed on drop.
 pub struct Proxy {
     address: SocketAddr,
     state: Shared,
@@ -86,13 +95,13 @@ impl Proxy {
         self.address
     }
 
-    /// Sends new connections to another server, as a name that has moved would. Open ones stay.
+    /// Sends new connections to another server, as a changed DNS name would. Open ones stay.
     pub fn point_to(&self, server: SocketAddr) {
         self.state.send_modify(|state| state.server = Some(server));
     }
 
-    /// Replaces each first port by the second where Redis names a server, so that a client of a
-    /// Sentinel or a cluster can be kept on proxies.
+    /// Rewrites the ports in replies of Redis, from the first of each pair to the second. A client
+    /// that discovers servers through a Sentinel or a cluster then connects to their proxies.
     pub fn translate_ports(&self, ports: &[(u16, u16)]) {
         let texts = ports
             .iter()
@@ -108,17 +117,17 @@ impl Proxy {
         self.state.borrow().client_ports.clone()
     }
 
-    /// Delays what is sent, each way.
+    /// Delays each read by this long, in both directions.
     pub fn delay(&self, delay: Duration) {
         self.state.send_modify(|state| state.delay = delay);
     }
 
-    /// Keeps back what clients send, until [`heal`](Self::heal).
+    /// Holds what clients send, until [`heal`](Self::heal).
     pub fn hold_requests(&self) {
         self.state.send_modify(|s| s.holding_requests = true);
     }
 
-    /// Keeps back what the server sends, until [`heal`](Self::heal).
+    /// Holds what the server sends, until [`heal`](Self::heal).
     pub fn hold_replies(&self) {
         self.state.send_modify(|s| s.holding_replies = true);
     }
@@ -149,15 +158,16 @@ impl Proxy {
         });
     }
 
-    /// Waits until the trap has caught a request.
+    /// Waits until the trap has caught a request, and panics if it catches none. A test that sets a
+    /// trap should call this, or it would also pass if the text never appeared.
     pub async fn sprung(&self) {
-        eventually("the trap springs", async || {
+        eventually("the trap catches a request", async || {
             self.state.borrow().trap.is_none()
         })
         .await;
     }
 
-    /// Lets the connection that [`Trap::Stall`] caught go on, and keeps back the requests of every
+    /// Lets the connection that [`Trap::Stall`] caught go on, and holds the requests of every
     /// other connection until [`heal`](Self::heal).
     pub fn resume_only_stalled(&self) {
         self.state.send_modify(|state| {
@@ -166,7 +176,7 @@ impl Proxy {
         });
     }
 
-    /// Delivers what was kept back, and stops delaying and refusing.
+    /// Delivers what was held, and stops delaying and refusing.
     pub fn heal(&self) {
         self.state.send_modify(|state| {
             state.delay = Duration::ZERO;
@@ -205,25 +215,25 @@ async fn serve(listener: std::net::TcpListener, server: SocketAddr, state: Share
             state.accepted += 1;
         });
         if let Some(number) = number {
-            let link = Link {
+            let connection = Connection {
                 number,
                 state: Arc::clone(&state),
                 losing_reply: AtomicBool::new(false),
             };
             let server = state.borrow().server.unwrap_or(server);
-            tokio::spawn(link.relay(client, server));
+            tokio::spawn(connection.relay(client, server));
         }
     }
 }
 
 /// One client's connection. An error from either direction closes both.
-struct Link {
+struct Connection {
     number: u64,
     state: Shared,
     losing_reply: AtomicBool,
 }
 
-impl Link {
+impl Connection {
     async fn relay(self, mut client: TcpStream, server: SocketAddr) -> io::Result<()> {
         let mut server = TcpStream::connect(server).await?;
         client.set_nodelay(true)?;
@@ -250,7 +260,7 @@ impl Link {
     async fn requests(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
         let mut was_stalled = false;
         while let Some(bytes) = read(&mut from).await? {
-            match self.spring_trap(&bytes) {
+            match self.match_trap(&bytes) {
                 Some((Trap::LoseRequest, _)) => return Err(io::ErrorKind::ConnectionAborted.into()),
                 Some((Trap::LoseReply, _)) => self.losing_reply.store(true, SeqCst),
                 Some((Trap::Stall, _)) => {
@@ -294,21 +304,23 @@ impl Link {
         to.write_all(bytes).await
     }
 
-    /// The trap that `request` springs, and where its text begins.
-    fn spring_trap(&self, request: &[u8]) -> Option<(Trap, usize)> {
-        let (mut sprung, mut at) = (None, None);
+    /// If `request` contains the text of the trap, removes the trap and returns it, with the offset
+    /// of the text.
+    fn match_trap(&self, request: &[u8]) -> Option<(Trap, usize)> {
+        let (mut matched, mut at) = (None, None);
         self.state.send_if_modified(|state| {
-            sprung = state.trap.take_if(|(text, _)| {
+            matched = state.trap.take_if(|(text, _)| {
                 at = request.windows(text.len()).position(|part| part == text);
                 at.is_some()
             });
             false
         });
-        sprung.map(|(_, trap)| trap).zip(at)
+        matched.map(|(_, trap)| trap).zip(at)
     }
 }
 
-/// A port is a whole line, or ends one after a colon: an integer, or the address in a redirection.
+/// Replaces the ports in a reply. A port is either a whole line, or the end of a line after a
+/// colon, as in a RESP integer or in the address of a redirection.
 fn translate(reply: &mut [u8], translations: &[[String; 2]]) {
     if translations.is_empty() {
         return;

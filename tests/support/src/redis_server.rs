@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use redis::{Connection, FromRedisValue, RedisResult};
 
-use crate::launch::{RedisServerBuilder, Role, Site};
+use crate::launch::{RedisServerBuilder, Role, ServerEnv};
 use crate::process::Process;
-use crate::wait::{PATIENCE, eventually_blocking};
+use crate::wait::{LONG, wait_for_servers};
 
 /// A server on a loopback port of its own, with no persistence. It is stopped on drop.
 pub struct RedisServer {
@@ -18,12 +18,12 @@ pub struct RedisServer {
     admin: Mutex<Option<Connection>>,
     is_up: AtomicBool,
     pub(crate) options: RedisServerBuilder,
-    site: Site,
+    env: ServerEnv,
 }
 
 impl RedisServer {
-    /// For [`restart_loading`](Self::restart_loading): each key takes at least 200 µs to load, and
-    /// clients are answered meanwhile.
+    /// Arguments for [`restart_loading`](Self::restart_loading). Each key takes at least 200 µs to
+    /// load, and the server answers its clients meanwhile.
     pub const SLOW_LOADING: [&str; 4] = [
         "--key-load-delay",
         "200",
@@ -44,24 +44,25 @@ impl RedisServer {
         RedisServerBuilder::default()
     }
 
-    pub(crate) fn running(process: Process, options: RedisServerBuilder, site: Site) -> Self {
+    pub(crate) fn running(process: Process, options: RedisServerBuilder, env: ServerEnv) -> Self {
         Self {
             process,
             admin: Mutex::new(None),
             is_up: AtomicBool::new(true),
             options,
-            site,
+            env,
         }
     }
 
-    /// Where clients and other servers reach it: over TLS, if it has that.
+    /// The address for clients and for other servers. It speaks TLS if the server was built with
+    /// it.
     pub fn address(&self) -> SocketAddr {
-        self.site.address()
+        self.env.address()
     }
 
     /// Its Unix socket, if it was built with one.
     pub fn socket(&self) -> PathBuf {
-        self.site.socket()
+        self.env.socket()
     }
 
     pub fn url(&self) -> String {
@@ -75,19 +76,19 @@ impl RedisServer {
         *self.admin.get_mut().unwrap() = None;
     }
 
-    /// Starts it afresh on the same port, with its keys and scripts forgotten.
+    /// Kills the server and starts it again on the same port, without its keys and scripts.
     pub fn restart(&mut self) {
         self.restart_with(&[]);
     }
 
-    /// [`restart`](Self::restart), with more arguments for this one run.
+    /// Like [`restart`](Self::restart), with more arguments for this one run.
     pub fn restart_with(&mut self, args: &[&str]) {
         self.stop();
         // Replication leaves a snapshot behind.
-        let _ = fs::remove_file(self.site.dir().join("dump.rdb"));
+        let _ = fs::remove_file(self.env.dir().join("dump.rdb"));
         // Kvrocks keeps its data here.
-        let _ = fs::remove_dir_all(self.site.dir().join("db"));
-        self.adopt(self.options.clone().args(args).launch(&self.site));
+        let _ = fs::remove_dir_all(self.env.dir().join("db"));
+        self.set_process(self.options.clone().args(args).launch(&self.env));
     }
 
     /// Shuts it down, and starts it on the same port with all its keys and with more arguments for
@@ -97,16 +98,16 @@ impl RedisServer {
         self.wait_until_loaded();
     }
 
-    /// [`restart_with_data`](Self::restart_with_data), but returns as soon as it begins to load.
+    /// Like [`restart_with_data`](Self::restart_with_data), but returns once loading has begun.
     pub fn restart_loading(&mut self, args: &[&str]) {
-        // Kvrocks has logged every write that it has answered.
+        // Kvrocks needs no snapshot, since it logs each write before it replies.
         if self.options.role != Role::Kvrocks {
             let reply = self.try_query::<()>(&["SHUTDOWN", "SAVE"]);
             let is_down = reply.as_ref().is_err_and(|error| error.is_io_error());
             assert!(is_down, "it did not shut down: {reply:?}");
         }
         self.stop();
-        self.adopt(self.options.clone().args(args).launch_loading(&self.site));
+        self.set_process(self.options.clone().args(args).launch_loading(&self.env));
     }
 
     pub fn is_loading(&self) -> bool {
@@ -114,7 +115,7 @@ impl RedisServer {
     }
 
     pub fn wait_until_loaded(&self) {
-        eventually_blocking("the server has loaded its data", || !self.is_loading());
+        wait_for_servers("the server has loaded its data", || !self.is_loading());
     }
 
     /// Writes the keys `filler:0` and so on, which give a restart something to load.
@@ -129,10 +130,10 @@ impl RedisServer {
     /// Steps its clock to this many seconds ahead of the host's, or behind it if negative.
     pub fn set_clock_offset(&self, seconds: f64) {
         assert!(self.options.has_own_clock, "build it with `own_clock`");
-        self.site.set_clock_offset(seconds);
+        self.env.set_clock_offset(seconds);
     }
 
-    fn adopt(&mut self, launched: Result<Process, String>) {
+    fn set_process(&mut self, launched: Result<Process, String>) {
         self.process = launched.unwrap_or_else(|log| panic!("no restart:\n{log}"));
         self.is_up.store(true, SeqCst);
     }
@@ -148,7 +149,7 @@ impl RedisServer {
         self.is_up.store(true, SeqCst);
     }
 
-    /// Neither stopped nor paused.
+    /// Whether the server is neither stopped nor paused.
     pub fn is_up(&self) -> bool {
         self.is_up.load(SeqCst)
     }
@@ -159,18 +160,19 @@ impl RedisServer {
         self.execute(redis::Cmd::new().arg(words))
     }
 
-    /// [`query`](Self::query), for a reply of no interest.
+    /// Like [`query`](Self::query), but discards the reply.
     #[track_caller]
     pub fn run(&self, words: &[&str]) {
         self.query::<redis::Value>(words);
     }
 
-    /// [`query`](Self::query), for a command that may be refused.
+    /// Like [`query`](Self::query), but returns an error instead of panicking.
     pub fn try_query<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
         self.try_execute(redis::Cmd::new().arg(words))
     }
 
-    /// Waits for a server that is loading, as a replica is whenever it copies its primary.
+    /// Runs a command. If the server is loading, as a replica is whenever it copies its primary,
+    /// this waits for the loading to end.
     #[track_caller]
     pub fn execute<T: FromRedisValue>(&self, command: &redis::Cmd) -> T {
         loop {
@@ -183,7 +185,7 @@ impl RedisServer {
 
     fn try_execute<T: FromRedisValue>(&self, command: &redis::Cmd) -> RedisResult<T> {
         let mut admin = self.admin.lock().unwrap();
-        // A change of role, or an idle timeout, closes connections.
+        // A change of role or an idle timeout may have closed the connection, so reconnect once.
         if let Some(connection) = &mut *admin {
             match command.query(connection) {
                 Err(error) if error.is_io_error() => *admin = None,
@@ -202,14 +204,14 @@ impl RedisServer {
         let url = format!(
             "redis://{}{}",
             self.options.login(),
-            self.site.plain_address()
+            self.env.plain_address()
         );
-        let connection = redis::Client::open(url)?.get_connection_with_timeout(PATIENCE)?;
-        connection.set_read_timeout(Some(PATIENCE))?;
+        let connection = redis::Client::open(url)?.get_connection_with_timeout(LONG)?;
+        connection.set_read_timeout(Some(LONG))?;
         Ok(connection)
     }
 
-    /// One field of `INFO`; empty if there is none.
+    /// One field of `INFO`, or an empty string if the server has no such field.
     pub fn info(&self, field: &str) -> String {
         let info: redis::InfoDict = self.query(&["INFO"]);
         info.get(field).unwrap_or_default()
@@ -225,7 +227,7 @@ impl RedisServer {
         self.info("role") == "master"
     }
 
-    /// How often a command has run, inside scripts too. Its name is in lower case.
+    /// How often a command has run, including inside scripts. `command` must be in lower case.
     pub fn calls(&self, command: &str) -> usize {
         let stats: String = self.query(&["INFO", "commandstats"]);
         sum_after(&stats, &[&format!("cmdstat_{command}:calls=")])
@@ -245,7 +247,7 @@ impl RedisServer {
         self.execute(redis::cmd("PTTL").arg(key.as_ref()))
     }
 
-    /// Every key, as bytes, since helper keys are not UTF-8.
+    /// Every key, as bytes, since auxiliary keys are not UTF-8.
     pub fn raw_keys(&self) -> Vec<Vec<u8>> {
         self.query(&["KEYS", "*"])
     }
@@ -261,7 +263,7 @@ impl RedisServer {
         self.query::<String>(&["CLIENT", "LIST"]).lines().count() - 1
     }
 
-    /// The number of channels that have a subscriber, sharded ones too.
+    /// The number of channels that have a subscriber, including sharded channels.
     pub fn channels(&self) -> usize {
         let stats: String = self.query(&["INFO", "stats"]);
         sum_after(&stats, &["pubsub_channels:", "pubsubshard_channels:"])

@@ -25,7 +25,7 @@ impl Flavor {
     }
 }
 
-/// Runs `future` on a runtime of its own, which is gone by the time this returns.
+/// Runs `future` on a new runtime, and drops that runtime before it returns.
 pub async fn on_new_runtime<T: Send + 'static>(
     flavor: Flavor,
     future: impl Future<Output = T> + Send + 'static,

@@ -1,14 +1,16 @@
 //! A Redis Cluster of three shards.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use super::{GroupOptions, addresses, catch_up, host_and_port, up};
-use crate::launch::Role;
+use super::{GroupOptions, addresses, host_and_port, up, wait_for_replica};
+use crate::launch::{RedisServerBuilder, Role};
 use crate::redis_server::RedisServer;
-use crate::wait::until_agreed;
+use crate::wait::wait_for_servers;
 
 const SHARDS: usize = 3;
 const SLOTS: usize = 16384;
+const FULL_COVERAGE: &str = "cluster-require-full-coverage";
 
 pub struct Cluster {
     /// The first three start as the primaries, and server `i` belongs to shard `i % 3`.
@@ -16,21 +18,21 @@ pub struct Cluster {
     ids: Vec<String>,
 }
 
-/// What one node says of another.
+/// One line of `CLUSTER NODES`: what one node knows about another.
 #[derive(Debug, PartialEq)]
 struct Member {
-    /// Whose replica it is.
+    /// The index of its primary, if it is a replica.
     primary: Option<usize>,
     slots: Vec<(u16, u16)>,
 }
 
 impl Cluster {
-    /// With no replicas.
+    /// Starts a cluster with no replicas.
     pub fn start() -> Self {
         Self::start_with(&GroupOptions::steady())
     }
 
-    /// Takes two seconds, for which a new primary refuses writes.
+    /// Starts a cluster, and returns once it accepts writes.
     pub fn start_with(options: &GroupOptions) -> Self {
         let timeout = options.failure_timeout.as_millis().to_string();
         let mut builder = (options.server.clone())
@@ -41,27 +43,31 @@ impl Cluster {
             .args(&["--repl-ping-replica-period", "1"]);
         builder.role = Role::ClusterNode;
         let count = SHARDS * (1 + options.replicas);
-        let servers = Vec::from_iter((0..count).map(|_| builder.clone().start()));
+        let servers = Vec::from_iter((0..count).map(|index| start_node(&builder, index)));
         let ids = Vec::from_iter(servers.iter().map(|s| s.query(&["CLUSTER", "MYID"])));
         let this = Self { servers, ids };
 
         for (index, server) in this.servers.iter().enumerate() {
+            let slots = match index < SHARDS {
+                true => SLOTS * index / SHARDS..SLOTS * (index + 1) / SHARDS,
+                false => 0..0,
+            };
+            reset_node(server, slots);
             server.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
-            if index < SHARDS {
-                let slots = Vec::from_iter(SLOTS * index / SHARDS..SLOTS * (index + 1) / SHARDS);
-                server.execute::<()>(redis::cmd("CLUSTER").arg("ADDSLOTS").arg(slots));
-            }
             for [host, port] in this.servers[..index].iter().map(host_and_port) {
                 server.run(&["CLUSTER", "MEET", &host, &port]);
             }
         }
         for (index, replica) in this.servers.iter().enumerate().skip(SHARDS) {
             let command = ["CLUSTER", "REPLICATE", &this.ids[index % SHARDS]];
-            until_agreed("the replica knows its primary", || {
+            wait_for_servers("the replica knows its primary", || {
                 replica.try_query::<()>(&command).is_ok()
             });
         }
         this.sync();
+        for server in &this.servers {
+            server.run(&["CONFIG", "SET", FULL_COVERAGE, "yes"]);
+        }
         this
     }
 
@@ -104,32 +110,32 @@ impl Cluster {
 
     /// Waits until all nodes serve and agree, and the replicas have what their primaries have now.
     pub fn sync(&self) {
-        self.settle();
+        self.wait_until_stable();
         for (index, member) in self.view(self.any()) {
             let replica = &self.servers[index];
             let primary = member.primary.map(|primary| &self.servers[primary]);
             if let Some(primary) = primary.filter(|primary| primary.is_up() && replica.is_up()) {
-                catch_up(replica, primary);
+                wait_for_replica(replica, primary);
             }
         }
     }
 
-    /// Has a replica take over from this primary in good order, and returns it.
+    /// Runs a manual failover from this primary to one of its replicas, and returns that replica.
     pub fn fail_over(&self, primary: usize) -> usize {
         let mut replicas = self.replicas_of(primary).into_iter();
-        let heir = replicas.find(|&index| self.servers[index].is_up());
-        let heir = heir.expect("a running replica");
-        // An attempt lapses after five seconds, and another order would start it over.
+        let successor = replicas.find(|&index| self.servers[index].is_up());
+        let successor = successor.expect("a running replica");
+        // An attempt times out after five seconds. A second command before then would restart it.
         let mut ordered: Option<std::time::Instant> = None;
-        until_agreed("the replica takes over", || {
+        wait_for_servers("the replica takes over", || {
             if ordered.is_none_or(|at| at.elapsed().as_secs() > 5) {
                 ordered = Some(std::time::Instant::now());
-                let _ = self.servers[heir].try_query::<()>(&["CLUSTER", "FAILOVER"]);
+                let _ = self.servers[successor].try_query::<()>(&["CLUSTER", "FAILOVER"]);
             }
-            self.servers[heir].is_primary()
+            self.servers[successor].is_primary()
         });
         self.sync();
-        heir
+        successor
     }
 
     /// Kills this primary, and returns the replica that is elected in its place.
@@ -140,16 +146,16 @@ impl Cluster {
 
     /// Waits until another server of this one's shard is its primary, and returns it.
     pub fn successor_of(&self, old: usize) -> usize {
-        let heir = || {
+        let successor = || {
             let mut shard = (old % SHARDS..self.servers.len()).step_by(SHARDS);
             shard.find(|&i| i != old && self.servers[i].is_up() && self.servers[i].is_primary())
         };
-        until_agreed("a replica is elected", || heir().is_some());
-        self.settle();
-        heir().unwrap()
+        wait_for_servers("a replica is elected", || successor().is_some());
+        self.wait_until_stable();
+        successor().unwrap()
     }
 
-    /// Starts a node afresh. It remembers its place in the cluster, and none of its keys.
+    /// Restarts a node. It keeps its role and its slots, and loses its keys.
     pub fn restart(&mut self, index: usize) {
         self.servers[index].restart();
         self.sync();
@@ -178,18 +184,15 @@ impl Cluster {
         up(&self.servers).next().expect("a running node")
     }
 
-    fn settle(&self) {
-        until_agreed("the cluster serves and agrees", || {
+    fn wait_until_stable(&self) {
+        wait_for_servers("the cluster serves and agrees", || {
             let first = self.view(self.any());
             let has_a_role = |m: &Member| m.primary.is_some() || !m.slots.is_empty();
             let is_placed = |(index, server): (usize, &RedisServer)| {
                 !server.is_up() || first.get(&index).is_some_and(has_a_role)
             };
             self.servers.iter().enumerate().all(is_placed)
-                && up(&self.servers).all(|server| {
-                    let info: String = server.query(&["CLUSTER", "INFO"]);
-                    info.contains("cluster_state:ok") && self.view(server) == first
-                })
+                && up(&self.servers).all(|server| is_ok(server) && self.view(server) == first)
         });
     }
 
@@ -212,7 +215,45 @@ impl Cluster {
     }
 }
 
-/// A slot on its way from one primary to another.
+/// Starts a node that already considers the cluster to be up.
+///
+/// Redis does not let a node that starts as a primary go from `cluster_state:fail` to `ok` in its
+/// first two seconds, and every test on a cluster would wait for that. The rule does not apply to a
+/// replica. So the node starts as the replica of a made-up primary that has every slot and no
+/// address, and [`reset_node`] then makes it an ordinary node.
+fn start_node(builder: &RedisServerBuilder, index: usize) -> RedisServer {
+    let (own, primary) = (format!("{:02x}", index + 1).repeat(20), "f".repeat(40));
+    let nodes = format!(
+        "{own} :0@0 myself,slave {primary} 0 0 0 connected\n\
+         {primary} :0@0 master,noaddr - 0 0 0 disconnected 0-16383\n\
+         vars currentEpoch 0 lastVoteEpoch 0\n"
+    );
+    builder.clone().start_with_file("nodes.conf", &nodes)
+}
+
+/// Makes a node from [`start_node`] a primary that has `slots` and knows no other node.
+///
+/// A node with slots stays in the state `ok`, because it gets them in the same transaction, and
+/// because it is told not to require the other slots to be served.
+fn reset_node(server: &RedisServer, slots: Range<usize>) {
+    wait_for_servers("the node is up", || is_ok(server));
+    server.run(&["CONFIG", "SET", FULL_COVERAGE, "no"]);
+    let mut transaction = redis::pipe();
+    transaction.atomic().cmd("CLUSTER").arg("RESET");
+    if !slots.is_empty() {
+        let slots = Vec::from_iter(slots);
+        transaction.cmd("CLUSTER").arg("ADDSLOTS").arg(slots);
+    }
+    let reply = transaction.exec(&mut server.new_connection());
+    reply.expect("reset the node");
+}
+
+fn is_ok(server: &RedisServer) -> bool {
+    let info: String = server.query(&["CLUSTER", "INFO"]);
+    info.contains("cluster_state:ok")
+}
+
+/// A slot that is being migrated from one primary to another.
 #[must_use]
 pub struct SlotMove<'a> {
     cluster: &'a Cluster,
@@ -238,9 +279,9 @@ impl SlotMove<'_> {
         servers[self.from].execute::<()>(&command);
     }
 
-    /// Moves the remaining keys, and hands the slot over.
+    /// Moves the remaining keys, and assigns the slot to its new primary.
     pub fn finish(self) {
-        until_agreed("the slot is empty", || {
+        wait_for_servers("the slot is empty", || {
             let keys = self.keys_left();
             keys.iter().for_each(|key| self.move_key(key));
             keys.is_empty()
@@ -252,7 +293,7 @@ impl SlotMove<'_> {
                 self.set(index, "NODE", self.to);
             }
         }
-        self.cluster.settle();
+        self.cluster.wait_until_stable();
     }
 
     fn set(&self, on: usize, state: &str, node: usize) {

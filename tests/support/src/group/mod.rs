@@ -1,5 +1,7 @@
-//! Real servers that work together. Every method blocks until the group has done as it was told,
-//! and leaves out servers that are stopped or paused.
+//! Groups of real Redis servers.
+//!
+//! Every method blocks until its change has taken effect in the whole group. It ignores servers
+//! that are stopped or paused.
 
 mod cluster;
 mod quorum;
@@ -17,14 +19,14 @@ pub use self::sentinel::SentinelGroup;
 pub use self::twemproxy::Twemproxy;
 use crate::launch::RedisServerBuilder;
 use crate::redis_server::RedisServer;
-use crate::wait::until_agreed;
+use crate::wait::wait_for_servers;
 
 /// How to start a [`SentinelGroup`] or a [`Cluster`].
 #[derive(Clone)]
 pub struct GroupOptions {
-    /// For each server that holds data.
+    /// How to start each server that holds data.
     pub server: RedisServerBuilder,
-    /// For each primary.
+    /// The number of replicas of each primary.
     pub replicas: usize,
     /// How long a server may be silent before it counts as failed.
     pub failure_timeout: Duration,
@@ -43,7 +45,8 @@ impl Default for GroupOptions {
 }
 
 impl GroupOptions {
-    /// With no replicas, and no alarm on a loaded machine: for tests in which nothing fails over.
+    /// Options for tests in which no server should be found to have failed. There are no replicas,
+    /// and the failure timeout is one that a loaded machine does not reach.
     pub fn steady() -> Self {
         Self {
             replicas: 0,
@@ -71,11 +74,11 @@ fn index_of_port(servers: &[RedisServer], port: u16) -> Option<usize> {
 }
 
 /// Waits until `replica` has all that `primary` has now.
-fn catch_up(replica: &RedisServer, primary: &RedisServer) {
+fn wait_for_replica(replica: &RedisServer, primary: &RedisServer) {
     let offset = |server: &RedisServer| server.info("master_repl_offset").parse::<u64>().unwrap();
     let goal = offset(primary);
     let online = format!("port={},state=online", replica.address().port());
-    until_agreed("the replica catches up", || {
+    wait_for_servers("the replica catches up", || {
         let replicas: String = primary.query(&["INFO", "replication"]);
         replicas.contains(&online)
             && replica.info("master_link_status") == "up"

@@ -1,4 +1,4 @@
-//! Independent servers, for `redlock://`.
+//! Independent Redis servers, for Redlock.
 
 use super::{addresses, up};
 use crate::launch::RedisServerBuilder;

@@ -1,6 +1,6 @@
-//! A primary and its replicas, with nobody to watch them.
+//! A primary and its replicas, without Sentinels.
 
-use super::{catch_up, host_and_port, up};
+use super::{host_and_port, up, wait_for_replica};
 use crate::launch::RedisServerBuilder;
 use crate::redis_server::RedisServer;
 
@@ -32,7 +32,7 @@ impl Replicated {
         &self.servers[self.primary]
     }
 
-    /// The present primary's.
+    /// The URL of the current primary.
     pub fn url(&self) -> String {
         self.primary().url()
     }
@@ -53,7 +53,7 @@ impl Replicated {
         self.sync();
     }
 
-    /// Starts a server afresh in its present role.
+    /// Restarts a server without its data, in its current role.
     pub fn restart(&mut self, index: usize) {
         restart(&mut self.servers, index, self.primary);
     }
@@ -65,14 +65,14 @@ pub(super) fn follow(servers: &[RedisServer], primary: usize) {
     let [host, port] = host_and_port(primary);
     let replicas = || up(servers).filter(|server| server.address() != primary.address());
     replicas().for_each(|replica| replica.run(&["REPLICAOF", &host, &port]));
-    replicas().for_each(|replica| catch_up(replica, primary));
+    replicas().for_each(|replica| wait_for_replica(replica, primary));
 }
 
 pub(super) fn restart(servers: &mut [RedisServer], index: usize, primary: usize) {
     if index == primary {
         servers[index].restart();
     } else {
-        // From its first moment, so that it never takes a write.
+        // It is a replica from the start, so that it never accepts a write.
         let [host, port] = host_and_port(&servers[primary]);
         servers[index].restart_with(&["--replicaof", &host, &port]);
     }

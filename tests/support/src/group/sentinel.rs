@@ -5,9 +5,9 @@ use std::fs;
 
 use super::replicated::{self, Replicated};
 use super::{GroupOptions, addresses, host_and_port, index_of_port, up};
-use crate::launch::{Role, SENTINEL_FILE, Site, with_option};
+use crate::launch::{Role, SENTINEL_FILE, ServerEnv, with_option};
 use crate::redis_server::RedisServer;
-use crate::wait::until_agreed;
+use crate::wait::wait_for_servers;
 
 const NAME: &str = SentinelGroup::NAME;
 
@@ -18,10 +18,10 @@ pub struct SentinelGroup {
 }
 
 impl SentinelGroup {
-    /// What the Sentinels call the primary.
+    /// The name under which the Sentinels monitor the primary.
     pub const NAME: &str = "locks";
 
-    /// With one replica.
+    /// Starts a group with one replica.
     pub fn start() -> Self {
         Self::start_with(&GroupOptions::default())
     }
@@ -36,16 +36,16 @@ impl SentinelGroup {
         if let Some(certificates) = &options.server.tls {
             builder = builder.tls(certificates);
         }
-        let sites = [(); 3].map(|()| builder.site());
-        for (index, site) in sites.iter().enumerate() {
-            let text = configuration(index, &sites, &servers, options);
-            fs::write(site.dir().join(SENTINEL_FILE), text).expect("write the configuration");
+        let envs = [(); 3].map(|()| builder.env());
+        for (index, env) in envs.iter().enumerate() {
+            let text = configuration(index, &envs, &servers, options);
+            fs::write(env.dir().join(SENTINEL_FILE), text).expect("write the configuration");
         }
-        let start = |site| {
-            let sentinel = builder.start_at(site);
+        let start = |env| {
+            let sentinel = builder.start_at(env);
             sentinel.unwrap_or_else(|log| panic!("a Sentinel did not start:\n{log}"))
         };
-        let sentinels = sites.map(start).into();
+        let sentinels = envs.map(start).into();
         Self { sentinels, servers }
     }
 
@@ -60,7 +60,7 @@ impl SentinelGroup {
 
     /// The primary, once the Sentinels agree on it and no failover is under way.
     pub fn primary_index(&self) -> usize {
-        self.agree(|_| true)
+        self.agreed_primary(|_| true)
     }
 
     pub fn primary(&self) -> &RedisServer {
@@ -71,20 +71,21 @@ impl SentinelGroup {
         self.primary().keys()
     }
 
-    /// Waits until every other server is a replica that has what the primary has now. Left to the
-    /// Sentinels, a replaced primary would go on taking writes for some ten seconds.
+    /// Waits until every other server is a replica that has what the primary has now. The Sentinels
+    /// alone would let a replaced primary go on accepting writes for about ten seconds.
     pub fn sync(&self) {
         replicated::follow(&self.servers, self.primary_index());
     }
 
-    /// Orders a failover, and returns the new primary. The old one still takes writes, until
+    /// Starts a manual failover, and returns the new primary. The old one accepts writes until
     /// [`sync`](Self::sync).
     pub fn fail_over(&self) -> usize {
         let old = self.primary_index();
         let sentinel = up(&self.sentinels).next().expect("a running Sentinel");
-        until_agreed("the Sentinels name another primary", || {
+        wait_for_servers("the Sentinels name another primary", || {
             let views = self.views();
-            // It is refused while no replica is known to be fit, and it may be given up halfway.
+            // The command is repeated, since it fails while no replica is known to be eligible, and
+            // since a Sentinel may abort a failover.
             if views.iter().all(|&view| view == Some(old)) {
                 let _ = sentinel.try_query::<()>(&["SENTINEL", "FAILOVER", NAME]);
             }
@@ -93,7 +94,7 @@ impl SentinelGroup {
         self.successor_of(old)
     }
 
-    /// Kills the primary, waits for the Sentinels to replace it, and returns which it was.
+    /// Kills the primary, waits for the Sentinels to replace it, and returns its index.
     pub fn kill_primary(&mut self) -> usize {
         let old = self.primary_index();
         self.servers[old].stop();
@@ -103,18 +104,18 @@ impl SentinelGroup {
 
     /// Waits until the Sentinels name a primary other than `old`, and returns it.
     pub fn successor_of(&self, old: usize) -> usize {
-        self.agree(|new| new != old)
+        self.agreed_primary(|new| new != old)
     }
 
-    /// Starts a server afresh, as a replica unless it is still the primary.
+    /// Restarts a server without its data, as a replica unless it is still the primary.
     pub fn restart(&mut self, index: usize) {
         let primary = self.primary_index();
         replicated::restart(&mut self.servers, index, primary);
     }
 
-    fn agree(&self, accept: impl Fn(usize) -> bool) -> usize {
+    fn agreed_primary(&self, accept: impl Fn(usize) -> bool) -> usize {
         let mut agreed = None;
-        until_agreed("the Sentinels agree on a primary", || {
+        wait_for_servers("the Sentinels agree on a primary", || {
             let views = self.views();
             agreed = views[0].filter(|&i| accept(i) && views.iter().all(|&view| view == Some(i)));
             agreed.is_some()
@@ -122,7 +123,7 @@ impl SentinelGroup {
         agreed.unwrap()
     }
 
-    /// Each Sentinel's primary; `None` while it leads a failover.
+    /// The primary that each running Sentinel names, or `None` while it leads a failover.
     fn views(&self) -> Vec<Option<usize>> {
         let view = |sentinel: &RedisServer| {
             let details: HashMap<String, String> = sentinel.query(&["SENTINEL", "MASTER", NAME]);
@@ -133,10 +134,11 @@ impl SentinelGroup {
     }
 }
 
-/// It lists the other Sentinels and the replicas, which would take seconds to discover.
+/// A Sentinel's configuration file. It lists the other Sentinels and the replicas, because
+/// discovering them would take seconds.
 fn configuration(
     own: usize,
-    sites: &[Site],
+    envs: &[ServerEnv],
     servers: &[RedisServer],
     options: &GroupOptions,
 ) -> String {
@@ -155,8 +157,8 @@ fn configuration(
     for replica in &servers[1..] {
         lines.push(format!("known-replica {NAME} {}", at(replica)));
     }
-    for (index, site) in sites.iter().enumerate().filter(|&(index, _)| index != own) {
-        let (host, port) = (site.address().ip(), site.address().port());
+    for (index, env) in envs.iter().enumerate().filter(|&(index, _)| index != own) {
+        let (host, port) = (env.address().ip(), env.address().port());
         lines.push(format!("known-sentinel {NAME} {host} {port} {}", id(index)));
     }
     Vec::from_iter(lines.iter().map(|line| format!("sentinel {line}\n"))).concat()

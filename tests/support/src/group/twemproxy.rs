@@ -1,4 +1,4 @@
-//! twemproxy, which shares keys out among independent servers.
+//! twemproxy, a proxy that shards keys over independent Redis servers.
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
@@ -11,9 +11,10 @@ use crate::port::ReservedPort;
 use crate::process::{Process, read_log};
 use crate::programs;
 use crate::redis_server::RedisServer;
-use crate::wait::{PATIENCE, eventually_blocking};
+use crate::wait::{PATIENCE, wait_for_servers};
 
-/// It sends a whole script to the shard of its first key. It is stopped on drop.
+/// A twemproxy and its shards, which are stopped on drop. The proxy sends a script call to the
+/// shard of its first key, wherever its other keys belong.
 pub struct Twemproxy {
     process: Process,
     pub shards: Vec<RedisServer>,
@@ -51,7 +52,7 @@ impl Twemproxy {
             _statistics: statistics,
             _dir: dir,
         };
-        eventually_blocking("twemproxy is ready", || {
+        wait_for_servers("twemproxy is ready", || {
             let log = || read_log(&log_path);
             assert_eq!(this.process.exit_status(), None, "{}", log());
             std::net::TcpStream::connect_timeout(&this.address(), PATIENCE).is_ok()

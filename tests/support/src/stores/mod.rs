@@ -1,5 +1,7 @@
-//! The stores whose locks belong to a session. They are slow to start, so tests can share a server,
-//! each in a space of its own.
+//! MySQL, PostgreSQL and ZooKeeper: the stores in which a lock belongs to a session.
+//!
+//! Their servers are slow to start, so the tests of one process share a server of each kind. Each
+//! test gets a database or a root node of its own, which is called a [`Space`].
 
 mod ensemble;
 mod mysql;
@@ -11,7 +13,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use tempfile::TempDir;
 
@@ -21,7 +23,7 @@ use crate::certificates::Certificates;
 use crate::port::ReservedPort;
 use crate::process::{Process, read_log};
 use crate::runtime::Flavor;
-use crate::wait::until_agreed;
+use crate::wait::wait_for_servers;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Store {
@@ -31,23 +33,29 @@ pub enum Store {
     ZooKeeper,
 }
 
-/// What differs between the servers.
-trait Recipe: Sync {
-    /// Fills a new directory.
-    fn prepare(&self, site: &Site);
-    fn command(&self, site: &Site) -> Command;
-    /// Makes a space, and fails while the server is not ready.
-    fn make_space(&self, site: &Site, name: &str) -> Result<(), String>;
-    fn url(&self, hosts: &str, space: &str) -> String;
-    fn locks(&self, site: &Site, space: &str) -> Vec<String>;
+/// How to run and inspect one kind of server.
+trait ServerKind: Sync {
+    /// Initializes a new, empty directory for the server.
+    fn prepare(&self, env: &ServerEnv);
 
-    /// Runs SQL as the administrator, and answers with the first column.
-    fn sql(&self, _site: &Site, _space: &str, _statement: &str) -> Vec<String> {
+    /// The command that runs the server.
+    fn command(&self, env: &ServerEnv) -> Command;
+
+    /// Creates a space. It fails while the server is not ready.
+    fn create_space(&self, env: &ServerEnv, name: &str) -> Result<(), String>;
+
+    fn url(&self, hosts: &str, space: &str) -> String;
+
+    /// One entry for each lock that the server has in the space.
+    fn locks(&self, env: &ServerEnv, space: &str) -> Vec<String>;
+
+    /// Runs SQL as the administrator, and returns the first column.
+    fn sql(&self, _site: &ServerEnv, _space: &str, _statement: &str) -> Vec<String> {
         panic!("this store has no SQL")
     }
 
     /// The id of each session in the space.
-    fn sessions(&self, _site: &Site, _space: &str) -> Vec<String> {
+    fn sessions(&self, _site: &ServerEnv, _space: &str) -> Vec<String> {
         panic!("this store does not list its sessions")
     }
 
@@ -62,13 +70,14 @@ trait Recipe: Sync {
     }
 }
 
-struct Site {
+/// A server's port, directory and certificates, which stay the same when it restarts.
+struct ServerEnv {
     port: ReservedPort,
     dir: TempDir,
     tls: Option<Certificates>,
 }
 
-impl Site {
+impl ServerEnv {
     fn new(tls: Option<Certificates>) -> Self {
         Self {
             port: ReservedPort::for_server(),
@@ -88,45 +97,59 @@ impl Site {
 
 /// A running server, which is stopped on drop.
 struct Server {
-    recipe: &'static dyn Recipe,
+    kind: &'static dyn ServerKind,
     process: Mutex<Option<Process>>,
-    site: Site,
+    env: ServerEnv,
 }
 
 impl Server {
     fn start(store: Store, tls: Option<Certificates>) -> Arc<Self> {
         let server = Self {
-            recipe: match store {
+            kind: match store {
                 Store::MySql => &mysql::MySql,
                 Store::Postgres => &postgres::Postgres,
                 Store::ZooKeeper => &zookeeper::ZooKeeper,
             },
             process: Mutex::default(),
-            site: Site::new(tls),
+            env: ServerEnv::new(tls),
         };
-        server.recipe.prepare(&server.site);
+        server.kind.prepare(&server.env);
         server.launch();
         Arc::new(server)
     }
 
     fn launch(&self) {
-        let log_path = self.site.path("server.log");
+        let log_path = self.env.path("server.log");
         let log = File::create(&log_path).expect("create the server's log");
-        let mut command = self.recipe.command(&self.site);
+        let mut command = self.kind.command(&self.env);
         command.stderr(log.try_clone().expect("clone the log"));
         let spawned = Process::spawn(command.stdin(Stdio::null()).stdout(log));
         let mut process = spawned.unwrap_or_else(|error| missing(command.get_program(), error));
-        until_agreed("the server is ready", || {
+        wait_for_servers("the server is ready", || {
             let log = || read_log(&log_path);
-            assert_eq!(process.exit_status(), None, "{HINT}\n{}", log());
-            self.recipe.make_space(&self.site, &new_name()).is_ok()
+            assert_eq!(process.exit_status(), None, "{INSTALL_HINT}\n{}", log());
+            self.kind.create_space(&self.env, &new_name()).is_ok()
         });
         *self.process.lock().unwrap() = Some(process);
     }
 
+    /// Arranges for the server to be killed, and its directory removed, when this process ends.
+    ///
+    /// A server in a `static` is never dropped. So a shell does the work once its standard input
+    /// closes, which happens however this process ends. The returned handle keeps that input open.
+    fn stop_at_exit(&self) -> Process {
+        let pid = self.process.lock().unwrap().as_ref().map(Process::pid);
+        let script = r#"read -r _; kill -s "$1" "$2"; sleep 1; rm -rf "$3""#;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script, "sh", self.kind.fatal_signal()]);
+        shell.arg(pid.expect("the server runs").to_string());
+        shell.arg(self.env.dir.path()).stdin(Stdio::piped());
+        Process::spawn(shell.stdout(Stdio::null()).stderr(Stdio::null())).expect("run sh")
+    }
+
     fn stop(&self) {
         if let Some(mut process) = self.process.lock().unwrap().take() {
-            process.stop_with(self.recipe.fatal_signal());
+            process.stop_with(self.kind.fatal_signal());
         }
     }
 }
@@ -138,13 +161,19 @@ impl Drop for Server {
 }
 
 impl Store {
-    /// A space on a server that lives for as long as any test uses it.
+    /// A space on the server that all tests of this process share. That server starts at its first
+    /// use, and runs until the process ends.
     pub fn shared(self) -> Space {
-        static SERVERS: [Mutex<Weak<Server>>; 3] = [const { Mutex::new(Weak::new()) }; 3];
+        type Slot = Mutex<Option<(Arc<Server>, Process)>>;
+        static SERVERS: [Slot; 3] = [const { Mutex::new(None) }; 3];
         let slot = SERVERS[self as usize].lock();
         let mut slot = slot.unwrap_or_else(PoisonError::into_inner);
-        let server = slot.upgrade().unwrap_or_else(|| Server::start(self, None));
-        *slot = Arc::downgrade(&server);
+        let (server, _) = slot.get_or_insert_with(|| {
+            let server = Server::start(self, None);
+            let stopper = server.stop_at_exit();
+            (server, stopper)
+        });
+        let server = Arc::clone(server);
         drop(slot);
         Space::on(server)
     }
@@ -154,13 +183,13 @@ impl Store {
         Space::on(Server::start(self, None))
     }
 
-    /// The same, where the server offers TLS.
+    /// A space on a server of its own that offers TLS.
     pub fn with_tls(self, certificates: &Certificates) -> Space {
         Space::on(Server::start(self, Some(certificates.clone())))
     }
 }
 
-/// A database, or a root node, whose locks meet no other test's.
+/// A database, or a root node, whose locks are separate from those of every other test.
 pub struct Space {
     server: Arc<Server>,
     pub name: String,
@@ -169,46 +198,47 @@ pub struct Space {
 impl Space {
     fn on(server: Arc<Server>) -> Self {
         let name = new_name();
-        (server.recipe.make_space(&server.site, &name)).expect("make a space");
+        (server.kind.create_space(&server.env, &name)).expect("make a space");
         Self { server, name }
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.server.site.port.address()
+        self.server.env.port.address()
     }
 
     pub fn url(&self) -> String {
         self.url_via(self.address())
     }
 
-    /// For a client that goes through a proxy.
+    /// The URL with other hosts, such as the address of a proxy.
     pub fn url_via(&self, hosts: impl ToString) -> String {
-        self.server.recipe.url(&hosts.to_string(), &self.name)
+        self.server.kind.url(&hosts.to_string(), &self.name)
     }
 
-    /// What the server has for single keys.
+    /// One entry for each lock that the server has in this space.
     pub fn locks(&self) -> Vec<String> {
-        self.server.recipe.locks(&self.server.site, &self.name)
+        self.server.kind.locks(&self.server.env, &self.name)
     }
 
-    /// Runs SQL as the administrator, and answers with the first column.
+    /// Runs SQL as the administrator, and returns the first column.
     pub fn sql(&self, statement: &str) -> Vec<String> {
-        (self.server.recipe).sql(&self.server.site, &self.name, statement)
+        (self.server.kind).sql(&self.server.env, &self.name, statement)
     }
 
     /// The ids of its SQL sessions.
     pub fn sessions(&self) -> Vec<String> {
-        self.server.recipe.sessions(&self.server.site, &self.name)
+        self.server.kind.sessions(&self.server.env, &self.name)
     }
 
     pub fn kill_sessions(&self) {
         for id in self.sessions() {
-            self.sql(&self.server.recipe.kill(&id));
+            self.sql(&self.server.kind.kill(&id));
         }
     }
 
     /// Kills the server, and starts it again on the same port and files.
     pub fn restart(&self) {
+        assert_eq!(Arc::strong_count(&self.server), 1, "the server is shared");
         self.server.stop();
         self.server.launch();
     }
@@ -219,10 +249,11 @@ fn new_name() -> String {
     format!("space{}", SPACES.fetch_add(1, Relaxed))
 }
 
-const HINT: &str = "These tests need real servers: run `scripts/test`, which installs them.";
+const INSTALL_HINT: &str =
+    "These tests need real servers: run `scripts/test`, which installs them.";
 
 fn missing(program: impl AsRef<Path>, error: impl std::fmt::Display) -> ! {
-    panic!("cannot run {:?}: {error}. {HINT}", program.as_ref())
+    panic!("cannot run {:?}: {error}. {INSTALL_HINT}", program.as_ref())
 }
 
 /// Runs a setup program to its end.
@@ -233,7 +264,7 @@ fn run(command: &mut Command) {
     assert!(output.status.success(), "{command:?} failed: {out} {err}");
 }
 
-/// On a thread of its own, since the caller may be inside a runtime.
+/// Runs `work` on a thread of its own, since the caller may be inside a runtime.
 fn block_on<T: Send>(work: impl AsyncFnOnce() -> T + Send) -> T {
     let run = || Flavor::CurrentThread.runtime().block_on(work());
     let outcome = std::thread::scope(|scope| scope.spawn(run).join());

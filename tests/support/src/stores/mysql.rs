@@ -1,4 +1,4 @@
-//! MariaDB, or MySQL itself.
+//! A MariaDB or MySQL server.
 
 use std::ffi::OsString;
 use std::process::Command;
@@ -6,28 +6,28 @@ use std::process::Command;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, OptsBuilder, Row};
 
-use super::{Recipe, Site, block_on, run};
+use super::{ServerEnv, ServerKind, block_on, run};
 
 pub(super) struct MySql;
 
 /// The path of MySQL's `mysqld`, to run that in place of MariaDB.
-fn oracles() -> Option<OsString> {
+fn mysql_binary() -> Option<OsString> {
     std::env::var_os("DISTLOCK_TEST_MYSQL_SERVER")
 }
 
-fn basic(program: OsString, site: &Site) -> Command {
+fn base_command(program: OsString, env: &ServerEnv) -> Command {
     let mut command = Command::new(program);
     command.arg("--no-defaults");
-    command.arg(format!("--datadir={}", site.path("data").display()));
-    // A server that starts deletes every temporary table that it finds there, even another's.
-    command.arg(format!("--tmpdir={}", site.dir.path().display()));
+    command.arg(format!("--datadir={}", env.path("data").display()));
+    // A server that starts deletes every temporary table in this directory, even another server's.
+    command.arg(format!("--tmpdir={}", env.dir.path().display()));
     command.args(["--innodb-buffer-pool-size=16M", "--innodb-doublewrite=0"]);
     command
 }
 
-fn query(site: &Site, statement: &str) -> Result<Vec<String>, mysql_async::Error> {
+fn query(env: &ServerEnv, statement: &str) -> Result<Vec<String>, mysql_async::Error> {
     block_on(async || {
-        let socket = site.path("socket").display().to_string();
+        let socket = env.path("socket").display().to_string();
         let options = OptsBuilder::default().user(Some("root"));
         let mut connection = Conn::new(options.socket(Some(socket))).await?;
         let rows: Vec<Row> = connection.query(statement).await?;
@@ -36,34 +36,36 @@ fn query(site: &Site, statement: &str) -> Result<Vec<String>, mysql_async::Error
     })
 }
 
-impl Recipe for MySql {
-    fn prepare(&self, site: &Site) {
-        match oracles() {
-            Some(mysqld) => run(basic(mysqld, site).args(["--initialize-insecure", "--user=root"])),
-            None => run(basic("mariadb-install-db".into(), site)
+impl ServerKind for MySql {
+    fn prepare(&self, env: &ServerEnv) {
+        match mysql_binary() {
+            Some(mysqld) => {
+                run(base_command(mysqld, env).args(["--initialize-insecure", "--user=root"]))
+            }
+            None => run(base_command("mariadb-install-db".into(), env)
                 .args(["--auth-root-authentication-method=normal", "--skip-test-db"])
                 .arg("--innodb-log-file-size=4M")),
         }
     }
 
-    fn command(&self, site: &Site) -> Command {
-        let mut command = basic(oracles().unwrap_or("mariadbd".into()), site);
+    fn command(&self, env: &ServerEnv) -> Command {
+        let mut command = base_command(mysql_binary().unwrap_or("mariadbd".into()), env);
         // It refuses to run as root unless it is told to, and ignores this for anyone else.
         command.args([
             "--user=root",
             "--bind-address=127.0.0.1",
             "--max-connections=500",
         ]);
-        command.arg(format!("--port={}", site.port()));
-        command.arg(format!("--socket={}", site.path("socket").display()));
-        match oracles() {
+        command.arg(format!("--port={}", env.port()));
+        command.arg(format!("--socket={}", env.path("socket").display()));
+        match mysql_binary() {
             Some(_) => command.args(["--mysqlx=off", "--skip-log-bin"]),
             None => command.args([
                 "--plugin-load-add=metadata_lock_info",
                 "--innodb-log-file-size=4M",
             ]),
         };
-        if let Some(tls) = &site.tls {
+        if let Some(tls) = &env.tls {
             command.arg(format!("--ssl-ca={}", tls.ca()));
             command.arg(format!("--ssl-cert={}", tls.cert("server")));
             command.arg(format!("--ssl-key={}", tls.key("server")));
@@ -71,12 +73,12 @@ impl Recipe for MySql {
         command
     }
 
-    /// The user has no right but to enter its database.
-    fn make_space(&self, site: &Site, name: &str) -> Result<(), String> {
+    /// The user gets only the one privilege that lets it connect to its database.
+    fn create_space(&self, env: &ServerEnv, name: &str) -> Result<(), String> {
         let user = format!("'{name}'@'%' IDENTIFIED BY 'secret'");
         let grant = format!("GRANT SHOW VIEW ON {name}.* TO '{name}'@'%'");
         let made = query(
-            site,
+            env,
             &format!("CREATE DATABASE {name}; CREATE USER {user}; {grant}"),
         );
         made.map(drop).map_err(|error| error.to_string())
@@ -87,8 +89,8 @@ impl Recipe for MySql {
         format!("mysql://{space}:secret@{hosts}/{space}?prefix={space}:")
     }
 
-    fn locks(&self, site: &Site, space: &str) -> Vec<String> {
-        let held = match oracles() {
+    fn locks(&self, env: &ServerEnv, space: &str) -> Vec<String> {
+        let held = match mysql_binary() {
             Some(_) => {
                 "(SELECT object_name AS name, processlist_id AS id \
                  FROM performance_schema.metadata_locks \
@@ -103,20 +105,20 @@ impl Recipe for MySql {
             "SELECT name FROM {held} AS held JOIN information_schema.processlist USING (id) \
              WHERE user = '{space}' AND name LIKE 'dl1:%'"
         );
-        self.sql(site, space, &statement)
+        self.sql(env, space, &statement)
     }
 
-    fn sql(&self, site: &Site, _space: &str, statement: &str) -> Vec<String> {
-        match query(site, statement) {
+    fn sql(&self, env: &ServerEnv, _space: &str, statement: &str) -> Vec<String> {
+        match query(env, statement) {
             // The session that was to be killed has ended by itself.
             Err(mysql_async::Error::Server(error)) if error.code == 1094 => Vec::new(),
-            answer => answer.expect(statement),
+            reply => reply.expect(statement),
         }
     }
 
-    fn sessions(&self, site: &Site, space: &str) -> Vec<String> {
+    fn sessions(&self, env: &ServerEnv, space: &str) -> Vec<String> {
         let all = "SELECT id FROM information_schema.processlist";
-        self.sql(site, space, &format!("{all} WHERE user = '{space}'"))
+        self.sql(env, space, &format!("{all} WHERE user = '{space}'"))
     }
 
     fn kill(&self, id: &str) -> String {

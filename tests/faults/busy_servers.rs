@@ -1,4 +1,4 @@
-//! A server that accepts connections, but refuses most commands while it loads or runs a script.
+//! A server that accepts connections, but rejects most commands while it loads or runs a script.
 
 use std::io::Write;
 use std::net::TcpStream;
@@ -7,7 +7,7 @@ use distlock_test_support::{
     RedisServer, assert_busy, assert_free, eventually, queue_up, soon, waiters_reach, with_option,
 };
 
-use crate::rig::{KEY, connect};
+use crate::fixture::{KEY, connect};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_waiter_that_subscribed_while_the_server_loaded_is_not_given_anothers_grant() {
@@ -21,11 +21,22 @@ async fn a_waiter_that_subscribed_while_the_server_loaded_is_not_given_anothers_
         count == 1
     })
     .await;
-    server.fill(3000);
     if server.major_version() >= 7 {
+        // Loading these would take at least ten seconds, but it is sped up once the waiter is back.
+        server.fill(50_000);
         server.restart_loading(&RedisServer::SLOW_LOADING);
+        eventually("the waiter has retried during the loading", async || {
+            let errors = server.info("errorstat_LOADING");
+            let count = errors
+                .strip_prefix("count=")
+                .map(|count| count.parse::<u32>().unwrap());
+            count >= Some(3)
+        })
+        .await;
+        server.run(&["CONFIG", "SET", "key-load-delay", "0"]);
     } else {
-        // Redis 6.2 answers its clients only after each 2 MB that it has loaded.
+        server.fill(3000);
+        // Redis 6.2 replies to its clients only after each 2 MB that it has loaded.
         let pad = "for n = 0, 2999 do redis.call('SETRANGE', 'filler:' .. n, 16000, 'x') end";
         server.run(&["EVAL", pad, "0"]);
         server.run(&["CONFIG", "SET", "rdbcompression", "no"]);
@@ -64,7 +75,7 @@ async fn hand_offs_work_again_after_a_busy_script_refused_the_subscription() {
     server.run(&["SCRIPT", "KILL"]);
     eventually("the script has ended", async || !is_busy().await).await;
 
-    // Only a waiter that can be told of a hand-off joins the server's queue.
+    // Only a waiter that is subscribed to its notifications joins the server's queue.
     waiters_reach(&holder, KEY, 1).await;
     guard.release().await.unwrap();
     assert_busy(&holder, KEY).await;

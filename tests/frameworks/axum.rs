@@ -8,10 +8,8 @@ use axum::http::{StatusCode, header::RETRY_AFTER};
 use axum::response::{IntoResponse, Response};
 use axum::{Router, routing::get};
 use distlock::{Error, ErrorKind, Locker, distributed_lock};
-use distlock_test_support::{ReservedPort, assert_fails};
+use distlock_test_support::{KEY, ReservedPort, assert_fails, connect};
 use tokio::net::TcpListener;
-
-use crate::rig::{KEY, connect};
 
 /// Checks the status, and that the client is shown none of `secrets`.
 async fn assert_response(error: Error, status: StatusCode, secrets: &[&str]) -> Response<()> {
@@ -44,7 +42,7 @@ async fn unavailable_is_503_and_hides_the_address() {
     assert_response(error, StatusCode::SERVICE_UNAVAILABLE, &secrets).await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn lost_is_503_and_hides_the_key() {
     let locker = connect("memory://").await;
     let request = locker.lock(KEY).max_hold(Duration::from_millis(300));
@@ -53,7 +51,7 @@ async fn lost_is_503_and_hides_the_key() {
 }
 
 #[tokio::test]
-async fn the_rest_are_500_and_hide_their_cause() {
+async fn other_errors_are_500_and_hide_their_cause() {
     let invalid = connect("memory://").await.lock(KEY.repeat(1000)).await;
     let config = Locker::connect("memory://?coupon=7").await;
     for error in [
@@ -80,8 +78,8 @@ async fn a_locked_handler_answers_409_while_its_key_is_held() {
     let client = reqwest::Client::builder().no_proxy().build().unwrap();
 
     let guard = locker.lock(KEY).await.unwrap();
-    let refused = client.get(&url).send().await.unwrap();
-    assert_eq!(refused.status(), StatusCode::CONFLICT);
+    let busy = client.get(&url).send().await.unwrap();
+    assert_eq!(busy.status(), StatusCode::CONFLICT);
 
     guard.release().await.unwrap();
     let served = client.get(&url).send().await.unwrap();

@@ -1,30 +1,39 @@
-//! What holds on all three.
+//! Tests that run on MySQL, PostgreSQL and ZooKeeper, where a lock belongs to a session.
 
-use distlock::ErrorKind;
+use distlock::{ErrorKind, Locker};
 use distlock_test_support::{
-    Proxy, ReservedPort, Store, assert_busy, assert_fails, assert_free, queue_up, soon,
-    waiters_reach, with_option,
+    LONG, PATIENCE, Proxy, ReservedPort, Store, assert_busy, assert_fails, assert_free, queue_up,
+    soon, waiters_reach, with_option,
 };
 
-use crate::rig::*;
+use crate::fixture::*;
 use crate::worker;
 
 on_stores!([mysql: MySql, postgres: Postgres, zookeeper: ZooKeeper], [
-    processes_count_together,
+    processes_lose_no_update,
     a_killed_holder_frees_its_lock,
     a_frozen_holder_loses_its_lock_and_does_not_go_on,
     a_frozen_waiter_loses_its_place,
     a_silent_session_ends_the_lease_before_the_next_holder_begins,
     a_lease_outlasts_a_stall_beyond_the_request_timeout,
-    a_waiter_whose_link_went_silent_still_gets_the_lock,
+    a_waiter_whose_connection_went_silent_still_gets_the_lock,
     a_waiter_that_is_no_longer_polled_does_not_keep_the_lock,
-    thousands_of_keys_are_held_at_once,
+    over_a_thousand_keys_are_held_at_once,
     fencing_numbers_rise_across_a_restart,
-    fences_that_are_asked_for_together_differ,
+    concurrent_fences_differ,
     a_wrong_url_names_its_cause,
 ]);
 
-async fn processes_count_together(store: Store) {
+async fn connect_with_short_timeout(url: &str) -> Locker {
+    let builder = Locker::builder(url).ttl(LONG).wait(PATIENCE);
+    builder
+        .request_timeout(SHORT_TIMEOUT)
+        .connect()
+        .await
+        .unwrap()
+}
+
+async fn processes_lose_no_update(store: Store) {
     let space = store.shared();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "0").unwrap();
@@ -48,9 +57,11 @@ async fn a_killed_holder_frees_its_lock(store: Store) {
     let status = locker.status(KEY).await.unwrap().unwrap();
     assert_eq!(status.holder.unwrap().pid, holder.process.pid());
     let waiter = queue_up(&locker, KEY);
+    waiters_reach(&locker, KEY, 1).await;
+    assert!(!waiter.is_finished());
     holder.process.kill();
     drop(soon("the waiter acquires", waiter).await.unwrap());
-    store_empties(&space).await;
+    wait_for_empty_store(&space).await;
 }
 
 async fn a_frozen_holder_loses_its_lock_and_does_not_go_on(store: Store) {
@@ -92,7 +103,7 @@ async fn a_silent_session_ends_the_lease_before_the_next_holder_begins(store: St
     proxy.hold_requests();
     let successor = connect(&space.url()).await.lock(KEY).await.unwrap();
     assert!(!held.is_held());
-    soon("the holder is told", held.lost()).await;
+    soon("the lease is lost", held.lost()).await;
 
     proxy.heal();
     assert_fails(held.release().await, ErrorKind::Lost);
@@ -102,8 +113,7 @@ async fn a_silent_session_ends_the_lease_before_the_next_holder_begins(store: St
 async fn a_lease_outlasts_a_stall_beyond_the_request_timeout(store: Store) {
     let space = store.shared();
     let proxy = Proxy::start(space.address());
-    let builder = distlock::Locker::builder(space.url_via(proxy.address()));
-    let faulty = builder.request_timeout(SHORT_TTL).connect().await.unwrap();
+    let faulty = connect_with_short_timeout(&space.url_via(proxy.address())).await;
     let held = faulty.lock(KEY).await.unwrap();
     proxy.hold_requests();
     for _ in 0..2 {
@@ -113,14 +123,13 @@ async fn a_lease_outlasts_a_stall_beyond_the_request_timeout(store: Store) {
     proxy.heal();
     assert!(held.is_held());
     drop(held);
-    store_empties(&space).await;
+    wait_for_empty_store(&space).await;
 }
 
-async fn a_waiter_whose_link_went_silent_still_gets_the_lock(store: Store) {
+async fn a_waiter_whose_connection_went_silent_still_gets_the_lock(store: Store) {
     let space = store.shared();
     let proxy = Proxy::start(space.address());
-    let builder = distlock::Locker::builder(space.url_via(proxy.address()));
-    let faulty = builder.request_timeout(SHORT_TTL).connect().await.unwrap();
+    let faulty = connect_with_short_timeout(&space.url_via(proxy.address())).await;
     let direct = connect(&space.url()).await;
     let held = direct.lock(KEY).await.unwrap();
     let waiter = tokio::spawn(faulty.lock(KEY).ttl(SHORT_TTL).wait_forever().into_future());
@@ -143,27 +152,20 @@ async fn a_waiter_that_is_no_longer_polled_does_not_keep_the_lock(store: Store) 
     }
     held.release().await.unwrap();
     let next = peer.lock(KEY).await.unwrap();
-    assert!(
-        tokio::time::timeout(SHORT_TTL / 4, &mut parked)
-            .await
-            .is_err()
-    );
+    let early = tokio::time::timeout(SHORT_TTL / 4, &mut parked).await;
+    assert!(early.is_err(), "it acted on a grant that had expired");
     next.release().await.unwrap();
-    assert!(
-        soon("it acquires after all", parked)
-            .await
-            .unwrap()
-            .is_held()
-    );
+    let guard = soon("it acquires after all", parked).await.unwrap();
+    assert!(guard.is_held());
 }
 
-async fn thousands_of_keys_are_held_at_once(store: Store) {
+async fn over_a_thousand_keys_are_held_at_once(store: Store) {
     let space = store.shared();
     let (locker, peer) = (connect(&space.url()).await, connect(&space.url()).await);
-    let keys = (0..1200).map(|n| format!("seat:{n}"));
+    let keys = (0..1200).map(|n| format!("job:{n}"));
     let all = locker.lock_all(keys).wait_forever().await.unwrap();
     assert_eq!(space.locks().len(), 1200);
-    assert_busy(&peer, "seat:1199").await;
+    assert_busy(&peer, "job:1199").await;
     all.release().await.unwrap();
     assert_eq!(space.locks(), [""; 0]);
 }
@@ -182,7 +184,7 @@ async fn fencing_numbers_rise_across_a_restart(store: Store) {
     assert!(fence().await > before);
 }
 
-async fn fences_that_are_asked_for_together_differ(store: Store) {
+async fn concurrent_fences_differ(store: Store) {
     let space = store.shared();
     let held = connect(&space.url()).await.lock(KEY).await.unwrap();
     assert_fences_differ(&held).await;
@@ -192,10 +194,14 @@ async fn a_wrong_url_names_its_cause(store: Store) {
     let space = store.shared();
     let nobody = ReservedPort::any();
     let unreachable = space.url_via(nobody.address());
-    let name = format!("{store:?}")[..2].to_owned();
-    assert_refused(&unreachable, ErrorKind::Unavailable, &name).await;
+    let name = match store {
+        Store::MySql => "MySQL",
+        Store::Postgres => "PostgreSQL",
+        Store::ZooKeeper => "ZooKeeper",
+    };
+    assert_connect_fails(&unreachable, ErrorKind::Unavailable, name).await;
     let misspelt = with_option(&space.url(), "conections=3");
-    assert_refused(&misspelt, ErrorKind::Config, "conections").await;
-    assert_refused(&space.url_via(""), ErrorKind::Config, "host").await;
+    assert_connect_fails(&misspelt, ErrorKind::Config, "conections").await;
+    assert_connect_fails(&space.url_via(""), ErrorKind::Config, "host").await;
     assert_free(&connect(&format!(" {}\n", space.url())).await, KEY).await;
 }

@@ -14,25 +14,25 @@ pub const USERS: usize = 500;
 pub const CLAIMS: usize = USERS * CLICKS;
 
 const CLICKS: usize = 2;
-/// Descriptors kept for the runtime, the pipes and the records.
+/// File descriptors that are reserved for the runtime, the pipes and the records.
 const SPARE_FILES: usize = 64;
 /// Stays below a listen backlog of 128, past which connections are delayed or reset.
 const CONNECTING_AT_ONCE: usize = 64;
 /// Longer than the handler's `wait`.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Crowd {
+pub struct Customers {
     connections: usize,
 }
 
-pub struct Rush {
+pub struct ClaimResults {
     pub elapsed: Duration,
     /// Responses that neither granted a claim nor refused it.
     pub failures: Vec<StatusCode>,
 }
 
-impl Crowd {
-    /// Has a connection for each claim, unless the hard limit on open files forbids it.
+impl Customers {
+    /// Plans one connection for each claim, or as many as the hard limit on open files allows.
     pub fn within_open_file_limit() -> Result<Self> {
         let wanted = CLAIMS + SPARE_FILES;
         let limit = rlimit::increase_nofile_limit(wanted as u64)
@@ -51,8 +51,13 @@ impl Crowd {
         self.connections
     }
 
-    /// Opens every connection first, so that the claims really leave together.
-    pub async fn rush(&self, servers: &[Server], route: &str, coupon_id: u64) -> Result<Rush> {
+    /// Sends all the claims. The connections are opened first, so that the claims leave together.
+    pub async fn send_claims(
+        &self,
+        servers: &[Server],
+        route: &str,
+        coupon_id: u64,
+    ) -> Result<ClaimResults> {
         let connections: Vec<_> = stream::iter(servers.iter().cycle().take(self.connections))
             .map(Connection::open)
             .buffered(CONNECTING_AT_ONCE)
@@ -74,7 +79,7 @@ impl Crowd {
         let statuses = try_join_all(senders)
             .await
             .context("a claim got no response")?;
-        Ok(Rush {
+        Ok(ClaimResults {
             elapsed: start.elapsed(),
             failures: statuses
                 .into_iter()

@@ -9,50 +9,40 @@ use std::time::Duration;
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    LONG, Space, Store, TestProcess, assert_fails, assert_free, eventually, is_child,
+    LONG, Space, Store, TestProcess, assert_fails, assert_free, eventually, eventually_slow,
+    is_child,
 };
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use zookeeper_client::Client;
 
+use crate::fixture::*;
 use crate::relay;
-use crate::rig::*;
-
-/// So many locks on a loaded machine take longer than anything else that a test waits for.
-async fn at_length(what: &str, mut condition: impl AsyncFnMut() -> bool) {
-    let polling = async {
-        while !condition().await {
-            tokio::time::sleep(Duration::from_millis(250)).await;
-        }
-    };
-    let outcome = tokio::time::timeout(LONG, polling).await;
-    outcome.unwrap_or_else(|_| panic!("timed out waiting until {what}"));
-}
 
 fn key(number: usize, length: usize) -> String {
     format!("{number:0length$}")
 }
 
-/// Starts a process that takes, or waits for, `count` keys of `length` bytes.
-fn taker(url: &str, count: usize, length: usize, ttl: Duration) -> TestProcess {
+/// Starts a process that acquires, or waits for, `count` keys of `length` bytes.
+fn start_child(url: &str, count: usize, length: usize, ttl: Duration) -> TestProcess {
     let numbers = format!("{count} {length} {}", ttl.as_secs());
-    let env = [("TAKER_URL", url), ("TAKER_NUMBERS", &numbers)];
-    TestProcess::start("zookeeper_sessions::taker_main", &env)
+    let env = [("CHILD_URL", url), ("CHILD_NUMBERS", &numbers)];
+    TestProcess::start("large_zookeeper_sessions::child_main", &env)
 }
 
 #[tokio::test]
 #[ignore = "not a test: the entry point of the process that is killed"]
-async fn taker_main() {
+async fn child_main() {
     if !is_child() {
         return;
     }
-    let locker = connect(&std::env::var("TAKER_URL").unwrap()).await;
-    let numbers = std::env::var("TAKER_NUMBERS").unwrap();
+    let locker = connect(&std::env::var("CHILD_URL").unwrap()).await;
+    let numbers = std::env::var("CHILD_NUMBERS").unwrap();
     let numbers = Vec::from_iter(numbers.split(' ').map(|it| it.parse::<usize>().unwrap()));
     let ttl = Duration::from_secs(numbers[2] as u64);
-    let take = |number| locker.lock(key(number, numbers[1])).ttl(ttl).wait_forever();
-    let taking = stream::iter(0..numbers[0]).map(|number| take(number).into_future());
-    let _held: Vec<_> = taking.buffer_unordered(512).try_collect().await.unwrap();
+    let acquire = |number| locker.lock(key(number, numbers[1])).ttl(ttl).wait_forever();
+    let acquiring = stream::iter(0..numbers[0]).map(|number| acquire(number).into_future());
+    let _held: Vec<_> = acquiring.buffer_unordered(512).try_collect().await.unwrap();
     println!("holding");
     std::future::pending::<()>().await;
 }
@@ -82,8 +72,8 @@ async fn assert_goes_on_and_restarts(space: &Space, key: &str) {
     assert_free(&connect(&space.url()).await, key).await;
 }
 
-/// The sessions would take a minute to expire. The relay closes them as the process dies, which is
-/// the same transaction.
+/// The sessions would take a minute to expire. To save that time, the relay closes them when the
+/// process dies, which makes the server log the same transaction.
 #[tokio::test]
 async fn the_server_survives_the_kill_of_a_process_with_20000_locks() {
     const CLOSE_SESSION: [i32; 3] = [8, i32::MAX, -11];
@@ -102,19 +92,19 @@ async fn the_server_survives_the_kill_of_a_process_with_20000_locks() {
             Ok(())
         }
     });
-    let mut taker = taker(&space.url_via(address), 20_000, 5, LONG);
-    at_length("it holds them all", async || {
-        assert_eq!(taker.process.exit_status(), None);
-        taker.has_said("holding")
+    let mut child = start_child(&space.url_via(address), 20_000, 5, LONG);
+    eventually_slow("it holds them all", async || {
+        assert_eq!(child.process.exit_status(), None);
+        child.has_said("holding")
     })
     .await;
     assert_eq!(space.locks().len(), 20_000);
 
     is_killed.store(true, SeqCst);
-    taker.process.kill();
+    child.process.kill();
     // The empty containers stay longer, since the server removes only 10,000 in a minute.
     let (client, root) = (inspector(&space).await, format!("/tests/{}", space.name));
-    at_length("only containers are left", async || {
+    eventually_slow("only containers are left", async || {
         let descendants = client.count_descendants_number(&root);
         let (descendants, stat) = tokio::join!(descendants, client.check_stat(&root));
         descendants.unwrap() == stat.unwrap().unwrap().num_children as usize
@@ -131,15 +121,15 @@ async fn the_server_survives_the_expiry_of_waiters_with_long_keys_under_a_long_r
     let root = format!("/{}", "券".repeat(5000));
     let url = format!("zookeeper://{}{root}", space.address());
     let locker = connect(&url).await;
-    let take = |number| locker.lock(key(number, 4096)).into_future();
-    let held = try_join_all((0..COUNT).map(take)).await.unwrap();
-    let mut taker = taker(&url, COUNT, 4096, Duration::from_secs(5));
+    let acquire = |number| locker.lock(key(number, 4096)).wait_forever().into_future();
+    let held = try_join_all((0..COUNT).map(acquire)).await.unwrap();
+    let mut child = start_child(&url, COUNT, 4096, Duration::from_secs(5));
     let client = inspector(&space).await;
     let nodes = async || client.count_descendants_number(&root).await.unwrap();
-    at_length("it waits for them all", async || nodes().await == 3 * COUNT).await;
+    eventually_slow("it waits for them all", async || nodes().await == 3 * COUNT).await;
 
-    taker.process.kill();
-    at_length("its sessions expire", async || nodes().await == 2 * COUNT).await;
+    child.process.kill();
+    eventually_slow("its sessions expire", async || nodes().await == 2 * COUNT).await;
     assert!(held.iter().all(|guard| guard.is_held()));
     assert_goes_on_and_restarts(&space, KEY).await;
 }
@@ -173,9 +163,9 @@ async fn a_released_lock_makes_room_in_its_session_and_a_spare_session_closes() 
     eventually("the second closes", async || connections() == at_rest).await;
 }
 
-/// The relay hangs up on new connections, as a server at `maxClientCnxns` does.
+/// The relay closes new connections, as a server at `maxClientCnxns` does.
 #[tokio::test]
-async fn a_session_that_the_server_refuses_is_named_as_the_cause_and_costs_no_held_lock() {
+async fn a_refused_session_is_named_in_the_error_and_held_locks_are_kept() {
     let space = Store::ZooKeeper.shared();
     let is_full = Arc::new(AtomicBool::new(false));
     let address = relay::start(space.address(), {

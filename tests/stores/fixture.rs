@@ -1,0 +1,40 @@
+//! Lockers and assertions that the tests of several stores share.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use distlock::{Error, ErrorKind, Guard, Locker};
+pub use distlock_test_support::{KEY, connect};
+use distlock_test_support::{PATIENCE, Space, assert_fails, wait_until_empty};
+use futures_util::future::try_join_all;
+
+/// A `ttl` that a test can wait out. On ZooKeeper it selects a session timeout of 2 s.
+pub const SHORT_TTL: Duration = Duration::from_secs(3);
+
+/// The request timeout of tests that wait for a request to time out.
+pub const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub async fn try_connect(url: &str) -> Result<Locker, Error> {
+    Locker::builder(url)
+        .request_timeout(PATIENCE)
+        .connect()
+        .await
+}
+
+/// Asserts that connecting fails with an error that contains `cause` and not the password.
+pub async fn assert_connect_fails(url: &str, kind: ErrorKind, cause: &str) {
+    let error = assert_fails(try_connect(url).await, kind);
+    let text = format!("{error} {error:?}");
+    assert!(text.contains(cause), "{text}");
+    assert!(!text.contains("secret"), "{text}");
+}
+
+pub async fn wait_for_empty_store(space: &Space) {
+    wait_until_empty(|| space.locks()).await;
+}
+
+pub async fn assert_fences_differ(held: &Guard) {
+    let numbers = try_join_all((0..200).map(|_| held.fence())).await.unwrap();
+    assert_eq!(HashSet::<_>::from_iter(&numbers).len(), numbers.len());
+    assert!(Some(&held.fence().await.unwrap()) > numbers.iter().max());
+}
