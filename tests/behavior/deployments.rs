@@ -8,8 +8,9 @@ use tempfile::TempDir;
 pub trait Deployment {
     fn url(&self) -> String;
 
-    /// Whatever the store keeps for single keys. When it is idle, that should be nothing.
-    fn leftovers(&self) -> Vec<String>;
+    /// What the store has for individual keys, as seen from outside the library, or `None` if the
+    /// store cannot be seen from outside.
+    fn stored_keys(&self) -> Option<Vec<String>>;
 
     /// Whether two `connect`s to the URL reach the same locks.
     fn is_shared(&self) -> bool {
@@ -24,9 +25,8 @@ impl Deployment for Memory {
         "memory://".to_owned()
     }
 
-    // Nothing can be seen from outside.
-    fn leftovers(&self) -> Vec<String> {
-        Vec::new()
+    fn stored_keys(&self) -> Option<Vec<String>> {
+        None
     }
 
     fn is_shared(&self) -> bool {
@@ -47,9 +47,9 @@ impl Deployment for Directory {
         format!("file://{}", self.0.path().display())
     }
 
-    fn leftovers(&self) -> Vec<String> {
+    fn stored_keys(&self) -> Option<Vec<String>> {
         let files = files_under(self.0.path());
-        files.iter().map(|f| f.display().to_string()).collect()
+        Some(files.iter().map(|f| f.display().to_string()).collect())
     }
 }
 
@@ -68,8 +68,8 @@ impl Deployment for RedisServer {
         RedisServer::url(self)
     }
 
-    fn leftovers(&self) -> Vec<String> {
-        self.keys()
+    fn stored_keys(&self) -> Option<Vec<String>> {
+        Some(self.keys())
     }
 }
 
@@ -79,7 +79,7 @@ impl Deployment for distlock_test_support::Space {
         self.url()
     }
 
-    fn leftovers(&self) -> Vec<String> {
-        self.locks()
+    fn stored_keys(&self) -> Option<Vec<String>> {
+        Some(self.locks())
     }
 }

@@ -1,4 +1,4 @@
-//! One holder at a time.
+//! An exclusive lock has one holder at a time.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -60,8 +60,7 @@ pub async fn contending_tasks_lose_no_update(fx: &Fixture) {
 }
 
 pub async fn contending_tasks_lose_no_update_without_local_handoff(fx: &Fixture) {
-    let builder = Locker::builder(fx.url()).local_handoff(Duration::ZERO);
-    count_together(&[builder.connect().await.unwrap()]).await;
+    count_together(&[fx.with_local_handoff(Duration::ZERO).await]).await;
     fx.assert_nothing_is_left().await;
 }
 

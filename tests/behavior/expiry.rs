@@ -21,7 +21,8 @@ pub async fn a_lock_that_was_waited_for_gets_the_waiters_own_ttl(fx: &Fixture) {
     }
 }
 
-/// Releases once `observer` sees a task of `locker` waiting.
+/// Releases a lock once `observer` sees a task of `locker` wait for it. The lock must then have the
+/// waiter's `ttl`, and not the longer one of its previous holder.
 pub async fn assert_waiter_gets_its_ttl(fx: &Fixture, locker: &Locker, observer: &Locker) {
     let guard = fx.locker.lock(KEY).ttl(LONG * 2).await.unwrap();
     let waiter = queue_up(locker, KEY);

@@ -8,7 +8,7 @@ use distlock_test_support::{assert_busy, assert_fails, assert_free};
 
 use crate::fixture::Fixture;
 
-/// Holds all at once, so that two that collide are found out.
+/// Holds all the keys at once, so that if two of them name the same lock, the second is busy.
 async fn assert_distinct_locks(fx: &Fixture, keys: impl IntoIterator<Item = String>) {
     let mut guards = Vec::new();
     for key in keys {
@@ -48,8 +48,16 @@ pub async fn random_keys_are_all_different_locks(fx: &Fixture) {
 }
 
 pub async fn the_longest_keys_differ_by_their_last_byte(fx: &Fixture) {
-    let stem = "k".repeat(4095);
-    assert_distinct_locks(fx, [format!("{stem}a"), format!("{stem}b"), stem]).await;
+    let common_start = "k".repeat(4095);
+    assert_distinct_locks(
+        fx,
+        [
+            format!("{common_start}a"),
+            format!("{common_start}b"),
+            common_start,
+        ],
+    )
+    .await;
 }
 
 pub async fn an_empty_or_oversized_key_is_invalid(fx: &Fixture) {

@@ -1,11 +1,12 @@
 //! One suite of behaviours, run on every backend.
 //!
 //! To add a backend, implement `Deployment` in `deployments.rs` and add a line below, naming the
-//! groups of `suite.rs` that it promises beyond the core.
+//! groups of `suite.rs` that it supports beyond the `core` group.
 
 #[macro_use]
 mod suite;
 
+mod admin;
 mod deployments;
 mod exclusion;
 mod expiry;
@@ -16,12 +17,11 @@ mod keys;
 mod leases;
 mod memory_only;
 mod min_hold;
-mod operating;
+mod occupancy;
 mod permits;
-mod redis_forms;
+mod redis_deployments;
 mod reentry;
 mod release;
-mod room;
 mod separate_lockers;
 mod several_keys;
 mod shared;
@@ -37,7 +37,17 @@ use distlock_test_support::RedisServer;
 #[cfg(feature = "stores")]
 use distlock_test_support::Store;
 
-suite!(memory, Memory, [all_kinds, held_for, operating]);
+/// The cases that do not depend on the backend run once, here.
+mod any_backend {
+    fn start() -> distlock_test_support::RedisServer {
+        distlock_test_support::RedisServer::start()
+    }
+
+    group!(any_backend);
+    group!(deadlines);
+}
+
+suite!(memory, Memory, [all_options, held_for, admin, deadlines]);
 suite!(
     file,
     Directory::new(),
@@ -47,68 +57,84 @@ suite!(
         min_hold,
         no_permits,
         held_for,
-        operating
+        admin
     ]
 );
-suite!(redis, RedisServer::start(), [scripted_redis]);
-suite!(redis_sentinel, redis_forms::sentinel(), [scripted_redis]);
-suite!(redis_cluster, redis_forms::cluster(), [scripted_redis]);
+suite!(redis, RedisServer::start(), [native_redis]);
 suite!(
-    redis_quorum,
-    redis_forms::quorum(),
-    [separate_lockers, expiry, all_kinds, held_for, operating]
+    redis_sentinel,
+    redis_deployments::sentinel(),
+    [native_redis]
 );
-suite!(redis_replicas, redis_forms::replicas(), [scripted_redis]);
+suite!(redis_cluster, redis_deployments::cluster(), [native_redis]);
+suite!(
+    redlock,
+    redis_deployments::redlock(),
+    [separate_lockers, expiry, all_options, held_for, admin]
+);
+suite!(
+    redis_replicas,
+    redis_deployments::replicas(),
+    [native_redis]
+);
 suite!(
     redis_scripts_off,
-    redis_forms::scripts_off(),
-    [exclusive_redis, held_for]
+    redis_deployments::scripts_off(),
+    [exclusive_only_redis, held_for]
 );
 #[cfg(feature = "tls")]
-suite!(redis_tls, redis_forms::tls(), [scripted_redis]);
-suite!(kvrocks, RedisServer::kvrocks(), [scripted_redis]);
+suite!(redis_tls, redis_deployments::tls(), [native_redis]);
+suite!(kvrocks, RedisServer::kvrocks(), [native_redis]);
 suite!(
     kvrocks_scripts_off,
-    redis_forms::kvrocks("scripts=off"),
-    [exclusive_redis, held_for]
+    redis_deployments::kvrocks("scripts=off"),
+    [exclusive_only_redis, held_for]
 );
 suite!(
     kvrocks_redisson,
-    redis_forms::kvrocks("layout=redisson"),
-    [exclusive_redis]
+    redis_deployments::kvrocks("layout=redisson"),
+    [exclusive_only_redis]
 );
-suite!(redis_socket, redis_forms::socket(), [scripted_redis]);
-suite!(redis_database, redis_forms::database(), [scripted_redis]);
-suite!(redis_acl, redis_forms::smallest_acl(), [scripted_redis]);
-suite!(redisson, redis_forms::redisson(), [exclusive_redis]);
+suite!(redis_socket, redis_deployments::socket(), [native_redis]);
+suite!(
+    redis_database,
+    redis_deployments::database(),
+    [native_redis]
+);
+suite!(redis_acl, redis_deployments::smallest_acl(), [native_redis]);
+suite!(
+    redisson,
+    redis_deployments::redisson(),
+    [exclusive_only_redis]
+);
 suite!(
     redisson_cluster,
-    redis_forms::redisson_cluster(),
-    [exclusive_redis]
+    redis_deployments::redisson_cluster(),
+    [exclusive_only_redis]
 );
 
 #[cfg(feature = "stores")]
 suite!(
     mysql,
     Store::MySql.shared(),
-    [sessions, no_shared, no_permits, no_operating]
+    [session_store, no_shared, no_permits, no_admin]
 );
 #[cfg(feature = "stores")]
 suite!(
     postgres,
     Store::Postgres.shared(),
-    [sessions, shared, shared_fairness, no_permits, no_operating]
+    [session_store, shared, shared_fairness, no_permits, no_admin]
 );
 #[cfg(feature = "stores")]
 suite!(
     zookeeper,
     Store::ZooKeeper.shared(),
     [
-        sessions,
+        session_store,
         shared,
         shared_fairness,
         permits,
         held_for,
-        operating
+        admin
     ]
 );

@@ -1,4 +1,4 @@
-//! What `memory://` promises beyond the suite.
+//! What only `memory://` promises, and the cases that need its paused clock.
 
 use std::cell::Cell;
 use std::future::{pending, poll_fn};
@@ -38,6 +38,16 @@ async fn wait_follows_paused_time() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_builders_wait_is_the_default() {
+    let builder = Locker::builder("memory://").wait(HOUR);
+    let locker = builder.connect().await.unwrap();
+    let _guard = locker.lock(KEY).await.unwrap();
+    let start = Instant::now();
+    assert_fails(locker.lock(KEY).await, ErrorKind::Busy);
+    assert_eq!(start.elapsed().as_secs(), HOUR.as_secs());
+}
+
+#[tokio::test(start_paused = true)]
 async fn max_hold_follows_paused_time() {
     let locker = connect().await;
     let start = Instant::now();
@@ -51,9 +61,9 @@ async fn max_hold_follows_paused_time() {
 async fn the_end_of_a_nested_reader_does_not_wake_its_siblings() {
     const READERS: u32 = 200;
     let (locker, polls) = (&connect().await, &Cell::new(0));
-    let read = |turn| {
+    let read = |index| {
         locker.lock(KEY).shared().run(move |_| async move {
-            let mut work = pin!(sleep(Duration::from_millis(10) * turn));
+            let mut work = pin!(sleep(Duration::from_millis(10) * index));
             poll_fn(|cx| {
                 polls.set(polls.get() + 1);
                 work.as_mut().poll(cx)
@@ -70,7 +80,7 @@ async fn the_end_of_a_nested_reader_does_not_wake_its_siblings() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_release_of_a_nested_lock_is_told_while_its_caller_holds_on() {
+async fn lost_resolves_for_a_released_nested_lock_while_the_outer_one_is_held() {
     let locker = connect().await;
     let outer = locker.lock(KEY).run(async |outer| {
         let guard = locker.lock(KEY).await.unwrap();

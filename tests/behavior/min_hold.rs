@@ -1,14 +1,16 @@
-//! A key that stays taken after its body.
+//! With `min_hold`, a key stays locked after its body has ended.
 
 use std::time::{Duration, Instant};
 
 use distlock::ErrorKind;
-use distlock_test_support::{LONG, assert_busy, assert_fails, assert_freed};
-use tokio::task::JoinSet;
+use distlock_test_support::{
+    LONG, assert_busy, assert_fails, assert_freed, queue_up, waiters_reach,
+};
+use tokio::time::timeout;
 
 use crate::fixture::{Fixture, KEY};
 
-pub async fn a_quick_job_that_fires_everywhere_runs_once(fx: &Fixture) {
+pub async fn a_quick_job_that_every_process_starts_runs_once(fx: &Fixture) {
     let job = |locker: &distlock::Locker| locker.lock(KEY).min_hold(LONG);
     job(&fx.locker).run(|_| async {}).await.unwrap();
     for locker in [&fx.locker, &fx.peer] {
@@ -17,15 +19,15 @@ pub async fn a_quick_job_that_fires_everywhere_runs_once(fx: &Fixture) {
     }
 }
 
-pub async fn the_lease_is_not_passed_to_a_waiting_task(fx: &Fixture) {
-    let mut tasks = JoinSet::new();
-    for _ in 0..4 {
-        let request = fx.locker.lock(KEY).min_hold(LONG);
-        let request = request.wait(Duration::from_millis(300));
-        tasks.spawn(request.run(|_| tokio::task::yield_now()));
-    }
-    let runs = tasks.join_all().await.into_iter().flatten();
-    assert_eq!(runs.count(), 1);
+pub async fn the_lease_is_not_handed_off_to_a_waiting_task(fx: &Fixture) {
+    // With so long a period, only `min_hold` can be what prevents a local hand-off.
+    let locker = fx.with_local_handoff(LONG).await;
+    let guard = locker.lock(KEY).min_hold(LONG).await.unwrap();
+    let waiter = queue_up(&locker, KEY);
+    waiters_reach(&locker, KEY, 1).await;
+    guard.release().await.unwrap();
+    let outcome = timeout(Duration::from_millis(300), waiter).await;
+    assert!(outcome.is_err(), "the waiter ended with {outcome:?}");
 }
 
 pub async fn the_key_comes_free_after_min_hold_and_not_before(fx: &Fixture) {

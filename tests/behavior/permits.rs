@@ -1,4 +1,4 @@
-//! At most so many at once.
+//! A semaphore has at most as many holders as it has permits.
 
 use std::time::Duration;
 
@@ -7,22 +7,28 @@ use distlock_test_support::{assert_busy, assert_fails, soon};
 use tokio::task::JoinSet;
 
 use crate::fixture::{Fixture, KEY};
-use crate::room::Room;
+use crate::occupancy::Occupancy;
 
 pub async fn every_permit_is_given_out_and_no_more(fx: &Fixture) {
-    let take = |locker: &Locker| locker.lock(KEY).permits(4);
+    let request_permit = |locker: &Locker| locker.lock(KEY).permits(4);
     let mut holders = Vec::new();
     for locker in [&fx.locker, &fx.peer].repeat(2) {
-        holders.push(take(locker).await.unwrap());
+        holders.push(request_permit(locker).await.unwrap());
     }
     for locker in [&fx.locker, &fx.peer] {
-        assert_fails(take(locker).wait(Duration::ZERO).await, ErrorKind::Busy);
+        assert_fails(
+            request_permit(locker).wait(Duration::ZERO).await,
+            ErrorKind::Busy,
+        );
     }
 
-    let waiter = tokio::spawn(take(&fx.locker).wait_forever().into_future());
+    let waiter = tokio::spawn(request_permit(&fx.locker).wait_forever().into_future());
     holders.pop().unwrap().release().await.unwrap();
     holders.push(soon("a permit comes", waiter).await.unwrap().unwrap());
-    assert_fails(take(&fx.peer).wait(Duration::ZERO).await, ErrorKind::Busy);
+    assert_fails(
+        request_permit(&fx.peer).wait(Duration::ZERO).await,
+        ErrorKind::Busy,
+    );
     for holder in holders {
         holder.release().await.unwrap();
     }
@@ -30,20 +36,24 @@ pub async fn every_permit_is_given_out_and_no_more(fx: &Fixture) {
 }
 
 pub async fn contending_tasks_never_exceed_the_permits(fx: &Fixture) {
-    let room = Room::default();
+    let occupancy = Occupancy::default();
     let mut tasks = JoinSet::new();
     let third = fx.another_peer().await;
     for locker in [&fx.locker, &fx.peer, &third].repeat(3) {
-        let (locker, room) = (locker.clone(), room.clone());
+        let (locker, occupancy) = (locker.clone(), occupancy.clone());
         tasks.spawn(async move {
             for _ in 0..10 {
                 let request = locker.lock(KEY).permits(2).wait_forever();
-                request.run(|_| room.visit(|| ())).await.unwrap();
+                request.run(|_| occupancy.occupy(|| ())).await.unwrap();
             }
         });
     }
     tasks.join_all().await;
-    assert!((1..=2).contains(&room.most()), "{} at once", room.most());
+    assert!(
+        (1..=2).contains(&occupancy.peak()),
+        "{} at once",
+        occupancy.peak()
+    );
     fx.assert_nothing_is_left().await;
 }
 
@@ -61,9 +71,10 @@ pub async fn a_caller_with_another_number_waits_until_the_key_is_free(fx: &Fixtu
 }
 
 pub async fn a_nested_call_uses_its_callers_permit(fx: &Fixture) {
-    let take = || fx.locker.lock(KEY).permits(1).wait(Duration::ZERO);
-    let nested = take().run(|_| take().run(|lease| async move { lease.is_held() }));
+    let request_permit = || fx.locker.lock(KEY).permits(1).wait(Duration::ZERO);
+    let nested =
+        request_permit().run(|_| request_permit().run(|lease| async move { lease.is_held() }));
     assert!(nested.await.unwrap().unwrap());
-    assert_fails(take().permits(0).await, ErrorKind::Invalid);
-    assert_fails(take().shared().await, ErrorKind::Invalid);
+    assert_fails(request_permit().permits(0).await, ErrorKind::Invalid);
+    assert_fails(request_permit().shared().await, ErrorKind::Invalid);
 }

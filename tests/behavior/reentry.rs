@@ -1,4 +1,4 @@
-//! Re-entry follows the call chain, and nothing else.
+//! A call re-enters a lock only if the body that holds the lock awaits that call.
 
 use std::future::pending;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -8,10 +8,10 @@ use distlock::{ErrorKind, Locker};
 use distlock_test_support::{assert_busy, assert_fails, assert_free, soon};
 use tokio::sync::oneshot;
 
-use crate::fixture::{Fixture, KEY};
+use crate::fixture::{Fixture, KEY, SHORT_LEASE};
 
 /// Runs a body that fails if another with the same flag overlaps it.
-async fn alone(locker: &Locker, occupied: &AtomicBool) {
+async fn run_exclusively(locker: &Locker, occupied: &AtomicBool) {
     let call = locker.lock(KEY).run(|_| async {
         assert!(!occupied.swap(true, SeqCst), "siblings overlap");
         tokio::time::sleep(Duration::from_millis(20)).await;
@@ -48,12 +48,15 @@ pub async fn a_call_re_enters_through_another_keys_body(fx: &Fixture) {
 
 pub async fn siblings_exclude_each_other(fx: &Fixture) {
     let occupied = AtomicBool::new(false);
-    tokio::join!(alone(&fx.locker, &occupied), alone(&fx.locker, &occupied));
+    tokio::join!(
+        run_exclusively(&fx.locker, &occupied),
+        run_exclusively(&fx.locker, &occupied)
+    );
 }
 
 pub async fn siblings_exclude_each_other_inside_an_outer_holder(fx: &Fixture) {
     let occupied = AtomicBool::new(false);
-    let sibling = || alone(&fx.locker, &occupied);
+    let sibling = || run_exclusively(&fx.locker, &occupied);
     let body = |_| async { tokio::join!(sibling(), sibling(), sibling()) };
     fx.locker.lock(KEY).run(body).await.unwrap();
 }
@@ -74,17 +77,17 @@ pub async fn a_future_beside_the_body_in_the_same_task_does_not_re_enter(fx: &Fi
     }
 }
 
-pub async fn a_spawned_task_inherits_nothing(fx: &Fixture) {
+pub async fn a_spawned_task_does_not_re_enter(fx: &Fixture) {
     let body = |_| assert_busy_for_a_spawned_task(&fx.locker);
     fx.locker.lock(KEY).run(body).await.unwrap();
 }
 
-pub async fn a_bare_guard_opens_no_scope(fx: &Fixture) {
+pub async fn holding_a_guard_does_not_allow_re_entry(fx: &Fixture) {
     let _guard = fx.locker.lock(KEY).await.unwrap();
     assert_busy(&fx.locker, KEY).await;
 }
 
-pub async fn a_guard_taken_inside_a_body_re_enters(fx: &Fixture) {
+pub async fn a_guard_acquired_inside_a_body_re_enters(fx: &Fixture) {
     let outer = fx.locker.lock(KEY).run(|_| async {
         assert_free(&fx.locker, KEY).await;
         assert_busy_for_a_spawned_task(&fx.peer).await;
@@ -99,15 +102,21 @@ pub async fn a_re_entered_guard_that_escapes_never_overlaps_the_next_holder(fx: 
     assert_ne!(escaped.is_held(), next.is_ok());
 }
 
-pub async fn the_scope_ends_with_the_body(fx: &Fixture) {
+pub async fn re_entry_ends_with_the_body(fx: &Fixture) {
     fx.locker.lock(KEY).run(|_| async {}).await.unwrap();
     let _guard = fx.peer.lock(KEY).await.unwrap();
     assert_busy(&fx.locker, KEY).await;
 }
 
 pub async fn losing_the_outer_lease_cancels_the_nested_body(fx: &Fixture) {
-    let outer = fx.locker.lock(KEY).max_hold(Duration::from_millis(500));
-    let call = outer.run(|_| async { fx.locker.lock(KEY).run(|_| pending::<()>()).await });
+    let outer = fx.locker.lock(KEY).max_hold(SHORT_LEASE);
+    let started = AtomicBool::new(false);
+    let nested = |_| async {
+        started.store(true, SeqCst);
+        pending::<()>().await;
+    };
+    let call = outer.run(|_| fx.locker.lock(KEY).run(nested));
     let result = soon("the call ends", call).await;
+    assert!(started.load(SeqCst));
     assert_fails(result.and_then(|inner| inner), ErrorKind::Lost);
 }

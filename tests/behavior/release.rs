@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use distlock::Locker;
+use distlock::{ErrorKind, Locker};
 use distlock_test_support::{Flavor, assert_busy, assert_free, assert_freed, on_new_runtime};
 use futures_util::poll;
 use tokio::sync::oneshot;
@@ -125,7 +125,8 @@ pub async fn a_call_dropped_after_any_number_of_polls_releases(fx: &Fixture) {
         let mut call = Box::pin(fx.locker.lock(KEY).run(|_| yield_now()));
         let mut finished = false;
         for done in 0..polls {
-            // A pause between polls lets each reach a later stage. None follows the last.
+            // The pause lets the call get one step further at each poll. The last poll has none
+            // after it, so that the call is dropped in the middle of that step.
             if done > 0 {
                 sleep(Duration::from_millis(2)).await;
             }
@@ -143,12 +144,16 @@ pub async fn a_call_dropped_after_any_number_of_polls_releases(fx: &Fixture) {
 }
 
 pub async fn a_cancelled_bodys_locals_are_dropped_under_the_lock(fx: &Fixture) {
+    /// When it is dropped, it records whether the lock is still held.
     struct Probe(Locker, Arc<AtomicBool>);
     impl Drop for Probe {
         fn drop(&mut self) {
-            // Long enough for a release that came too early to land.
+            // A release that was sent too early would reach the store within this time.
             let wait = Duration::from_millis(100);
-            let attempt = async { self.0.lock(KEY).wait(wait).await.is_err() };
+            let attempt = async {
+                let result = self.0.lock(KEY).wait(wait).await;
+                result.is_err_and(|error| error.kind() == ErrorKind::Busy)
+            };
             let busy = std::thread::scope(|scope| {
                 let thread = scope.spawn(|| Flavor::CurrentThread.runtime().block_on(attempt));
                 thread.join().unwrap()
@@ -172,6 +177,14 @@ pub async fn a_cancelled_bodys_locals_are_dropped_under_the_lock(fx: &Fixture) {
     assert_freed(&fx.peer, KEY).await;
 }
 
+/// Without this, `assert_nothing_is_left` could pass because it looks in the wrong place.
+pub async fn the_check_for_leftovers_sees_a_held_lock(fx: &Fixture) {
+    let guard = fx.locker.lock(KEY).await.unwrap();
+    assert!(!fx.stored_keys().await.is_empty());
+    guard.release().await.unwrap();
+    fx.assert_nothing_is_left().await;
+}
+
 pub async fn a_kept_lease_does_not_keep_the_lock(fx: &Fixture) {
     let call = fx.locker.lock(KEY).run(|lease| async move { lease });
     let lease = call.await.unwrap();
@@ -192,12 +205,12 @@ pub async fn thousands_of_calls_aborted_at_random_leave_nothing(fx: &Fixture) {
     let mut random = fastrand::Rng::with_seed(7272);
     for _ in 0..20 {
         let mut tasks = JoinSet::new();
-        let mut doomed = Vec::new();
+        let mut to_abort = Vec::new();
         for _ in 0..100 {
             let locker = [&fx.locker, &fx.peer][random.usize(..2)].clone();
             let (index, inside) = (random.usize(..KEYS.len()), Arc::clone(&inside));
             let task = tasks.spawn(async move {
-                let call = locker.lock(KEYS[index]).run(|_| async {
+                let call = locker.lock(KEYS[index]).wait_forever().run(|_| async {
                     assert_eq!(inside[index].fetch_add(1, SeqCst), 0, "two holders");
                     let _inside = Inside(&inside[index]);
                     yield_now().await;
@@ -205,11 +218,11 @@ pub async fn thousands_of_calls_aborted_at_random_leave_nothing(fx: &Fixture) {
                 call.await.unwrap();
             });
             if random.bool() {
-                doomed.push(task);
+                to_abort.push(task);
             }
         }
-        random.shuffle(&mut doomed);
-        for task in doomed {
+        random.shuffle(&mut to_abort);
+        for task in to_abort {
             std::thread::sleep(Duration::from_micros(random.u64(..100)));
             task.abort();
         }

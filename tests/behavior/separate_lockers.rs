@@ -1,9 +1,8 @@
 //! For backends that several `Locker`s can connect to.
 
-use distlock::Locker;
 use distlock_test_support::{assert_busy, assert_free, assert_freed, with_option};
 
-use crate::fixture::{Fixture, KEY};
+use crate::fixture::{Fixture, KEY, builder};
 
 pub async fn another_locker_does_not_re_enter(fx: &Fixture) {
     let body = |_| assert_busy(&fx.peer, KEY);
@@ -13,12 +12,14 @@ pub async fn another_locker_does_not_re_enter(fx: &Fixture) {
 pub async fn lockers_share_locks_only_under_the_same_prefix(fx: &Fixture) {
     let url = fx.url();
     let bare = url.split("?prefix=").next().unwrap();
-    // Within the keys that the narrowest ACL allows.
-    let by_builder = Locker::builder(&url).prefix("lock:app:").connect().await;
-    let by_url = Locker::connect(with_option(bare, "prefix=lock:app:")).await;
+    // The smallest ACL allows only keys that begin with `lock:`.
+    let by_builder = fx.connect(builder(&url).prefix("lock:app:")).await;
+    let by_url = fx
+        .connect(builder(&with_option(bare, "prefix=lock:app:")))
+        .await;
 
-    let _guard = by_builder.unwrap().lock(KEY).await.unwrap();
-    assert_busy(&by_url.unwrap(), KEY).await;
+    let _guard = by_builder.lock(KEY).await.unwrap();
+    assert_busy(&by_url, KEY).await;
     assert_free(&fx.locker, KEY).await;
 }
 
@@ -36,7 +37,8 @@ pub async fn shutdown_finishes_pending_releases(fx: &Fixture) {
 }
 
 pub async fn a_guard_outlives_its_locker(fx: &Fixture) {
-    let locker = fx.another_peer().await;
+    // Not from the fixture, which would keep a clone.
+    let locker = builder(&fx.url()).connect().await.unwrap();
     let guard = locker.lock(KEY).await.unwrap();
     drop(locker);
     assert_busy(&fx.peer, KEY).await;

@@ -1,4 +1,4 @@
-//! All of the keys, or none.
+//! `lock_all` acquires all of its keys, or none of them.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use distlock_test_support::{assert_busy, assert_fails, assert_free};
 use tokio::task::JoinSet;
 
 use crate::fixture::Fixture;
-use crate::room::Room;
+use crate::occupancy::Occupancy;
 
 // On a cluster these span two shards.
 const KEYS: [&str; 3] = ["acct:a", "acct:b", "acct:c"];
@@ -40,22 +40,26 @@ pub async fn one_busy_key_leaves_the_others_free(fx: &Fixture) {
 }
 
 pub async fn no_order_of_keys_deadlocks(fx: &Fixture) {
-    let rooms = [(); 3].map(|()| Room::default());
+    let occupancies = [(); 3].map(|()| Occupancy::default());
     let mut tasks = JoinSet::new();
     let pairs = [(0, 1), (1, 0), (1, 2), (2, 1), (2, 0), (0, 2)];
     for ((from, to), locker) in pairs.into_iter().zip([&fx.locker, &fx.peer].repeat(3)) {
-        let (locker, rooms) = (locker.clone(), rooms.clone());
+        let (locker, occupancies) = (locker.clone(), occupancies.clone());
         tasks.spawn(async move {
             for _ in 0..10 {
                 let request = locker.lock_all([KEYS[from], KEYS[to]]).wait_forever();
-                let both =
-                    |_| async { tokio::join!(rooms[from].visit(|| ()), rooms[to].visit(|| ())) };
+                let both = |_| async {
+                    tokio::join!(
+                        occupancies[from].occupy(|| ()),
+                        occupancies[to].occupy(|| ())
+                    )
+                };
                 request.run(both).await.unwrap();
             }
         });
     }
     tasks.join_all().await;
-    assert_eq!(rooms.map(|room| room.most()), [1; 3]);
+    assert_eq!(occupancies.map(|occupancy| occupancy.peak()), [1; 3]);
     fx.assert_nothing_is_left().await;
 }
 

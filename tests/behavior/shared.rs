@@ -1,4 +1,4 @@
-//! Many readers, or one writer.
+//! A key is held by any number of readers, or by one writer.
 
 use std::time::Duration;
 
@@ -8,8 +8,8 @@ use distlock_test_support::{
 };
 use tokio::task::JoinSet;
 
-use crate::fixture::{Fixture, KEY};
-use crate::room::Room;
+use crate::fixture::{Fixture, KEY, SHORT_LEASE};
+use crate::occupancy::Occupancy;
 
 pub async fn readers_hold_together_and_never_beside_a_writer(fx: &Fixture) {
     let read = |locker: &Locker| locker.lock(KEY).shared().wait(Duration::ZERO);
@@ -31,8 +31,8 @@ pub async fn readers_hold_together_and_never_beside_a_writer(fx: &Fixture) {
     fx.assert_nothing_is_left().await;
 }
 
-pub async fn contending_readers_and_writers_never_meet(fx: &Fixture) {
-    let (readers, writers) = (Room::default(), Room::default());
+pub async fn contending_readers_and_writers_never_overlap(fx: &Fixture) {
+    let (readers, writers) = (Occupancy::default(), Occupancy::default());
     let mut tasks = JoinSet::new();
     for (task, locker) in [&fx.locker, &fx.peer].repeat(3).into_iter().enumerate() {
         let (locker, readers, writers) = (locker.clone(), readers.clone(), writers.clone());
@@ -43,13 +43,13 @@ pub async fn contending_readers_and_writers_never_meet(fx: &Fixture) {
                     0 => (request, &writers, &readers),
                     _ => (request.shared(), &readers, &writers),
                 };
-                let visit = |_| own.visit(|| assert_eq!(other.inside(), 0));
-                request.run(visit).await.unwrap();
+                let body = |_| own.occupy(|| assert_eq!(other.current(), 0));
+                request.run(body).await.unwrap();
             }
         });
     }
     tasks.join_all().await;
-    assert_eq!(writers.most(), 1);
+    assert_eq!(writers.peak(), 1);
     fx.assert_nothing_is_left().await;
 }
 
@@ -90,7 +90,7 @@ pub async fn exclusive_inside_shared_names_the_deadlock(fx: &Fixture) {
 pub async fn one_readers_loss_leaves_the_others(fx: &Fixture) {
     let stays = fx.locker.lock(KEY).shared().await.unwrap();
     let brief = fx.peer.lock(KEY).shared();
-    let brief = brief.max_hold(crate::fixture::SHORT_TTL).await.unwrap();
+    let brief = brief.max_hold(SHORT_LEASE).await.unwrap();
     soon("its lease ends", brief.lost()).await;
     drop(brief);
 

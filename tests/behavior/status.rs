@@ -35,7 +35,7 @@ pub async fn status_counts_each_waiting_task_once(fx: &Fixture) {
     let _guard = fx.peer.lock(KEY).await.unwrap();
     let waiters = [(); 3].map(|()| queue_up(&fx.locker, KEY));
     waiters_reach(&fx.locker, KEY, 3).await;
-    // By now the first of them has also reached the store.
+    // The head waiter may by now be in the store's queue too, and must not count twice.
     let status = fx.locker.status(KEY).await.unwrap().unwrap();
     assert_eq!(status.waiters, 3);
     for waiter in waiters {

@@ -2,7 +2,7 @@
 //!
 //! A case that is missing from the list is reported as dead code.
 
-/// `suite!(name, deployment, [groups])` runs the core and those groups in a module `name`.
+/// `suite!(name, deployment, [groups])` runs `core` and those groups in a module `name`.
 macro_rules! suite {
     ($name:ident, $start:expr, [$($group:ident),* $(,)?]) => {
         mod $name {
@@ -36,6 +36,48 @@ macro_rules! case {
 }
 
 macro_rules! group {
+    // The library decides these before it calls the backend, or without calling it. All that they
+    // need from a store is an acquire and a release, which other groups test on every backend.
+    (any_backend) => {
+        cases!(release: [
+            an_early_error_releases_before_the_call_returns,
+        ]);
+        cases!(leases: [
+            lost_resolves_on_release_and_not_before,
+        ]);
+        cases!(reentry: [
+            a_call_re_enters_through_another_keys_body,
+            siblings_exclude_each_other_inside_an_outer_holder,
+            a_future_beside_the_body_in_the_same_task_does_not_re_enter,
+            a_spawned_task_does_not_re_enter,
+            holding_a_guard_does_not_allow_re_entry,
+            a_guard_acquired_inside_a_body_re_enters,
+            a_re_entered_guard_that_escapes_never_overlaps_the_next_holder,
+            re_entry_ends_with_the_body,
+        ]);
+        cases!(fencing: [
+            a_released_lease_gets_no_number,
+        ]);
+        cases!(keys: [
+            an_empty_or_oversized_key_is_invalid,
+        ]);
+        cases!(shared: [
+            shared_re_enters_inside_exclusive_and_keeps_the_writer,
+            exclusive_inside_shared_names_the_deadlock,
+        ]);
+        cases!(shutdown: [
+            every_clone_refuses_locks_after_shutdown,
+        ]);
+    };
+    // These depend only on the clock that times the lease. `memory://` uses tokio's clock, and every
+    // other backend uses the system's, so they run once on each clock.
+    (deadlines) => {
+        case!(leases::a_body_told_to_finish_outlives_its_lease);
+        case!(leases::a_body_is_not_polled_past_its_deadline);
+        case!(leases::a_body_that_finishes_late_still_has_its_value_returned);
+        case!(reentry::losing_the_outer_lease_cancels_the_nested_body);
+    };
+    // Every backend runs these.
     (core) => {
         cases!(exclusion: [
             run_holds_the_lock_for_the_body_and_returns_its_value,
@@ -46,7 +88,6 @@ macro_rules! group {
             contending_tasks_lose_no_update_without_local_handoff,
         ]);
         cases!(release: [
-            an_early_error_releases_before_the_call_returns,
             a_panic_releases,
             an_abort_releases,
             a_timeout_releases,
@@ -56,57 +97,42 @@ macro_rules! group {
             a_guard_dropped_just_before_its_runtime_releases,
             a_call_dropped_after_any_number_of_polls_releases,
             a_cancelled_bodys_locals_are_dropped_under_the_lock,
+            the_check_for_leftovers_sees_a_held_lock,
             a_kept_lease_does_not_keep_the_lock,
             thousands_of_calls_aborted_at_random_leave_nothing,
         ]);
         cases!(waiting: [
             a_waiter_gets_the_lock_once_it_is_released,
             wait_does_not_end_early_even_with_a_shorter_ttl,
-            the_builders_wait_is_the_default,
             tasks_of_one_process_are_served_in_order,
             a_waiter_that_gave_up_leaves_nothing,
-            the_next_task_takes_over_from_a_dropped_first_waiter,
-            a_waiter_dropped_with_the_lock_on_its_way_passes_it_on,
+            the_next_waiter_replaces_a_dropped_head_waiter,
+            a_waiter_dropped_during_a_hand_off_frees_the_lock,
         ]);
         cases!(unpolled: [
-            a_lease_that_was_passed_to_it_is_released,
-            it_leaves_the_head_of_the_line_and_fails_when_it_is_polled_again,
-            it_gives_back_the_first_of_its_keys,
+            a_lease_that_was_handed_off_to_it_is_released,
+            it_leaves_the_wait_queue_and_fails_when_it_is_polled_again,
+            it_releases_the_first_of_its_keys,
             a_single_try_on_a_blocked_runtime_still_gets_a_free_lock,
         ]);
         cases!(leases: [
             a_lock_is_kept_past_its_ttl_while_its_holder_lives,
-            lost_resolves_on_release_and_not_before,
             max_hold_cancels_the_body,
-            a_body_told_to_finish_outlives_its_lease,
-            a_body_is_not_polled_past_its_deadline,
-            a_body_that_finishes_late_still_has_its_value_returned,
-            max_hold_takes_the_lock_from_a_guard_that_is_kept,
+            max_hold_frees_the_lock_of_a_guard_that_is_kept,
             a_waiter_does_not_inherit_the_holders_max_hold,
         ]);
         cases!(reentry: [
             a_nested_call_re_enters_and_leaves_the_outer_hold,
-            a_call_re_enters_through_another_keys_body,
             siblings_exclude_each_other,
-            siblings_exclude_each_other_inside_an_outer_holder,
-            a_future_beside_the_body_in_the_same_task_does_not_re_enter,
-            a_spawned_task_inherits_nothing,
-            a_bare_guard_opens_no_scope,
-            a_guard_taken_inside_a_body_re_enters,
-            a_re_entered_guard_that_escapes_never_overlaps_the_next_holder,
-            the_scope_ends_with_the_body,
-            losing_the_outer_lease_cancels_the_nested_body,
         ]);
         cases!(fencing: [
             numbers_rise_from_holder_to_holder_and_fit_an_i64,
-            a_released_lease_gets_no_number,
             the_successor_of_a_lost_lease_gets_a_higher_number,
         ]);
         cases!(keys: [
             awkward_keys_are_all_different_locks,
             random_keys_are_all_different_locks,
             the_longest_keys_differ_by_their_last_byte,
-            an_empty_or_oversized_key_is_invalid,
         ]);
         cases!(status: [
             a_free_lock_has_no_status,
@@ -118,9 +144,6 @@ macro_rules! group {
             one_busy_key_leaves_the_others_free,
             no_order_of_keys_deadlocks,
             a_nested_call_re_enters_the_keys_that_it_shares,
-        ]);
-        cases!(shutdown: [
-            every_clone_refuses_locks_after_shutdown,
         ]);
     };
     (separate_lockers) => {
@@ -140,17 +163,17 @@ macro_rules! group {
     (fairness) => {
         cases!(fairness: [
             processes_are_served_in_order,
-            a_releaser_cannot_take_the_lock_back_ahead_of_a_waiter,
+            a_releaser_cannot_acquire_again_ahead_of_a_waiter,
             a_busy_process_does_not_starve_another,
         ]);
     };
     (held_for) => {
         case!(status::held_for_counts_up_from_the_grant);
     };
-    (operating) => {
-        cases!(operating: [
+    (admin) => {
+        cases!(admin: [
             list_shows_each_held_key_once_and_in_order,
-            list_takes_its_start_as_plain_text,
+            list_treats_its_argument_as_plain_text,
             force_release_serves_the_waiter_and_tells_the_holder,
             a_lease_that_has_lost_any_of_its_keys_gets_no_fencing_number,
         ]);
@@ -158,10 +181,8 @@ macro_rules! group {
     (shared) => {
         cases!(shared: [
             readers_hold_together_and_never_beside_a_writer,
-            contending_readers_and_writers_never_meet,
-            shared_re_enters_inside_exclusive_and_keeps_the_writer,
+            contending_readers_and_writers_never_overlap,
             shared_re_enters_inside_shared_while_a_writer_waits,
-            exclusive_inside_shared_names_the_deadlock,
             one_readers_loss_leaves_the_others,
         ]);
     };
@@ -181,8 +202,8 @@ macro_rules! group {
     };
     (min_hold) => {
         cases!(min_hold: [
-            a_quick_job_that_fires_everywhere_runs_once,
-            the_lease_is_not_passed_to_a_waiting_task,
+            a_quick_job_that_every_process_starts_runs_once,
+            the_lease_is_not_handed_off_to_a_waiting_task,
             the_key_comes_free_after_min_hold_and_not_before,
             a_nested_min_hold_keeps_the_callers_key,
         ]);
@@ -193,33 +214,36 @@ macro_rules! group {
     (no_permits) => {
         case!(unsupported::permits_are_refused);
     };
-    (no_operating) => {
+    (no_admin) => {
         case!(unsupported::list_and_force_release_are_refused);
     };
-    (all_kinds) => {
+    (all_options) => {
         group!(shared);
         group!(shared_fairness);
         group!(permits);
         group!(min_hold);
     };
-    (scripted_redis) => {
+    // Redis with scripts and distlock's own layout of keys.
+    (native_redis) => {
         group!(separate_lockers);
         group!(expiry);
         group!(fairness);
-        group!(all_kinds);
+        group!(all_options);
         group!(held_for);
-        group!(operating);
-        case!(fairness::a_lock_handed_to_a_queued_process_gets_that_waiters_ttl);
+        group!(admin);
+        case!(fairness::a_lock_handed_off_to_another_process_gets_that_waiters_ttl);
     };
-    (exclusive_redis) => {
+    // Redis without scripts, or with Redisson's layout.
+    (exclusive_only_redis) => {
         group!(separate_lockers);
         group!(expiry);
         group!(min_hold);
-        group!(operating);
+        group!(admin);
         group!(no_shared);
         group!(no_permits);
     };
-    (sessions) => {
+    // A store whose locks belong to a session, and end with it.
+    (session_store) => {
         group!(separate_lockers);
         group!(fairness);
         case!(unsupported::min_hold_is_refused);

@@ -15,7 +15,7 @@ pub async fn permits_are_refused(fx: &Fixture) {
 
 #[cfg(feature = "stores")]
 pub async fn min_hold_is_refused(fx: &Fixture) {
-    let request = fx.locker.lock(KEY).min_hold(crate::fixture::SHORT_TTL);
+    let request = fx.locker.lock(KEY).min_hold(crate::fixture::SHORT_LEASE);
     assert_refused(fx, "min_hold", request).await;
 }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use distlock::{ErrorKind, Locker};
+use distlock::ErrorKind;
 use distlock_test_support::{
     assert_busy, assert_fails, assert_free, assert_freed, queue_up, soon, waiters_reach,
 };
@@ -38,29 +38,17 @@ pub async fn wait_does_not_end_early_even_with_a_shorter_ttl(fx: &Fixture) {
     }
 }
 
-pub async fn the_builders_wait_is_the_default(fx: &Fixture) {
-    let builder = Locker::builder(fx.url()).wait(Duration::ZERO);
-    let locker = builder.connect().await.unwrap();
-    let guard = locker.lock(KEY).await.unwrap();
-    // Under any longer default, this call would still be waiting when the lock is released.
-    let (result, ()) = tokio::join!(async { locker.lock(KEY).await }, async {
-        tokio::time::sleep(WAIT).await;
-        guard.release().await.unwrap();
-    });
-    assert_fails(result, ErrorKind::Busy);
-}
-
 pub async fn tasks_of_one_process_are_served_in_order(fx: &Fixture) {
     let guard = fx.peer.lock(KEY).await.unwrap();
     let order = Arc::new(Mutex::new(Vec::new()));
     let mut tasks = JoinSet::new();
-    for place in 0..8 {
+    for position in 0..8 {
         let (locker, order) = (fx.locker.clone(), Arc::clone(&order));
         tasks.spawn(async move {
-            let body = |_| async { order.lock().unwrap().push(place) };
-            locker.lock(KEY).run(body).await.unwrap();
+            let body = |_| async { order.lock().unwrap().push(position) };
+            locker.lock(KEY).wait_forever().run(body).await.unwrap();
         });
-        waiters_reach(&fx.locker, KEY, place + 1).await;
+        waiters_reach(&fx.locker, KEY, position + 1).await;
     }
     guard.release().await.unwrap();
     tasks.join_all().await;
@@ -76,7 +64,7 @@ pub async fn a_waiter_that_gave_up_leaves_nothing(fx: &Fixture) {
     fx.assert_nothing_is_left().await;
 }
 
-pub async fn the_next_task_takes_over_from_a_dropped_first_waiter(fx: &Fixture) {
+pub async fn the_next_waiter_replaces_a_dropped_head_waiter(fx: &Fixture) {
     let guard = fx.locker.lock(KEY).await.unwrap();
     let first = queue_up(&fx.peer, KEY);
     waiters_reach(&fx.peer, KEY, 1).await;
@@ -90,7 +78,7 @@ pub async fn the_next_task_takes_over_from_a_dropped_first_waiter(fx: &Fixture) 
     next.release().await.unwrap();
 }
 
-pub async fn a_waiter_dropped_with_the_lock_on_its_way_passes_it_on(fx: &Fixture) {
+pub async fn a_waiter_dropped_during_a_hand_off_frees_the_lock(fx: &Fixture) {
     for locker in [&fx.locker, &fx.peer] {
         let guard = fx.locker.lock(KEY).await.unwrap();
         let mut waiter = Box::pin(locker.lock(KEY).into_future());

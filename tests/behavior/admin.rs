@@ -1,9 +1,9 @@
-//! What the person on call uses: `list` and `force_release`.
+//! The operator's methods, `list` and `force_release`.
 
 use distlock::ErrorKind;
 use distlock_test_support::{assert_busy, assert_fails, queue_up, soon, waiters_reach};
 
-use crate::fixture::{Fixture, KEY, SHORT_TTL};
+use crate::fixture::{Fixture, KEY, SHORT_LEASE};
 
 async fn listed(fx: &Fixture, start: &str) -> Vec<String> {
     let held = fx.peer.list(start).await.unwrap();
@@ -14,7 +14,7 @@ pub async fn list_shows_each_held_key_once_and_in_order(fx: &Fixture) {
     assert_eq!(listed(fx, "").await, [""; 0]);
     let keys = Vec::from_iter((10..50).map(|n| format!("job:{n}")));
     let held = fx.locker.lock_all(&keys).await.unwrap();
-    // A queue and a fencing counter are not locks.
+    // The store now also has a fencing counter and a wait queue, which must not be listed.
     held.fence().await.unwrap();
     let waiter = queue_up(&fx.peer, &keys[0]);
     waiters_reach(&fx.peer, &keys[0], 1).await;
@@ -29,7 +29,7 @@ pub async fn list_shows_each_held_key_once_and_in_order(fx: &Fixture) {
     waiter.abort();
 }
 
-pub async fn list_takes_its_start_as_plain_text(fx: &Fixture) {
+pub async fn list_treats_its_argument_as_plain_text(fx: &Fixture) {
     let keys = ["a*b", "a?b", "a[b]", "a\\b", "ab", "a\0b", "a券"];
     let _held = fx.locker.lock_all(keys).await.unwrap();
     for key in keys {
@@ -40,15 +40,15 @@ pub async fn list_takes_its_start_as_plain_text(fx: &Fixture) {
 
 pub async fn force_release_serves_the_waiter_and_tells_the_holder(fx: &Fixture) {
     assert_eq!(fx.peer.force_release(KEY).await.unwrap(), None);
-    let evicted = fx.locker.lock(KEY).ttl(SHORT_TTL * 3).await.unwrap();
+    let former_holder = fx.locker.lock(KEY).ttl(SHORT_LEASE * 2).await.unwrap();
     let waiter = queue_up(&fx.peer, KEY);
     waiters_reach(&fx.peer, KEY, 1).await;
 
     let status = fx.peer.force_release(KEY).await.unwrap().unwrap();
     assert_eq!(status.holder.unwrap().pid, std::process::id());
     let next = soon("the waiter acquires", waiter).await.unwrap();
-    soon("the holder is told", evicted.lost()).await;
-    assert_fails(evicted.release().await, ErrorKind::Lost);
+    soon("the holder is told", former_holder.lost()).await;
+    assert_fails(former_holder.release().await, ErrorKind::Lost);
     assert_busy(&fx.locker, KEY).await;
     next.release().await.unwrap();
 }

@@ -1,5 +1,5 @@
-//! Redis in each form that a URL can name. Those that need rights of their own run on the
-//! manual's smallest ACL.
+//! Each Redis deployment that a URL can name. One that needs ACL rules of its own runs as a user
+//! with only the rules that the manual lists for it.
 
 use distlock_test_support::{
     Cluster, GroupOptions, Quorum, RedisServer, Replicated, SentinelGroup, as_acl_user, with_option,
@@ -7,69 +7,70 @@ use distlock_test_support::{
 
 use crate::deployments::Deployment;
 
-struct Form<T> {
+struct RedisDeployment<T> {
     url: String,
     servers: T,
     keys: fn(&T) -> Vec<String>,
 }
 
-impl<T> Deployment for Form<T> {
+impl<T> Deployment for RedisDeployment<T> {
     fn url(&self) -> String {
         self.url.clone()
     }
 
-    fn leftovers(&self) -> Vec<String> {
-        (self.keys)(&self.servers)
+    fn stored_keys(&self) -> Option<Vec<String>> {
+        Some((self.keys)(&self.servers))
     }
 }
 
-fn form<T>(url: String, servers: T, keys: fn(&T) -> Vec<String>) -> Form<T> {
-    Form { url, servers, keys }
+fn deployment<T>(url: String, servers: T, keys: fn(&T) -> Vec<String>) -> RedisDeployment<T> {
+    RedisDeployment { url, servers, keys }
 }
 
-fn grant(server: &RedisServer, line: &str) {
-    server.grant(line);
+/// Gives the ACL user the manual's rules with this label, and those that `list` needs.
+fn allow(server: &RedisServer, label: &str) {
+    server.grant(label);
     server.grant("Also for list");
 }
 
 pub fn sentinel() -> impl Deployment {
     let group = SentinelGroup::start_with(&GroupOptions::steady());
-    grant(&group.servers[0], "With scripts");
+    allow(&group.servers[0], "With scripts");
     for sentinel in &group.sentinels {
         sentinel.grant("On each Sentinel");
     }
     let login = "sentinel_user=locks&sentinel_password=secret";
     let url = with_option(&as_acl_user(&group.url()), login);
-    form(url, group, SentinelGroup::keys)
+    deployment(url, group, SentinelGroup::keys)
 }
 
 pub fn cluster() -> impl Deployment {
     let cluster = Cluster::start();
     for server in &cluster.servers {
-        grant(server, "With scripts");
+        allow(server, "With scripts");
         server.grant_for_cluster();
     }
-    form(as_acl_user(&cluster.url()), cluster, Cluster::keys)
+    deployment(as_acl_user(&cluster.url()), cluster, Cluster::keys)
 }
 
-pub fn quorum() -> impl Deployment {
-    let quorum = Quorum::start(3);
-    form(quorum.url(), quorum, Quorum::keys)
+pub fn redlock() -> impl Deployment {
+    let group = Quorum::start(3);
+    deployment(group.url(), group, Quorum::keys)
 }
 
 pub fn replicas() -> impl Deployment {
     let group = Replicated::start(1);
-    grant(group.primary(), "With scripts");
+    allow(group.primary(), "With scripts");
     group.primary().grant("Also for replicas=N");
     let url = with_option(&as_acl_user(&group.url()), "replicas=1");
-    form(url, group, Replicated::keys)
+    deployment(url, group, Replicated::keys)
 }
 
 pub fn scripts_off() -> impl Deployment {
     let server = RedisServer::start();
-    grant(&server, "With scripts=off");
+    allow(&server, "With scripts=off");
     let url = with_option(&as_acl_user(&server.url()), "scripts=off");
-    form(url, server, RedisServer::keys)
+    deployment(url, server, RedisServer::keys)
 }
 
 #[cfg(feature = "tls")]
@@ -81,31 +82,31 @@ pub fn tls() -> impl Deployment {
 pub fn socket() -> impl Deployment {
     let server = RedisServer::builder().socket().start();
     let url = format!("redis+unix://{}", server.socket().display());
-    form(url, server, RedisServer::keys)
+    deployment(url, server, RedisServer::keys)
 }
 
 pub fn database() -> impl Deployment {
     let server = RedisServer::builder().password("hunter2").start();
     server.run(&["SELECT", "3"]);
-    form(format!("{}/3", server.url()), server, RedisServer::keys)
+    deployment(format!("{}/3", server.url()), server, RedisServer::keys)
 }
 
 pub fn smallest_acl() -> impl Deployment {
     let server = RedisServer::start();
-    grant(&server, "With scripts");
-    form(as_acl_user(&server.url()), server, RedisServer::keys)
+    allow(&server, "With scripts");
+    deployment(as_acl_user(&server.url()), server, RedisServer::keys)
 }
 
 pub fn redisson() -> impl Deployment {
     let server = RedisServer::start();
-    grant(&server, "With layout=redisson");
+    allow(&server, "With layout=redisson");
     let url = with_option(&as_acl_user(&server.url()), "layout=redisson");
-    form(url, server, RedisServer::keys)
+    deployment(url, server, RedisServer::keys)
 }
 
 pub fn redisson_cluster() -> impl Deployment {
     let cluster = Cluster::start();
-    form(
+    deployment(
         with_option(&cluster.url(), "layout=redisson"),
         cluster,
         Cluster::keys,
@@ -114,7 +115,7 @@ pub fn redisson_cluster() -> impl Deployment {
 
 pub fn kvrocks(option: &str) -> impl Deployment {
     let server = RedisServer::kvrocks();
-    form(
+    deployment(
         with_option(&server.url(), option),
         server,
         RedisServer::keys,
