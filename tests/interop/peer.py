@@ -16,7 +16,7 @@ def count(lock: Lock, times: int, path: str) -> None:
             file.write(str(seen + 1))
 
 
-def obey(lock: Lock, verb: str, arguments: list[str]) -> bool:
+def execute(lock: Lock, verb: str, arguments: list[str]) -> bool:
     if verb in ("lock", "try"):
         return bool(lock.acquire(blocking=verb == "lock"))
     if verb == "owned":
@@ -35,7 +35,7 @@ def main() -> None:
     lock = redis.Redis.from_url(url).lock(name, timeout=int(ttl_ms) / 1000, sleep=0.002)
     for line in sys.stdin:
         serial, verb, *arguments = line.rstrip("\n").split(" ", 3)
-        print(serial, str(obey(lock, verb, arguments)).lower(), flush=True)
+        print(serial, str(execute(lock, verb, arguments)).lower(), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,29 @@
 //! A process in another language, with one lock.
 //!
-//! It reads `<serial> <order>` and, when it has obeyed, prints `<serial> true` or `<serial> false`.
-//! The orders are `lock`, `try`, `owned`, `unlock` and `count <times> <file>`.
+//! It reads `<serial> <request>`, carries the request out, and then prints `<serial> true` or
+//! `<serial> false`. The requests are `lock`, `try`, `owned`, `unlock` and `count <times> <file>`.
 
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use distlock_test_support::TestProcess;
+use distlock_test_support::{LONG, TestProcess};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 pub struct Peer {
     pub child: TestProcess,
     serial: u32,
+}
+
+/// Waits until `process` prints a line with this start. The limit leaves a loaded machine time to
+/// start a JVM or to acquire a lock hundreds of times, and is still shorter than a long `ttl`.
+pub async fn wait_for_line(process: &TestProcess, start: &str) {
+    let deadline = Instant::now() + LONG * 3 / 4;
+    while !process.has_said(start) {
+        assert!(Instant::now() < deadline, "no line starts with {start:?}");
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
 }
 
 fn installed(path: &str) -> String {
@@ -56,22 +66,22 @@ impl Peer {
         Self { child, serial: 0 }
     }
 
-    pub fn begin(&mut self, order: &str) {
+    pub fn send(&mut self, request: &str) {
         self.serial += 1;
-        self.child.tell(&format!("{} {order}", self.serial));
+        self.child.tell(&format!("{} {request}", self.serial));
     }
 
-    pub fn has_answered(&self) -> bool {
+    pub fn has_replied(&self) -> bool {
         self.child.has_said(&format!("{} ", self.serial))
     }
 
-    pub async fn answer(&self) -> bool {
-        self.child.says(&format!("{} ", self.serial)).await;
+    pub async fn reply(&self) -> bool {
+        wait_for_line(&self.child, &format!("{} ", self.serial)).await;
         self.child.has_said(&format!("{} true", self.serial))
     }
 
-    pub async fn obey(&mut self, order: &str) -> bool {
-        self.begin(order);
-        self.answer().await
+    pub async fn request(&mut self, request: &str) -> bool {
+        self.send(request);
+        self.reply().await
     }
 }

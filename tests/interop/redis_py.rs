@@ -2,8 +2,8 @@
 
 use distlock_test_support::{LONG, RedisServer};
 
+use crate::fixture::*;
 use crate::peer::Peer;
-use crate::rig::*;
 
 #[tokio::test]
 #[ignore = "run scripts/test-interop"]
@@ -12,6 +12,7 @@ async fn one_key_is_shared() {
     let (url, name) = (server.url(), format!("lock:{KEY}"));
     let mut peer = Peer::python(&url, &name, LONG);
     assert_exclude_each_other(&url, &mut peer).await;
-    assert_count_together(&url, &mut peer).await;
-    assert_outlive_each_other(&url, Peer::python(&url, &name, SHORT_TTL)).await;
+    assert_no_update_is_lost(&url, &mut peer).await;
+    assert_each_acquires_after_the_other_is_killed(&url, Peer::python(&url, &name, SHORT_TTL))
+        .await;
 }

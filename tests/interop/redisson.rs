@@ -3,25 +3,26 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
+use distlock::ErrorKind;
 use distlock_test_support::{
-    Cluster, Flavor, LONG, PATIENCE, RedisServer, assert_busy, eventually, eventually_blocking,
-    with_option,
+    Cluster, Flavor, LONG, PATIENCE, RedisServer, assert_busy, assert_fails, eventually,
+    eventually_blocking, with_option,
 };
 
+use crate::fixture::*;
 use crate::peer::Peer;
-use crate::rig::*;
 
-struct Site<'a> {
+struct Deployment<'a> {
     url: String,
     servers: &'a [RedisServer],
 }
 
-impl Site<'_> {
+impl Deployment<'_> {
     fn java(&self, name: &str, ttl: Duration) -> Peer {
         Peer::java(self.servers[0].address(), name, ttl, self.servers.len() > 1)
     }
 
-    fn listeners(&self, name: &str) -> usize {
+    fn subscribers(&self, name: &str) -> usize {
         let channel = match name.contains('{') {
             true => format!("redisson_lock__channel:{name}"),
             false => format!("redisson_lock__channel:{{{name}}}"),
@@ -39,43 +40,51 @@ impl Site<'_> {
     async fn check(&self) {
         let mut peer = self.java(KEY, SHORT_TTL);
         assert_exclude_each_other(&self.url, &mut peer).await;
-        self.assert_its_watchdog_is_unharmed(&mut peer).await;
-        assert_count_together(&self.url, &mut peer).await;
-        assert_outlive_each_other(&self.url, peer).await;
+        self.assert_redisson_keeps_renewing(&mut peer).await;
+        assert_no_update_is_lost(&self.url, &mut peer).await;
+        assert_each_acquires_after_the_other_is_killed(&self.url, peer).await;
         for name in ["order:8", "{user:9}:cart"] {
-            let peer = self.assert_it_is_woken(name).await;
-            std::thread::scope(|scope| drop(scope.spawn(|| self.assert_it_wakes_us(name, peer))));
+            let peer = self.assert_distlock_notifies_redisson(name).await;
+            std::thread::scope(|scope| {
+                drop(scope.spawn(|| self.assert_redisson_notifies_distlock(name, peer)))
+            });
         }
     }
 
-    async fn assert_its_watchdog_is_unharmed(&self, peer: &mut Peer) {
+    async fn assert_redisson_keeps_renewing(&self, peer: &mut Peer) {
         let locker = connect(&self.url).await;
-        // Twice, since it counts re-entries in the hash.
-        assert!(peer.obey("lock").await && peer.obey("lock").await);
-        assert!(locker.lock(KEY).wait(SHORT_TTL * 2).await.is_err());
+        // It locks twice, because Redisson counts re-entries in the hash that distlock reads.
+        assert!(peer.request("lock").await && peer.request("lock").await);
+        let past_its_ttl = locker.lock(KEY).wait(SHORT_TTL * 3 / 2).await;
+        assert_fails(past_its_ttl, ErrorKind::Busy);
         assert_eq!(locker.list("").await.unwrap()[0].key, KEY);
-        assert!(peer.obey("unlock").await);
+        assert!(peer.request("unlock").await);
         assert_busy(&locker, KEY).await;
-        assert!(peer.obey("unlock").await);
+        assert!(peer.request("unlock").await);
     }
 
-    /// Without a message it would sleep until our `ttl` had run out.
-    async fn assert_it_is_woken(&self, name: &str) -> Peer {
+    /// Without a notification, Redisson would sleep until the `ttl` of distlock's lock had run out.
+    async fn assert_distlock_notifies_redisson(&self, name: &str) -> Peer {
         let mut peer = self.java(name, LONG);
+        // The first reply shows that the JVM has started.
+        assert!(!peer.request("owned").await);
         let held = connect(&self.url).await.lock(name).await.unwrap();
-        peer.begin("lock");
-        eventually("it listens", async || self.listeners(name) == 1).await;
-        // It tries once more after subscribing.
+        peer.send("lock");
+        eventually("Redisson subscribes", async || self.subscribers(name) == 1).await;
+        // Redisson tries once more after it has subscribed, and that try must find the lock held.
         tokio::time::sleep(SHORT_TTL / 4).await;
-        assert!(!peer.has_answered());
+        assert!(!peer.has_replied());
         held.release().await.unwrap();
-        assert!(peer.answer().await);
-        eventually("it stops listening", async || self.listeners(name) == 0).await;
+        assert!(peer.reply().await);
+        eventually("Redisson unsubscribes", async || {
+            self.subscribers(name) == 0
+        })
+        .await;
         peer
     }
 
-    /// The waiter's clock stands still, so it never polls.
-    fn assert_it_wakes_us(&self, name: &str, mut peer: Peer) {
+    /// The waiter's clock is paused, so it never polls, and only a notification can wake it.
+    fn assert_redisson_notifies_distlock(&self, name: &str, mut peer: Peer) {
         let (acquired, seen) = mpsc::channel();
         std::thread::scope(|scope| {
             let (stop, stopped) = mpsc::channel::<()>();
@@ -84,15 +93,15 @@ impl Site<'_> {
                     let locker = connect(&self.url).await;
                     tokio::time::pause();
                     // While this runs, the paused clock does not skip ahead.
-                    let anchor = tokio::task::spawn_blocking(move || stopped.recv());
+                    let clock_blocker = tokio::task::spawn_blocking(move || stopped.recv());
                     tokio::select! {
                         guard = locker.lock(name) => drop(acquired.send(guard.is_ok())),
-                        _ = anchor => {}
+                        _ = clock_blocker => {}
                     }
                 });
             });
-            eventually_blocking("we listen", || self.listeners(name) == 1);
-            peer.begin("unlock");
+            eventually_blocking("distlock subscribes", || self.subscribers(name) == 1);
+            peer.send("unlock");
             assert_eq!(seen.recv_timeout(PATIENCE), Ok(true));
             drop(stop);
         });
@@ -104,7 +113,7 @@ impl Site<'_> {
 async fn one_key_is_shared_on_one_server() {
     let servers = &[RedisServer::start()];
     let url = with_option(&servers[0].url(), "layout=redisson");
-    Site { url, servers }.check().await;
+    Deployment { url, servers }.check().await;
 }
 
 #[tokio::test]
@@ -113,5 +122,5 @@ async fn one_key_is_shared_on_a_cluster() {
     let cluster = Cluster::start();
     let url = with_option(&cluster.url(), "layout=redisson");
     let servers = &cluster.servers;
-    Site { url, servers }.check().await;
+    Deployment { url, servers }.check().await;
 }

@@ -22,12 +22,12 @@ public final class Peer {
         BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
         for (String line; (line = input.readLine()) != null; ) {
             String[] words = line.split(" ", 4);
-            System.out.println(words[0] + " " + obey(lock, words));
+            System.out.println(words[0] + " " + execute(lock, words));
         }
         System.exit(0);
     }
 
-    private static boolean obey(RLock lock, String[] words) throws Exception {
+    private static boolean execute(RLock lock, String[] words) throws Exception {
         switch (words[1]) {
             case "lock" -> lock.lock();
             case "try" -> { return lock.tryLock(); }
