@@ -10,18 +10,19 @@ use crate::cases::Peers;
 
 const AN_HOUR_IN_MICROSECONDS: u64 = 3_600_000_000;
 
-/// Puts the counter of `a` ahead of the clock, as a step back of the clock would.
-pub fn is_common(&Peers { a, b, .. }: &Peers, key: &str, set: impl Fn(u64)) {
-    a.tell(&["try", key, "exclusive"]);
+/// Has `set` move the counter that `a` uses ahead of the clock, as if the clock had stepped back.
+/// The numbers of `b` must then continue from there.
+pub fn assert_is_shared(&Peers { a, b, .. }: &Peers, key: &str, set: impl Fn(u64)) {
+    a.request_ok(&["try", key, "exclusive"]);
     let ahead = a.fence(key) + AN_HOUR_IN_MICROSECONDS;
     set(ahead);
     let first = a.fence(key);
-    a.tell(&["release", key]);
-    b.tell(&["wait", key, "exclusive"]);
-    b.until(&["poll", key], "ok");
+    a.request_ok(&["release", key]);
+    b.request_ok(&["wait", key, "exclusive"]);
+    b.request_until(&["poll", key], "ok");
     let second = b.fence(key);
     assert!(ahead < first && first < second, "{ahead} {first} {second}");
-    b.tell(&["release", key]);
+    b.request_ok(&["release", key]);
 }
 
 /// Sets each key that holds a number, whatever its name.
@@ -37,7 +38,7 @@ pub fn set_in_redis(servers: &[RedisServer], number: u64) {
     }
 }
 
-/// The same for the files of a directory.
+/// Sets each file of the directory that holds a number.
 pub fn set_in_files(dir: &Path, number: u64) {
     for path in dir.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         if fs::read_to_string(&path).is_ok_and(|text| is_number(&text)) {

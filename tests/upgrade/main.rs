@@ -1,7 +1,10 @@
-//! Processes of each earlier release, beside today's code, on every store.
+//! Today's code still offers the interface of each earlier release, and shares locks with that
+//! release's processes on every store.
 
 mod cases;
 mod counter;
+mod features;
+mod interface;
 mod peer;
 mod releases;
 mod worker;
@@ -14,12 +17,12 @@ use crate::cases::*;
 use crate::counter::{set_in_files, set_in_redis};
 use crate::peer::Peer;
 
-const SCRIPTED_REDIS: &[Case] = &[queue, shared, shared_queue, permits, min_hold, operating];
+const NATIVE_REDIS_CASES: &[Case] = &[queue, shared, shared_queue, permits, min_hold, admin];
 
 /// Calls `test` twice for each release: with that release as `a`, and with today's code as `a`.
 fn in_both_directions(url: &str, mut test: impl FnMut(&Peers, &mut dyn FnMut() -> String)) {
     let mut serials = 1000..;
-    // It has what a change of the keys' encoding, hash tags or letter case would show in.
+    // Such a key reveals a change in how keys are encoded, or in their hash tags or letter case.
     let mut new_key = || format!("Upgrade {{券}}:{}", serials.next().unwrap());
     for release in releases::all() {
         let old = [(); 2].map(|()| Peer::of(release, url));
@@ -30,7 +33,7 @@ fn in_both_directions(url: &str, mut test: impl FnMut(&Peers, &mut dyn FnMut() -
     }
 }
 
-/// Runs the cases that hold on every store, and those for what else this one has.
+/// Runs the cases that every store must pass, and then `cases`.
 fn check(url: &str, cases: &[Case]) {
     in_both_directions(url, |peers, new_key| {
         for case in [exclusion, hand_off].iter().chain(cases) {
@@ -41,32 +44,29 @@ fn check(url: &str, cases: &[Case]) {
 
 fn check_counter(url: &str, set: impl Fn(u64)) {
     in_both_directions(url, |peers, new_key| {
-        counter::is_common(peers, &new_key(), &set)
+        counter::assert_is_shared(peers, &new_key(), &set)
     });
 }
 
 #[test]
 fn redis() {
-    check(&RedisServer::start().url(), SCRIPTED_REDIS);
+    check(&RedisServer::start().url(), NATIVE_REDIS_CASES);
 }
 
 #[test]
 fn redis_sentinel() {
     let group = SentinelGroup::start_with(&GroupOptions::steady());
-    check(&group.url(), SCRIPTED_REDIS);
+    check(&group.url(), NATIVE_REDIS_CASES);
 }
 
 #[test]
 fn redis_cluster() {
-    check(&Cluster::start().url(), SCRIPTED_REDIS);
+    check(&Cluster::start().url(), NATIVE_REDIS_CASES);
 }
 
 #[test]
-fn redis_quorum() {
-    check(
-        &Quorum::start(3).url(),
-        &[shared, permits, min_hold, operating],
-    );
+fn redlock() {
+    check(&Quorum::start(3).url(), &[shared, permits, min_hold, admin]);
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn redis_scripts_off() {
     let server = RedisServer::start();
     check(
         &with_option(&server.url(), "scripts=off"),
-        &[min_hold, operating],
+        &[min_hold, admin],
     );
 }
 
@@ -83,7 +83,7 @@ fn redisson() {
     let server = RedisServer::start();
     check(
         &with_option(&server.url(), "layout=redisson"),
-        &[min_hold, operating],
+        &[min_hold, admin],
     );
 }
 
@@ -91,7 +91,7 @@ fn redisson() {
 fn file() {
     let dir = tempfile::tempdir().unwrap();
     let url = format!("file://{}", dir.path().display());
-    check(&url, &[shared, min_hold, operating]);
+    check(&url, &[shared, min_hold, admin]);
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn postgres() {
 
 #[test]
 fn zookeeper() {
-    let cases: &[Case] = &[queue, shared, shared_queue, permits, operating];
+    let cases: &[Case] = &[queue, shared, shared_queue, permits, admin];
     check(&Store::ZooKeeper.shared().url(), cases);
 }
 

@@ -1,4 +1,4 @@
-//! A worker process of one release, as the test drives it.
+//! Starts a worker process of one release, and sends it requests.
 
 use std::io::{BufRead, BufReader, PipeWriter, Write};
 use std::process::Command;
@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use distlock_test_support::{PATIENCE, Process, eventually_blocking};
 
 use crate::releases::Release;
-use crate::worker::{self, ANSWER, URL_VARIABLE};
+use crate::worker::{self, REPLY_PREFIX, URL_VARIABLE};
 
 #[test]
 #[ignore = "not a test: the entry point of the workers that run today's code"]
@@ -21,7 +21,7 @@ pub struct Peer {
     name: String,
     process: Process,
     requests: PipeWriter,
-    answers: Receiver<String>,
+    replies: Receiver<String>,
 }
 
 impl Peer {
@@ -40,57 +40,60 @@ impl Peer {
         let (output, writer) = std::io::pipe().unwrap();
         command.env(URL_VARIABLE, url).stdin(input).stdout(writer);
         let process = Process::spawn(command).unwrap();
-        let (sender, answers) = mpsc::channel();
+        let (sender, replies) = mpsc::channel();
         std::thread::spawn(move || {
             let lines = BufReader::new(output).lines().map_while(Result::ok);
-            let mut answers = lines.filter_map(|line| Some(line.split_once(ANSWER)?.1.to_owned()));
-            answers.try_for_each(|answer| sender.send(answer))
+            let mut replies =
+                lines.filter_map(|line| Some(line.split_once(REPLY_PREFIX)?.1.to_owned()));
+            replies.try_for_each(|reply| sender.send(reply))
         });
         Self {
             name: format!("{release} (pid {})", process.pid()),
             process,
             requests,
-            answers,
+            replies,
         }
     }
 
     #[track_caller]
-    pub fn ask(&self, words: &[&str]) -> String {
+    pub fn request(&self, words: &[&str]) -> String {
         writeln!(&self.requests, "{}", words.join("\t")).unwrap();
-        let Ok(answer) = self.answers.recv_timeout(PATIENCE * 2) else {
-            panic!("{} did not answer {words:?}", self.name);
+        let Ok(reply) = self.replies.recv_timeout(PATIENCE * 2) else {
+            panic!("{} did not reply to {words:?}", self.name);
         };
         // The harness shows this if the test fails.
-        println!("{} {words:?}: {answer}", self.name);
-        answer
+        println!("{} {words:?}: {reply}", self.name);
+        reply
     }
 
-    /// Asks for something that must succeed.
+    /// Sends a request that must succeed.
     #[track_caller]
-    pub fn tell(&self, words: &[&str]) {
-        assert_eq!(self.ask(words), "ok", "{} {words:?}", self.name);
+    pub fn request_ok(&self, words: &[&str]) {
+        assert_eq!(self.request(words), "ok", "{} {words:?}", self.name);
     }
 
-    /// Asks until the answer is `expected`.
+    /// Repeats a request until the reply is `expected`.
     #[track_caller]
-    pub fn until(&self, words: &[&str], expected: &str) {
-        let what = format!("{} answers {words:?} with {expected:?}", self.name);
-        eventually_blocking(&what, || self.ask(words) == expected);
+    pub fn request_until(&self, words: &[&str], expected: &str) {
+        let what = format!("{} replies to {words:?} with {expected:?}", self.name);
+        eventually_blocking(&what, || self.request(words) == expected);
     }
 
     #[track_caller]
     pub fn assert_busy(&self, key: &str, kind: &str) {
-        let answer = self.ask(&["try", key, kind]);
-        assert!(answer.starts_with("Busy"), "{}: {answer}", self.name);
+        let reply = self.request(&["try", key, kind]);
+        assert!(reply.starts_with("Busy"), "{}: {reply}", self.name);
     }
 
     #[track_caller]
     pub fn fence(&self, key: &str) -> u64 {
-        self.ask(&["fence", key]).parse().expect("a fencing number")
+        self.request(&["fence", key])
+            .parse()
+            .expect("a fencing number")
     }
 
-    /// What `status` answers while this process holds a key.
-    pub fn as_holder(&self, waiters: usize) -> String {
+    /// The reply to `status` while this process holds a key.
+    pub fn status_as_holder(&self, waiters: usize) -> String {
         format!("holder Some({}), waiters {waiters}", self.process.pid())
     }
 }

@@ -1,4 +1,5 @@
-//! The earlier releases, each built from the git history with the worker as one more example.
+//! Builds each earlier release from the git history, with `worker.rs` and `interface.rs` added to it
+//! as an example.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,10 +16,13 @@ const HISTORY_HINT: &str = "This test builds earlier releases from the git histo
 
 pub struct Release {
     pub name: &'static str,
+    /// The root of its workspace.
+    pub source: PathBuf,
+    /// The program that `worker.rs` compiles to.
     pub worker: PathBuf,
 }
 
-/// Builds them at the first call.
+/// The first call builds the releases.
 pub fn all() -> &'static [Release] {
     static BUILT: LazyLock<Result<Vec<Release>, String>> =
         LazyLock::new(|| COMMITS.iter().map(|commit| build(commit)).collect());
@@ -40,20 +44,25 @@ fn build(commit: &'static str) -> Result<Release, String> {
 
     let example = format!("upgrade_worker_{name}");
     let path = source.join(format!("distlock/examples/{example}.rs"));
-    let worker = include_str!("worker.rs");
+    let (worker, interface) = (include_str!("worker.rs"), include_str!("interface.rs"));
+    let code = format!("{worker}\nmod interface {{\n{interface}}}\n");
     // Writing it each time would make cargo build it each time.
-    if !fs::read_to_string(&path).is_ok_and(|written| written == worker) {
+    if !fs::read_to_string(&path).is_ok_and(|written| written == code) {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, worker).unwrap();
+        fs::write(path, code).unwrap();
     }
-    // The packages, features and directory of `scripts/test`, so that its dependencies are used again.
+    // With the packages, features and directory of `scripts/test`, its dependencies are reused.
     run(Command::new(env!("CARGO"))
         .args(["build", "--locked", "--workspace", "--all-features"])
         .args(["--example", &example, "--profile", profile, "--target-dir"])
         .arg(profile_dir.parent().unwrap())
-        .current_dir(source))?;
+        .current_dir(&source))?;
     let worker = profile_dir.join("examples").join(example);
-    Ok(Release { name, worker })
+    Ok(Release {
+        name,
+        source,
+        worker,
+    })
 }
 
 fn extract(commit: &str, name: &str, destination: &Path) -> Result<(), String> {
@@ -70,12 +79,14 @@ fn extract(commit: &str, name: &str, destination: &Path) -> Result<(), String> {
         .arg(archive)
         .current_dir(&scratch))?;
     mark_version(&tree, name);
-    // In one step, so that an interrupted run leaves no half of a tree.
+    // A rename is atomic, so an interrupted run leaves no partial tree.
     let moved = fs::rename(tree, destination);
     assert!(destination.exists(), "{moved:?}");
     Ok(())
 }
 
+/// Appends the commit to the release's version, as in `0.1.0+b470f3e`.
+///
 /// Cargo tells a workspace's packages apart by name, version and relative path. With all three equal,
 /// it would take today's build of distlock for the release's, and the test would compare nothing.
 fn mark_version(tree: &Path, name: &str) {
@@ -99,12 +110,13 @@ fn mark_version(tree: &Path, name: &str) {
     fs::write(tree.join("Cargo.lock"), entries.concat()).unwrap();
 }
 
-fn run(command: &mut Command) -> Result<(), String> {
+/// Returns the standard output of a command that succeeds.
+pub fn run(command: &mut Command) -> Result<Vec<u8>, String> {
     match command.output() {
-        Ok(output) if output.status.success() => Ok(()),
+        Ok(output) if output.status.success() => Ok(output.stdout),
         Ok(output) => {
-            let said = String::from_utf8_lossy(&output.stderr);
-            Err(format!("{command:?} failed:\n{said}"))
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            Err(format!("{command:?} failed:\n{stderr}"))
         }
         Err(error) => Err(format!("cannot run {command:?}: {error}")),
     }

@@ -1,4 +1,4 @@
-//! A program that takes locks as it is told, one line for each request and one for each answer.
+//! A program that acquires locks on request. Each request and each reply is one line.
 //!
 //! This file is compiled against every release, so it uses only what the first one has.
 
@@ -10,8 +10,8 @@ use tokio::task::JoinHandle;
 
 /// The variable that holds the store's URL.
 pub const URL_VARIABLE: &str = "DISTLOCK_TEST_UPGRADE_URL";
-/// What each answer starts with, since a test harness writes to the same output.
-pub const ANSWER: &str = "answer: ";
+/// What each reply starts with, since a test harness writes to the same output.
+pub const REPLY_PREFIX: &str = "reply: ";
 
 /// Far longer than a test waits, so that expiry cannot be why one passes.
 const LONG: Duration = Duration::from_secs(120);
@@ -29,9 +29,9 @@ pub fn main() {
     for line in std::io::stdin().lines() {
         let line = line.unwrap();
         let words: Vec<&str> = line.split('\t').collect();
-        match runtime.block_on(worker.answer(&words)) {
-            Ok(answer) => println!("{ANSWER}{answer}"),
-            Err(error) => println!("{ANSWER}{:?}: {error}", error.kind()),
+        match runtime.block_on(worker.handle(&words)) {
+            Ok(reply) => println!("{REPLY_PREFIX}{reply}"),
+            Err(error) => println!("{REPLY_PREFIX}{:?}: {error}", error.kind()),
         }
     }
 }
@@ -43,7 +43,7 @@ struct Worker {
 }
 
 impl Worker {
-    async fn answer(&mut self, words: &[&str]) -> Result<String, Error> {
+    async fn handle(&mut self, words: &[&str]) -> Result<String, Error> {
         match *words {
             ["try", key, kind] => {
                 let guard = self.request(key, kind).wait(Duration::ZERO).await?;
