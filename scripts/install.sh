@@ -1,6 +1,6 @@
-# Sourced by the test scripts: installs a program that they need, saying so first.
+# The test scripts source this file. Its functions install a missing program, and say so first.
 
-# Last on the PATH, so that a program of the system's own wins. Debian keeps servers in sbin.
+# These go last on the PATH, so that the system's own programs win. Debian keeps servers in sbin.
 conda_root="$PWD/target/servers"
 for bin in /usr/sbin /usr/lib/postgresql/*/bin "$conda_root"/*/bin; do
     if [[ -d $bin ]]; then PATH="$PATH:$bin"; fi
@@ -37,6 +37,7 @@ with_micromamba() {
 }
 
 # need PROGRAM_OR_PATH APT_PACKAGE BREW_FORMULA [CONDA_PACKAGE]
+# Installs the program with the first package manager that works, or exits.
 need() {
     have "$1" && return
     echo "The tests need $1, which is not installed."
@@ -45,7 +46,8 @@ need() {
     exit 1
 }
 
-# need_version CONDA_PACKAGE, such as redis-server=6.2. It sets versioned_server to the program.
+# need_version CONDA_PACKAGE
+# Installs one version of a server, such as redis-server=6.2, and sets versioned_server to its path.
 need_version() {
     local prefix="${DISTLOCK_TEST_VERSIONS_DIR:-$PWD/target/versions}/${1/=/-}"
     versioned_server="$prefix/bin/${1%%=*}"
