@@ -13,7 +13,7 @@ use crate::worker;
 /// renewals and in no earlier request, and whether the lock is shared.
 const VARIANTS: [(&str, &str, bool); 4] = [
     ("prefix=lock:", "Renews exclusive locks", false),
-    ("prefix=lock:", "\r\n$1\r\nn\r\n", true),
+    ("prefix=lock:", "\r\nrenew\r\n", true),
     ("prefix=lock:&layout=redisson", "\r\nrenew\r\n", false),
     ("prefix=lock:&scripts=off", "UNWATCH", false),
 ];
