@@ -76,7 +76,7 @@ impl Kind {
             Self::Contended => ("hot", 2),
             Self::EveryShard => ("item", 8),
             Self::MultiKey => ("acct", 3),
-            Self::Bulk => ("seat", 2048),
+            Self::Bulk => ("bulk", 2048),
             Self::LongHeld => ("slow", 4),
             Self::Reader | Self::Writer => ("table", 1),
             Self::Permit => ("pool", 1),

@@ -1,7 +1,7 @@
 //! For backends whose locks expire on the server.
 
 use distlock::Locker;
-use distlock_test_support::{LONG, PATIENCE, queue_up, soon, waiters_reach};
+use distlock_test_support::{LONG, TEST_TIMEOUT, queue_up, soon, waiters_reach};
 
 use crate::fixture::{Fixture, KEY};
 
@@ -11,7 +11,7 @@ pub async fn status_shows_the_time_left_of_the_requested_ttl(fx: &Fixture) {
     for (key, ttl) in [("default", LONG), ("longer", LONG * 2)] {
         let status = fx.peer.status(key).await.unwrap().unwrap();
         let left = status.time_left.unwrap();
-        assert!(ttl - PATIENCE < left && left <= ttl, "{key}: {left:?}");
+        assert!(ttl - TEST_TIMEOUT < left && left <= ttl, "{key}: {left:?}");
     }
 }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use distlock::{Locker, LockerBuilder};
-use distlock_test_support::{Flavor, LONG, PATIENCE, eventually};
+use distlock_test_support::{Flavor, LONG, TEST_TIMEOUT, eventually};
 
 use crate::deployments::Deployment;
 
@@ -121,6 +121,6 @@ impl Fixture {
 
 /// Settings under which neither expiry nor a slow machine decides a case.
 pub fn builder(url: &str) -> LockerBuilder {
-    let builder = Locker::builder(url).ttl(LONG).wait(PATIENCE);
-    builder.request_timeout(PATIENCE)
+    let builder = Locker::builder(url).ttl(LONG).wait(TEST_TIMEOUT);
+    builder.request_timeout(TEST_TIMEOUT)
 }

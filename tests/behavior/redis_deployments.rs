@@ -2,7 +2,8 @@
 //! with only the rules that the manual lists for it.
 
 use distlock_test_support::{
-    Cluster, GroupOptions, Quorum, RedisServer, Replicated, SentinelGroup, as_acl_user, with_option,
+    Cluster, GroupOptions, RedisServer, RedlockGroup, Replicated, SentinelGroup, as_acl_user,
+    with_option,
 };
 
 use crate::deployments::Deployment;
@@ -54,8 +55,8 @@ pub fn cluster() -> impl Deployment {
 }
 
 pub fn redlock() -> impl Deployment {
-    let group = Quorum::start(3);
-    deployment(group.url(), group, Quorum::keys)
+    let group = RedlockGroup::start(3);
+    deployment(group.url(), group, RedlockGroup::keys)
 }
 
 pub fn replicas() -> impl Deployment {

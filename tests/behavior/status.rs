@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use distlock_test_support::{PATIENCE, assert_free, eventually, queue_up, waiters_reach};
+use distlock_test_support::{TEST_TIMEOUT, assert_free, eventually, queue_up, waiters_reach};
 
 use crate::fixture::{Fixture, KEY};
 
@@ -26,7 +26,7 @@ pub async fn held_for_counts_up_from_the_grant(fx: &Fixture) {
     let _guard = fx.locker.lock(KEY).await.unwrap();
     eventually("it has been held for a while", async || {
         let status = fx.peer.status(KEY).await.unwrap().unwrap();
-        (Duration::from_millis(50)..PATIENCE).contains(&status.held_for.unwrap())
+        (Duration::from_millis(50)..TEST_TIMEOUT).contains(&status.held_for.unwrap())
     })
     .await;
 }

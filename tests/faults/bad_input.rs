@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use distlock::{Error, ErrorKind, Locker};
 use distlock_test_support::{
-    PATIENCE, RedisServer, ReservedPort, assert_fails, assert_fails_with, assert_free, error_chain,
-    soon,
+    RedisServer, ReservedPort, TEST_TIMEOUT, assert_fails, assert_fails_with, assert_free,
+    error_chain, soon,
 };
 
 use crate::fixture::{KEY, SHORT_TIMEOUT, connect};
@@ -16,7 +16,7 @@ const TOO_LONG: [Duration; 2] = [Duration::from_secs(YEAR.as_secs() + 1), Durati
 const TOO_SHORT: [Duration; 2] = [Duration::ZERO, Duration::from_millis(9)];
 
 async fn try_connect(url: &str) -> Result<Locker, Error> {
-    let builder = Locker::builder(url).request_timeout(PATIENCE * 2);
+    let builder = Locker::builder(url).request_timeout(TEST_TIMEOUT * 2);
     soon("connect returns", builder.connect()).await
 }
 
@@ -113,7 +113,7 @@ async fn no_error_log_or_debug_output_shows_the_password() {
     }
 
     let locker = Locker::builder(server.url()).request_timeout(SHORT_TIMEOUT);
-    let locker = locker.wait(PATIENCE).connect().await.unwrap();
+    let locker = locker.wait(TEST_TIMEOUT).connect().await.unwrap();
     // A lost lock is logged, which shows that this locker's events are being collected.
     let delete = |_| async { server.run(&["DEL", "lock:logged-loss"]) };
     locker.lock("logged-loss").run(delete).await.unwrap();

@@ -1,7 +1,7 @@
 //! Each test shows that distlock does not have one common bug of hand-written Redis locks.
 
 use distlock::ErrorKind;
-use distlock_test_support::{Trap, assert_fails, queue_up, waiters_reach};
+use distlock_test_support::{RequestFault, assert_fails, queue_up, waiters_reach};
 
 use crate::fixture::{Fixture, KEY, SHORT_TTL, STORED_KEY};
 
@@ -50,8 +50,8 @@ async fn an_early_return_or_error_does_not_skip_the_release() {
 async fn a_slow_holders_renewal_and_release_leave_its_successor_alone() {
     let fx = Fixture::start().await;
     let slow = fx.faulty.lock(KEY).ttl(SHORT_TTL).await.unwrap();
-    fx.proxy.trap(STORED_KEY, Trap::Stall);
-    fx.proxy.sprung().await;
+    fx.proxy.fault_on_request(STORED_KEY, RequestFault::Stall);
+    fx.proxy.wait_for_fault().await;
     fx.proxy.hold_requests();
     let successor = fx.acquire_next().await;
 
@@ -66,9 +66,9 @@ async fn a_slow_holders_renewal_and_release_leave_its_successor_alone() {
 async fn the_token_is_checked_at_the_moment_of_deleting() {
     let fx = Fixture::start().await;
     let guard = fx.faulty.lock(KEY).await.unwrap();
-    fx.proxy.trap(STORED_KEY, Trap::Stall);
+    fx.proxy.fault_on_request(STORED_KEY, RequestFault::Stall);
     let (released, successor) = tokio::join!(guard.release(), async {
-        fx.proxy.sprung().await;
+        fx.proxy.wait_for_fault().await;
         let successor = fx.replace_holder().await;
         fx.proxy.heal();
         successor

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use distlock::Locker;
 use distlock_test_support::{
-    Flavor, LONG, PATIENCE, Proxy, Quorum, RedisServer, TestProcess, eventually_blocking, is_child,
-    soon,
+    Flavor, LONG, Proxy, RedisServer, RedlockGroup, TEST_TIMEOUT, TestProcess, eventually_blocking,
+    is_child, soon,
 };
 use futures_util::future::try_join_all;
 
@@ -70,8 +70,8 @@ fn an_exit_waits_for_a_release_that_takes_two_slow_round_trips() {
 
 #[test]
 fn an_exit_leaves_no_key_on_any_redlock_server() {
-    let quorum = Quorum::start(3);
-    assert_exits_leave_no_key(&quorum.url(), 20, || quorum.keys());
+    let redlock = RedlockGroup::start(3);
+    assert_exits_leave_no_key(&redlock.url(), 20, || redlock.keys());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -80,7 +80,7 @@ async fn shutdown_goes_on_while_releases_are_answered() {
     let proxy = Proxy::start(server.address());
     let locker = Locker::builder(format!("redis://{}?scripts=off", proxy.address()));
     let locker = locker.ttl(LONG).request_timeout(SHORT_TIMEOUT);
-    let locker = locker.wait(PATIENCE).connect().await.unwrap();
+    let locker = locker.wait(TEST_TIMEOUT).connect().await.unwrap();
     let locks = (0..120).map(|n| locker.lock(format!("job:{n}")).into_future());
     let guards = try_join_all(locks).await.unwrap();
 
@@ -134,8 +134,8 @@ async fn busy_main() {
 
 #[test]
 fn a_task_that_goes_on_locking_beside_a_frozen_server_does_not_hold_up_the_exit() {
-    let quorum = Quorum::start(3);
-    quorum.servers[0].pause();
-    let mut child = TestProcess::start("exits::busy_main", &[("SERVER_URL", &quorum.url())]);
+    let redlock = RedlockGroup::start(3);
+    redlock.servers[0].pause();
+    let mut child = TestProcess::start("exits::busy_main", &[("SERVER_URL", &redlock.url())]);
     assert_exits_successfully(&mut child);
 }

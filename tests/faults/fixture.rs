@@ -5,7 +5,7 @@ use std::time::Duration;
 use distlock::{Guard, Locker};
 pub use distlock_test_support::{KEY, STORED_KEY, connect};
 use distlock_test_support::{
-    LONG, PATIENCE, Proxy, RedisServer, assert_freed, eventually, wait_until_empty,
+    LONG, Proxy, RedisServer, TEST_TIMEOUT, assert_freed, eventually, wait_until_empty,
 };
 
 /// A `ttl` that a test can wait out. The lease is renewed each second, so it survives as long as
@@ -26,14 +26,14 @@ pub struct Fixture {
 
 impl Fixture {
     pub async fn start() -> Self {
-        Self::with_request_timeout(PATIENCE).await
+        Self::with_request_timeout(TEST_TIMEOUT).await
     }
 
     pub async fn with_request_timeout(timeout: Duration) -> Self {
         let server = RedisServer::start();
         let proxy = Proxy::start(server.address());
         let faulty = Locker::builder(format!("redis://{}", proxy.address()));
-        let faulty = faulty.ttl(LONG).wait(PATIENCE).request_timeout(timeout);
+        let faulty = faulty.ttl(LONG).wait(TEST_TIMEOUT).request_timeout(timeout);
         let faulty = faulty.connect().await.unwrap();
         // This opens the connection and loads the script, so that the next request is the one that
         // the test means to disturb.

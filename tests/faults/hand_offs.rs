@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use distlock_test_support::{
-    Flavor, RedisServer, Trap, eventually, on_new_runtime, queue_up, soon, waiters_reach,
+    Flavor, RedisServer, RequestFault, eventually, on_new_runtime, queue_up, soon, waiters_reach,
 };
 
 use crate::fixture::{Fixture, KEY, SHORT_TIMEOUT, SHORT_TTL, connect, wait_for_empty_server};
@@ -15,14 +15,14 @@ const PAST_HAND_OFF_LEASE: Duration = Duration::from_millis(1500);
 async fn a_release_while_the_waiter_is_still_subscribing_is_not_missed() {
     let fx = Fixture::start().await;
     let guard = fx.direct.lock(KEY).await.unwrap();
-    fx.proxy.trap("SUBSCRIBE", Trap::Stall);
+    fx.proxy.fault_on_request("SUBSCRIBE", RequestFault::Stall);
     // A new runtime has to open a connection, and subscribe on it.
     let locker = fx.faulty.clone();
     let waiter = on_new_runtime(Flavor::CurrentThread, async move {
         locker.lock(KEY).run(|_| async {}).await
     });
     let (acquired, ()) = tokio::join!(waiter, async {
-        fx.proxy.sprung().await;
+        fx.proxy.wait_for_fault().await;
         guard.release().await.unwrap();
         fx.proxy.heal();
     });

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    LONG, Trap, assert_busy, assert_fails, assert_freed, eventually, queue_up, soon, waiters_reach,
+    LONG, RequestFault, assert_busy, assert_fails, assert_freed, eventually, queue_up, soon,
+    waiters_reach,
 };
 
 use crate::fixture::{
@@ -40,9 +41,10 @@ async fn a_call_dropped_between_grant_and_reply_is_never_renewed() {
 #[tokio::test]
 async fn an_acquire_whose_reply_is_lost_makes_one_hold() {
     let fx = Fixture::start().await;
-    fx.proxy.trap(STORED_KEY, Trap::LoseReply);
+    fx.proxy
+        .fault_on_request(STORED_KEY, RequestFault::LoseReply);
     let guard = fx.faulty.lock(KEY).await.unwrap();
-    fx.proxy.sprung().await;
+    fx.proxy.wait_for_fault().await;
     assert_busy(&fx.direct, KEY).await;
 
     guard.release().await.unwrap();
@@ -54,9 +56,10 @@ async fn an_acquire_whose_reply_is_lost_makes_one_hold() {
 async fn a_waiter_whose_reply_is_lost_is_queued_once() {
     let fx = Fixture::start().await;
     let guard = fx.direct.lock(KEY).await.unwrap();
-    fx.proxy.trap(STORED_KEY, Trap::LoseReply);
+    fx.proxy
+        .fault_on_request(STORED_KEY, RequestFault::LoseReply);
     let waiter = queue_up(&fx.faulty, KEY);
-    fx.proxy.sprung().await;
+    fx.proxy.wait_for_fault().await;
     waiters_reach(&fx.direct, KEY, 1).await;
 
     guard.release().await.unwrap();
@@ -70,10 +73,10 @@ async fn a_waiter_whose_reply_is_lost_is_queued_once() {
 async fn an_acquire_that_arrives_after_its_caller_gave_up_leaves_no_lock() {
     let fx = Fixture::with_request_timeout(SHORT_TIMEOUT).await;
     let before = fx.server.script_calls();
-    fx.proxy.trap(STORED_KEY, Trap::Stall);
+    fx.proxy.fault_on_request(STORED_KEY, RequestFault::Stall);
     tokio::select! {
         _ = fx.faulty.lock(KEY) => panic!("the request cannot have arrived"),
-        () = fx.proxy.sprung() => {}
+        () = fx.proxy.wait_for_fault() => {}
     }
     // The cleanup uses another connection than the stalled one, so it overtakes the acquire.
     eventually("the cleanup arrives", async || {
@@ -93,9 +96,12 @@ async fn an_acquire_that_arrives_after_its_caller_gave_up_leaves_no_lock() {
 #[tokio::test]
 async fn a_release_that_is_lost_is_sent_again() {
     let fx = Fixture::start().await;
-    let body = |_| async { fx.proxy.trap(STORED_KEY, Trap::LoseRequest) };
+    let body = |_| async {
+        fx.proxy
+            .fault_on_request(STORED_KEY, RequestFault::LoseRequest)
+    };
     fx.faulty.lock(KEY).run(body).await.unwrap();
-    fx.proxy.sprung().await;
+    fx.proxy.wait_for_fault().await;
     assert!(!fx.server.exists(STORED_KEY));
 }
 
@@ -105,11 +111,12 @@ async fn a_release_that_is_sent_twice_leaves_the_next_holder_alone() {
     let call = fx.faulty.lock(KEY).run(|_| async {
         let waiter = queue_up(&fx.direct, KEY);
         waiters_reach(&fx.faulty, KEY, 1).await;
-        fx.proxy.trap(STORED_KEY, Trap::LoseReply);
+        fx.proxy
+            .fault_on_request(STORED_KEY, RequestFault::LoseReply);
         Some(waiter)
     });
     let waiter = call.await.unwrap().unwrap();
-    fx.proxy.sprung().await;
+    fx.proxy.wait_for_fault().await;
     let next = soon("the waiter acquires", waiter).await.unwrap();
     fx.faulty.shutdown().await;
     next.release().await.unwrap();
@@ -119,10 +126,10 @@ async fn a_release_that_is_sent_twice_leaves_the_next_holder_alone() {
 async fn a_call_dropped_while_its_release_is_lost_still_frees_the_key() {
     let fx = Fixture::start().await;
     let guard = fx.faulty.lock(KEY).await.unwrap();
-    fx.proxy.trap(STORED_KEY, Trap::Stall);
+    fx.proxy.fault_on_request(STORED_KEY, RequestFault::Stall);
     tokio::select! {
         _ = guard.release() => panic!("the request cannot have arrived"),
-        () = fx.proxy.sprung() => {}
+        () = fx.proxy.wait_for_fault() => {}
     }
     fx.proxy.cut();
     fx.wait_until_key_is_gone().await;

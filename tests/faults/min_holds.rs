@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use distlock_test_support::{
-    LONG, Proxy, RedisServer, Trap, assert_busy, assert_free, eventually, wait_for_renewal,
+    LONG, Proxy, RedisServer, RequestFault, assert_busy, assert_free, eventually, wait_for_renewal,
 };
 
 use crate::fixture::{KEY, SHORT_TTL, connect, has_long_expiry};
@@ -49,9 +49,9 @@ async fn a_renewal_that_arrives_late_does_not_shorten_a_min_hold() {
             true => locker.lock(KEY).ttl(SHORT_TTL * 2).shared(),
             false => locker.lock(KEY).ttl(SHORT_TTL * 2),
         };
-        proxy.trap(renewal, Trap::Stall);
+        proxy.fault_on_request(renewal, RequestFault::Stall);
         let call = lock().run(|_| async {
-            proxy.sprung().await;
+            proxy.wait_for_fault().await;
             // The next renewal gives up on the stalled connection, and uses a new one.
             wait_for_renewal(&server).await;
             let inner = lock().min_hold(LONG).run(|_| async {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Barrier};
 use std::time::Instant;
 
 use distlock::{ErrorKind, OnLost};
-use distlock_test_support::{Flavor, Trap, assert_fails, eventually, past, soon};
+use distlock_test_support::{Flavor, RequestFault, assert_fails, eventually, past, soon};
 use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
@@ -88,8 +88,8 @@ async fn a_lock_survives_a_renewal_whose_connection_goes_silent() {
     let ttl = SHORT_TTL * 2;
     let fx = Fixture::with_request_timeout(SHORT_TIMEOUT).await;
     let guard = fx.faulty.lock(KEY).ttl(ttl).await.unwrap();
-    fx.proxy.trap(STORED_KEY, Trap::Stall);
-    fx.proxy.sprung().await;
+    fx.proxy.fault_on_request(STORED_KEY, RequestFault::Stall);
+    fx.proxy.wait_for_fault().await;
 
     // A third of the `ttl` has passed, so this wait ends after the first lease would have.
     assert_fails(fx.direct.lock(KEY).wait(ttl * 3 / 4).await, ErrorKind::Busy);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use distlock::{Error, Locker, distributed_lock};
-use distlock_test_support::{LONG, PATIENCE, assert_busy, assert_free, queue_up, soon};
+use distlock_test_support::{LONG, TEST_TIMEOUT, assert_busy, assert_free, queue_up, soon};
 
 use crate::peer::{Peer, wait_for_line};
 use crate::worker;
@@ -12,8 +12,12 @@ pub const KEY: &str = "coupon:7";
 pub const SHORT_TTL: Duration = Duration::from_secs(3);
 
 pub async fn connect(url: &str) -> Locker {
-    let builder = Locker::builder(url).ttl(LONG).wait(PATIENCE);
-    builder.request_timeout(PATIENCE).connect().await.unwrap()
+    let builder = Locker::builder(url).ttl(LONG).wait(TEST_TIMEOUT);
+    builder
+        .request_timeout(TEST_TIMEOUT)
+        .connect()
+        .await
+        .unwrap()
 }
 
 /// Holds the lock for longer than its `ttl`, and then has the peer try to acquire it.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    Cluster, Flavor, LONG, PATIENCE, RedisServer, assert_busy, assert_fails, eventually,
+    Cluster, Flavor, LONG, RedisServer, TEST_TIMEOUT, assert_busy, assert_fails, eventually,
     eventually_blocking, with_option,
 };
 
@@ -102,7 +102,7 @@ impl Deployment<'_> {
             });
             eventually_blocking("distlock subscribes", || self.subscribers(name) == 1);
             peer.send("unlock");
-            assert_eq!(seen.recv_timeout(PATIENCE), Ok(true));
+            assert_eq!(seen.recv_timeout(TEST_TIMEOUT), Ok(true));
             drop(stop);
         });
     }

@@ -1,7 +1,7 @@
 //! A URL that cannot work makes `connect` fail, with an error that names the fault.
 
 use distlock::ErrorKind;
-use distlock_test_support::{PATIENCE, RedisServer, ReservedPort, assert_fails};
+use distlock_test_support::{RedisServer, ReservedPort, TEST_TIMEOUT, assert_fails};
 
 use crate::fixture::*;
 
@@ -54,7 +54,7 @@ async fn scripts_off_is_unsupported_with_replicas_or_redlock() {
         ),
         (format!("redlock://{address}?scripts=off"), "redlock"),
     ] {
-        let result = try_connect(&url, PATIENCE).await;
+        let result = try_connect(&url, TEST_TIMEOUT).await;
         assert_fails_with(result, ErrorKind::Unsupported, cause);
     }
 }
@@ -71,7 +71,10 @@ async fn every_deployment_is_unavailable_when_nobody_listens() {
         format!("redis+unix://{}/none.sock", dir.path().display()),
     ] {
         println!("{url}");
-        assert_fails(try_connect(&url, PATIENCE).await, ErrorKind::Unavailable);
+        assert_fails(
+            try_connect(&url, TEST_TIMEOUT).await,
+            ErrorKind::Unavailable,
+        );
     }
 }
 

@@ -5,7 +5,7 @@
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    GroupOptions, Proxy, RedisServer, RedisServerBuilder, Replicated, SentinelGroup, Trap,
+    GroupOptions, Proxy, RedisServer, RedisServerBuilder, Replicated, RequestFault, SentinelGroup,
     assert_fails, assert_free, eventually, soon,
 };
 
@@ -123,9 +123,9 @@ async fn a_connection_that_is_closed_at_its_hello_does_not_disable_the_role_chec
     let proxy = Proxy::start(group.servers[1].address());
     let locker = connect(&format!("redis://{}?scripts=off", proxy.address())).await;
     for _ in 0..2 {
-        proxy.trap("HELLO", Trap::LoseRequest);
+        proxy.fault_on_request("HELLO", RequestFault::LoseRequest);
         assert_fails(try_once(&locker, KEY).await, ErrorKind::Unavailable);
-        proxy.sprung().await;
+        proxy.wait_for_fault().await;
     }
     assert_eq!(group.servers[1].keys(), [""; 0]);
 }

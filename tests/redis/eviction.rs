@@ -1,6 +1,6 @@
 //! The warning about a server that can evict a held lock.
 
-use distlock_test_support::{Quorum, RedisServer, as_acl_user, assert_free, eventually};
+use distlock_test_support::{RedisServer, RedlockGroup, as_acl_user, assert_free, eventually};
 use tracing::Level;
 
 use crate::fixture::*;
@@ -28,9 +28,9 @@ async fn connect_warns_once_and_not_again_on_reconnecting() {
 async fn several_servers_share_one_warning() {
     let logs = Logs::collect();
     let servers = Vec::from_iter((0..3).map(|_| server("100mb", "allkeys-lfu")));
-    let quorum = Quorum { servers };
-    let locker = connect(&quorum.url()).await;
-    for server in &quorum.servers {
+    let redlock = RedlockGroup { servers };
+    let locker = connect(&redlock.url()).await;
+    for server in &redlock.servers {
         eventually("the server has received INFO", async || {
             let clients: String = server.query(&["CLIENT", "LIST"]);
             clients.contains("cmd=info")

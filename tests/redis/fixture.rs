@@ -7,7 +7,7 @@ pub use distlock_test_support::{
     KEY, STORED_KEY, assert_fails_with, wait_for_renewal, wait_until_empty,
 };
 use distlock_test_support::{
-    LONG, PATIENCE, assert_busy, assert_outlasts, eventually, queue_up, soon, waiters_reach,
+    LONG, TEST_TIMEOUT, assert_busy, assert_outlasts, eventually, queue_up, soon, waiters_reach,
 };
 use tokio::task::JoinHandle;
 
@@ -15,25 +15,25 @@ use tokio::task::JoinHandle;
 /// the machine delays no renewal by nearly two seconds.
 pub const SHORT_TTL: Duration = Duration::from_secs(3);
 
-/// A `ttl` that outlasts an election, and whose first renewal still comes well within [`PATIENCE`].
+/// A `ttl` that outlasts an election, and whose first renewal still comes well within [`TEST_TIMEOUT`].
 pub const FAILOVER_TTL: Duration = Duration::from_secs(24);
 
 /// The request timeout of tests that wait for a request to time out.
 pub const SHORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn try_connect(url: &str, request_timeout: Duration) -> Result<Locker, Error> {
-    let builder = Locker::builder(url).ttl(LONG).wait(PATIENCE);
+    let builder = Locker::builder(url).ttl(LONG).wait(TEST_TIMEOUT);
     let connecting = builder.request_timeout(request_timeout).connect();
     soon("connect returns", connecting).await
 }
 
-/// Connects with a request timeout above [`PATIENCE`], so that a test cannot pass by waiting for a
+/// Connects with a request timeout above [`TEST_TIMEOUT`], so that a test cannot pass by waiting for a
 /// request to time out.
 ///
 /// The timeout is not much higher, because the exit of this process waits for up to twice that long
 /// for releases whose server has been stopped.
 pub async fn connect(url: &str) -> Locker {
-    try_connect(url, PATIENCE + Duration::from_secs(2))
+    try_connect(url, TEST_TIMEOUT + Duration::from_secs(2))
         .await
         .unwrap()
 }
@@ -50,7 +50,11 @@ pub async fn try_once(locker: &Locker, key: &str) -> Result<Guard, Error> {
 /// message.
 pub async fn assert_config_error(url: &str, text: &str) -> String {
     println!("{url}");
-    assert_fails_with(try_connect(url, PATIENCE).await, ErrorKind::Config, text)
+    assert_fails_with(
+        try_connect(url, TEST_TIMEOUT).await,
+        ErrorKind::Config,
+        text,
+    )
 }
 
 /// Asserts that a lease of [`SHORT_TTL`] lasts longer than it could without renewals.

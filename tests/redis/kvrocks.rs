@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    LONG, Proxy, RedisServer, Trap, assert_fails, assert_free, eventually,
+    LONG, Proxy, RedisServer, RequestFault, assert_fails, assert_free, eventually,
 };
 use tokio::task::JoinSet;
 
@@ -55,12 +55,12 @@ async fn a_key_that_expires_before_the_transaction_runs_does_not_count_as_renewe
 
     let call = locker.lock(KEY).run(|_| async {
         server.run(&["PEXPIRE", STORED_KEY, &SHORT_TTL.as_millis().to_string()]);
-        proxy.trap("MULTI", Trap::Stall);
+        proxy.fault_on_request("MULTI", RequestFault::Stall);
         // A nested `min_hold` sends a renewal, and its body starts only if that succeeds.
         let nested = locker.lock(KEY).min_hold(LONG);
         let nested = nested.run(|_| async { panic!("a body started without its key") });
         let expire = async {
-            proxy.sprung().await;
+            proxy.wait_for_fault().await;
             eventually("the key expires", async || !server.exists(STORED_KEY)).await;
             proxy.heal();
         };

@@ -2,7 +2,7 @@
 //! keys. That is not so behind a sharding proxy.
 
 use distlock::{Guard, Locker};
-use distlock_test_support::{Quorum, RedisServer, Twemproxy, as_acl_user, assert_busy};
+use distlock_test_support::{RedisServer, RedlockGroup, Twemproxy, as_acl_user, assert_busy};
 use tokio::task::JoinSet;
 
 use crate::fixture::*;
@@ -41,8 +41,11 @@ async fn redlock_behind_a_sharding_proxy_keeps_each_key_on_its_own_shard() {
 
 #[tokio::test]
 async fn a_real_server_still_gets_many_keys_in_one_call() {
-    let (server, quorum) = (RedisServer::start(), Quorum::start(1));
-    for (server, url) in [(&server, server.url()), (&quorum.servers[0], quorum.url())] {
+    let (server, redlock) = (RedisServer::start(), RedlockGroup::start(1));
+    for (server, url) in [
+        (&server, server.url()),
+        (&redlock.servers[0], redlock.url()),
+    ] {
         server.grant("With scripts");
         let locker = connect(&as_acl_user(&url)).await;
         let guards = lock_together(&locker).await;
@@ -54,8 +57,8 @@ async fn a_real_server_still_gets_many_keys_in_one_call() {
 #[tokio::test]
 async fn a_server_that_hides_hello_gets_one_key_in_each_call() {
     let builder = RedisServer::builder().args(&["--rename-command", "HELLO", ""]);
-    let quorum = Quorum::start_with(&builder, 1);
-    let locker = connect(&quorum.url()).await;
+    let redlock = RedlockGroup::start_with(&builder, 1);
+    let locker = connect(&redlock.url()).await;
     let _guards = lock_together(&locker).await;
-    assert!(quorum.servers[0].script_calls() >= KEYS);
+    assert!(redlock.servers[0].script_calls() >= KEYS);
 }

@@ -2,8 +2,8 @@
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    LONG, PATIENCE, Quorum, RedisServer, assert_busy, assert_fails, assert_free, eventually,
-    queue_up, soon, waiters_reach,
+    LONG, RedisServer, RedlockGroup, TEST_TIMEOUT, assert_busy, assert_fails, assert_free,
+    eventually, queue_up, soon, waiters_reach,
 };
 
 use crate::fixture::*;
@@ -18,9 +18,9 @@ fn set_foreign_lock(server: &RedisServer) {
     ]);
 }
 
-async fn wait_for_copies(quorum: &Quorum, count: usize) {
+async fn wait_for_copies(redlock: &RedlockGroup, count: usize) {
     let what = format!("{count} servers have the key");
-    eventually(&what, async || quorum.copies(STORED_KEY) == count).await;
+    eventually(&what, async || redlock.copies(STORED_KEY) == count).await;
 }
 
 /// Asserts that acquiring, waiting, renewing, fencing and releasing all work, and that none of them
@@ -44,145 +44,145 @@ async fn assert_works(url: &str) {
 
 #[tokio::test]
 async fn locks_work_with_one_server_of_three_stopped_from_the_start() {
-    let mut quorum = Quorum::start(3);
-    quorum.servers[0].stop();
-    assert_works(&quorum.url()).await;
+    let mut redlock = RedlockGroup::start(3);
+    redlock.servers[0].stop();
+    assert_works(&redlock.url()).await;
 }
 
 #[tokio::test]
 async fn locks_do_not_wait_for_one_server_of_three_that_hangs_from_the_start() {
-    let quorum = Quorum::start(3);
-    quorum.servers[0].pause();
-    assert_works(&quorum.url()).await;
+    let redlock = RedlockGroup::start(3);
+    redlock.servers[0].pause();
+    assert_works(&redlock.url()).await;
 }
 
 #[tokio::test]
 async fn a_server_that_hung_for_a_while_is_left_with_no_key() {
-    let quorum = Quorum::start(3);
-    let locker = connect(&quorum.url()).await;
+    let redlock = RedlockGroup::start(3);
+    let locker = connect(&redlock.url()).await;
     let guard = locker.lock(KEY).await.unwrap();
-    wait_for_copies(&quorum, 3).await;
-    quorum.servers[0].pause();
+    wait_for_copies(&redlock, 3).await;
+    redlock.servers[0].pause();
     soon("the release ends", guard.release()).await.unwrap();
     for _ in 0..10 {
         soon("a lock is acquired and released", assert_free(&locker, KEY)).await;
     }
-    quorum.servers[0].resume();
-    wait_until_empty(|| quorum.keys()).await;
+    redlock.servers[0].resume();
+    wait_until_empty(|| redlock.keys()).await;
 }
 
 #[tokio::test]
 async fn with_no_majority_it_is_unavailable_and_leaves_no_key() {
-    let mut quorum = Quorum::start(3);
-    let locker = connect_with_short_timeout(&quorum.url()).await;
-    quorum.servers[0].stop();
-    quorum.servers[1].pause();
+    let mut redlock = RedlockGroup::start(3);
+    let locker = connect_with_short_timeout(&redlock.url()).await;
+    redlock.servers[0].stop();
+    redlock.servers[1].pause();
     assert_fails(try_once(&locker, KEY).await, ErrorKind::Unavailable);
-    quorum.servers[1].stop();
+    redlock.servers[1].stop();
     let attempt = try_once(&locker, KEY).await;
     assert_fails_with(attempt, ErrorKind::Unavailable, "majority");
     assert_fails(locker.status(KEY).await, ErrorKind::Unavailable);
-    let late = try_connect(&quorum.url(), PATIENCE).await;
+    let late = try_connect(&redlock.url(), TEST_TIMEOUT).await;
     assert_fails_with(late, ErrorKind::Unavailable, "majority");
-    wait_until_empty(|| quorum.keys()).await;
+    wait_until_empty(|| redlock.keys()).await;
 
-    quorum.servers[1].restart();
+    redlock.servers[1].restart();
     assert_free(&locker, KEY).await;
 }
 
 #[tokio::test]
 async fn a_minority_of_grants_is_busy_and_is_released() {
-    let quorum = Quorum::start(3);
-    quorum.servers[..2].iter().for_each(set_foreign_lock);
-    assert_busy(&connect(&quorum.url()).await, KEY).await;
-    wait_until_empty(|| quorum.servers[2].keys()).await;
-    assert_eq!(quorum.copies(STORED_KEY), 2);
+    let redlock = RedlockGroup::start(3);
+    redlock.servers[..2].iter().for_each(set_foreign_lock);
+    assert_busy(&connect(&redlock.url()).await, KEY).await;
+    wait_until_empty(|| redlock.servers[2].keys()).await;
+    assert_eq!(redlock.copies(STORED_KEY), 2);
 }
 
 #[tokio::test]
 async fn half_of_an_even_number_is_not_a_majority() {
-    let quorum = Quorum::start(4);
-    quorum.servers[..2].iter().for_each(set_foreign_lock);
-    assert_busy(&connect(&quorum.url()).await, KEY).await;
+    let redlock = RedlockGroup::start(4);
+    redlock.servers[..2].iter().for_each(set_foreign_lock);
+    assert_busy(&connect(&redlock.url()).await, KEY).await;
 }
 
 #[tokio::test]
 async fn a_stray_key_on_a_minority_neither_blocks_nor_is_touched() {
-    let quorum = Quorum::start(3);
-    set_foreign_lock(&quorum.servers[0]);
-    assert_works(&quorum.url()).await;
-    assert_eq!(quorum.servers[0].get(STORED_KEY).unwrap(), b"theirs");
+    let redlock = RedlockGroup::start(3);
+    set_foreign_lock(&redlock.servers[0]);
+    assert_works(&redlock.url()).await;
+    assert_eq!(redlock.servers[0].get(STORED_KEY).unwrap(), b"theirs");
 }
 
 #[tokio::test]
 async fn a_lease_is_lost_when_an_outage_takes_its_majority() {
-    let mut quorum = Quorum::start(3);
-    let locker = connect(&quorum.url()).await;
+    let mut redlock = RedlockGroup::start(3);
+    let locker = connect(&redlock.url()).await;
     let guard = locker.lock(KEY).ttl(SHORT_TTL).await.unwrap();
-    quorum.servers[0].stop();
-    quorum.servers[1].pause();
+    redlock.servers[0].stop();
+    redlock.servers[1].pause();
     soon("the lease is lost", guard.lost()).await;
 }
 
 #[tokio::test]
 async fn a_lease_on_three_of_five_servers_is_lost_when_one_gets_another_holder() {
-    let quorum = Quorum::start(5);
-    quorum.servers[3..].iter().for_each(set_foreign_lock);
-    let locker = connect(&quorum.url()).await;
+    let redlock = RedlockGroup::start(5);
+    redlock.servers[3..].iter().for_each(set_foreign_lock);
+    let locker = connect(&redlock.url()).await;
     let guard = locker.lock(KEY).ttl(SHORT_TTL).await.unwrap();
-    set_foreign_lock(&quorum.servers[0]);
+    set_foreign_lock(&redlock.servers[0]);
 
     soon("the lease is lost", guard.lost()).await;
     assert_fails(guard.release().await, ErrorKind::Lost);
-    wait_for_copies(&quorum, 3).await;
-    assert_eq!(quorum.servers[0].get(STORED_KEY).unwrap(), b"theirs");
+    wait_for_copies(&redlock, 3).await;
+    assert_eq!(redlock.servers[0].get(STORED_KEY).unwrap(), b"theirs");
 }
 
 #[tokio::test]
 async fn a_holder_of_three_in_five_restores_one_that_is_wiped_while_two_are_down() {
-    let mut quorum = Quorum::start(5);
-    quorum.servers[3..].iter_mut().for_each(RedisServer::stop);
-    let locker = connect(&quorum.url()).await;
+    let mut redlock = RedlockGroup::start(5);
+    redlock.servers[3..].iter_mut().for_each(RedisServer::stop);
+    let locker = connect(&redlock.url()).await;
     let guard = locker.lock(KEY).ttl(SHORT_TTL).await.unwrap();
-    quorum.servers[0].run(&["FLUSHALL"]);
+    redlock.servers[0].run(&["FLUSHALL"]);
 
-    wait_for_copies(&quorum, 3).await;
+    wait_for_copies(&redlock, 3).await;
     assert_outlasts_its_ttl(&guard).await;
     guard.release().await.unwrap();
-    wait_until_empty(|| quorum.keys()).await;
+    wait_until_empty(|| redlock.keys()).await;
 }
 
 #[tokio::test]
 async fn a_lock_survives_a_rolling_restart() {
-    let mut quorum = Quorum::start(3);
-    let locker = connect(&quorum.url()).await;
+    let mut redlock = RedlockGroup::start(3);
+    let locker = connect(&redlock.url()).await;
     let guard = locker.lock(KEY).ttl(SHORT_TTL).await.unwrap();
     for index in 0..3 {
-        wait_for_copies(&quorum, 3).await;
-        quorum.servers[index].restart();
+        wait_for_copies(&redlock, 3).await;
+        redlock.servers[index].restart();
     }
     assert_outlasts_its_ttl(&guard).await;
-    assert_busy(&connect(&quorum.url()).await, KEY).await;
+    assert_busy(&connect(&redlock.url()).await, KEY).await;
 }
 
 #[tokio::test]
 async fn a_key_that_a_majority_has_lost_is_not_restored() {
-    let quorum = Quorum::start(3);
-    let locker = connect(&quorum.url()).await;
+    let redlock = RedlockGroup::start(3);
+    let locker = connect(&redlock.url()).await;
     let guard = locker.lock(KEY).ttl(FAILOVER_TTL).await.unwrap();
-    wait_for_copies(&quorum, 3).await;
-    for server in &quorum.servers[..2] {
+    wait_for_copies(&redlock, 3).await;
+    for server in &redlock.servers[..2] {
         server.run(&["FLUSHALL"]);
     }
     soon("the lease is lost", guard.lost()).await;
-    assert!(quorum.copies(STORED_KEY) < 2);
+    assert!(redlock.copies(STORED_KEY) < 2);
 }
 
 #[tokio::test]
 async fn fencing_numbers_rise_when_the_server_with_the_fastest_clock_goes() {
-    let mut quorum = Quorum::start(3);
-    quorum.servers[2].stop();
-    let locker = connect(&quorum.url()).await;
+    let mut redlock = RedlockGroup::start(3);
+    redlock.servers[2].stop();
+    let locker = connect(&redlock.url()).await;
     let fence = async || {
         locker
             .lock(KEY)
@@ -193,24 +193,25 @@ async fn fencing_numbers_rise_when_the_server_with_the_fastest_clock_goes() {
 
     // Set the fence counter, which is the only key left, as a clock an hour ahead would have.
     let ahead = first + 3_600_000_000;
-    let [counter] = &quorum.servers[0].raw_keys()[..] else {
-        panic!("expected one key: {:?}", quorum.keys());
+    let [counter] = &redlock.servers[0].raw_keys()[..] else {
+        panic!("expected one key: {:?}", redlock.keys());
     };
-    quorum.servers[0].execute::<()>(redis::cmd("SET").arg(counter).arg(ahead));
+    redlock.servers[0].execute::<()>(redis::cmd("SET").arg(counter).arg(ahead));
     let second = fence().await.unwrap().unwrap();
     assert!(second > ahead);
 
-    quorum.servers[0].stop();
-    quorum.servers[2].restart();
+    redlock.servers[0].stop();
+    redlock.servers[2].restart();
     assert!(fence().await.unwrap().unwrap() > second);
 }
 
 #[tokio::test]
 async fn a_wrong_password_is_a_config_error_once_it_rules_out_a_majority() {
-    let quorum = Quorum::start_with(&RedisServer::builder().password("right"), 3);
-    let change = |index: usize| quorum.servers[index].run(&["CONFIG", "SET", "requirepass", "new"]);
+    let redlock = RedlockGroup::start_with(&RedisServer::builder().password("right"), 3);
+    let change =
+        |index: usize| redlock.servers[index].run(&["CONFIG", "SET", "requirepass", "new"]);
     change(0);
-    assert_free(&connect(&quorum.url()).await, KEY).await;
+    assert_free(&connect(&redlock.url()).await, KEY).await;
     change(1);
-    assert_config_error(&quorum.url(), "WRONGPASS").await;
+    assert_config_error(&redlock.url(), "WRONGPASS").await;
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use distlock::{ErrorKind, Guard, LockRequest, Locker};
 use distlock_test_support::{
-    Cluster, GroupOptions, LONG, Quorum, RedisServer, SentinelGroup, as_acl_user, assert_busy,
-    assert_fails, assert_free, eventually, soon, with_option,
+    Cluster, GroupOptions, LONG, RedisServer, RedlockGroup, SentinelGroup, as_acl_user,
+    assert_busy, assert_fails, assert_free, eventually, soon, with_option,
 };
 
 use crate::fixture::*;
@@ -106,9 +106,9 @@ async fn holders_keep_their_locks_on_a_cluster() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn holders_keep_their_locks_when_every_redlock_server_restarts() {
-    let mut quorum = Quorum::start(3);
-    let url = quorum.url();
-    let restart = || quorum.servers.iter_mut().for_each(RedisServer::restart);
+    let mut redlock = RedlockGroup::start(3);
+    let url = redlock.url();
+    let restart = || redlock.servers.iter_mut().for_each(RedisServer::restart);
     holders_outlive_an_empty_restart(&url, ALL_KINDS, restart).await;
 }
 

@@ -2,7 +2,8 @@
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    Proxy, RedisServer, Trap, assert_busy, assert_fails, assert_free, eventually, soon, with_option,
+    Proxy, RedisServer, RequestFault, assert_busy, assert_fails, assert_free, eventually, soon,
+    with_option,
 };
 
 use crate::fixture::*;
@@ -52,9 +53,9 @@ async fn a_key_taken_between_the_check_and_the_release_is_left_alone() {
     let proxy = Proxy::start(server.address());
     let locker = connect(&format!("redis://{}?scripts=off", proxy.address())).await;
     let guard = locker.lock(KEY).await.unwrap();
-    proxy.trap("MULTI", Trap::Stall);
+    proxy.fault_on_request("MULTI", RequestFault::Stall);
     let release = tokio::spawn(guard.release());
-    proxy.sprung().await;
+    proxy.wait_for_fault().await;
     server.run(&["SET", STORED_KEY, "theirs"]);
     proxy.heal();
 
@@ -67,9 +68,9 @@ async fn a_key_taken_between_the_check_and_the_renewal_is_left_alone() {
     let server = RedisServer::start();
     let proxy = Proxy::start(server.address());
     let locker = connect(&format!("redis://{}?scripts=off", proxy.address())).await;
-    proxy.trap("MULTI", Trap::Stall);
+    proxy.fault_on_request("MULTI", RequestFault::Stall);
     let guard = locker.lock(KEY).ttl(SHORT_TTL).await.unwrap();
-    proxy.sprung().await;
+    proxy.wait_for_fault().await;
     server.run(&["SET", STORED_KEY, "theirs"]);
     proxy.heal();
 
@@ -82,9 +83,9 @@ async fn an_acquire_whose_reply_is_lost_is_one_hold() {
     let server = RedisServer::start();
     let proxy = Proxy::start(server.address());
     let locker = connect(&format!("redis://{}?scripts=off", proxy.address())).await;
-    proxy.trap("NX", Trap::LoseReply);
+    proxy.fault_on_request("NX", RequestFault::LoseReply);
     let guard = try_once(&locker, KEY).await.unwrap();
-    proxy.sprung().await;
+    proxy.wait_for_fault().await;
     guard.release().await.unwrap();
     assert_eq!(server.keys(), [""; 0]);
 }
@@ -94,9 +95,9 @@ async fn an_acquire_that_arrives_after_its_release_is_undone() {
     let server = RedisServer::start();
     let proxy = Proxy::start(server.address());
     let locker = connect(&format!("redis://{}?scripts=off", proxy.address())).await;
-    proxy.trap("NX", Trap::Stall);
+    proxy.fault_on_request("NX", RequestFault::Stall);
     let call = tokio::spawn(locker.lock(KEY).into_future());
-    proxy.sprung().await;
+    proxy.wait_for_fault().await;
     call.abort();
     eventually("the release runs", async || server.calls("watch") > 0).await;
 

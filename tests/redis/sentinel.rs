@@ -2,7 +2,7 @@
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    GroupOptions, PATIENCE, RedisServer, SentinelGroup, assert_fails, assert_free, eventually,
+    GroupOptions, RedisServer, SentinelGroup, TEST_TIMEOUT, assert_fails, assert_free, eventually,
     soon, with_option,
 };
 
@@ -124,7 +124,7 @@ async fn without_any_sentinel_a_running_locker_goes_on_and_a_new_one_is_unavaila
     let mut group = SentinelGroup::start_with(&GroupOptions::steady());
     let locker = connect(&group.url()).await;
     group.sentinels.iter_mut().for_each(RedisServer::stop);
-    let late = try_connect(&group.url(), PATIENCE).await;
+    let late = try_connect(&group.url(), TEST_TIMEOUT).await;
     assert_fails(late, ErrorKind::Unavailable);
     assert_free(&locker, KEY).await;
 }

@@ -2,8 +2,8 @@
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    Certificates, Cluster, GroupOptions, PATIENCE, Quorum, RedisServer, ReservedPort,
-    SentinelGroup, assert_busy, assert_fails, assert_free,
+    Certificates, Cluster, GroupOptions, RedisServer, RedlockGroup, ReservedPort, SentinelGroup,
+    TEST_TIMEOUT, assert_busy, assert_fails, assert_free,
 };
 
 use crate::fixture::*;
@@ -78,7 +78,10 @@ async fn a_file_that_is_missing_or_of_the_wrong_kind_is_named() {
 async fn a_mix_up_of_tls_and_plain_ports_fails_at_connect() {
     let ((secure, files), plain) = (start(), RedisServer::start());
     let url = format!("redis://{}", secure.address());
-    assert_fails(try_connect(&url, PATIENCE).await, ErrorKind::Unavailable);
+    assert_fails(
+        try_connect(&url, TEST_TIMEOUT).await,
+        ErrorKind::Unavailable,
+    );
 
     // The server may reply to the TLS handshake with an error, or go on waiting for the end of a
     // line.
@@ -113,8 +116,8 @@ async fn a_cluster_slot_is_followed() {
 #[tokio::test]
 async fn redlock_excludes_a_second_holder() {
     let server = RedisServer::builder().tls(&Certificates::generate());
-    let quorum = Quorum::start_with(&server, 3);
-    let guard = connect(&quorum.url()).await.lock(KEY).await.unwrap();
-    assert_busy(&connect(&quorum.url()).await, KEY).await;
+    let redlock = RedlockGroup::start_with(&server, 3);
+    let guard = connect(&redlock.url()).await.lock(KEY).await.unwrap();
+    assert_busy(&connect(&redlock.url()).await, KEY).await;
     guard.release().await.unwrap();
 }

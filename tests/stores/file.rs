@@ -8,7 +8,7 @@ use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use distlock::{ErrorKind, Locker};
-use distlock_test_support::{Flavor, PATIENCE, assert_busy, assert_fails, assert_free, soon};
+use distlock_test_support::{Flavor, TEST_TIMEOUT, assert_busy, assert_fails, assert_free, soon};
 use futures_util::FutureExt;
 use tempfile::TempDir;
 
@@ -48,7 +48,7 @@ fn without_blocking(case: impl AsyncFnOnce() + Send + 'static) {
         Flavor::CurrentThread.runtime().block_on(case());
         done.send(())
     });
-    outcome.recv_timeout(PATIENCE).expect("the case ends");
+    outcome.recv_timeout(TEST_TIMEOUT).expect("the case ends");
 }
 
 #[test]

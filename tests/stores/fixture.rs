@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use distlock::{Error, ErrorKind, Guard, Locker};
 pub use distlock_test_support::{KEY, connect};
-use distlock_test_support::{PATIENCE, Space, assert_fails, wait_until_empty};
+use distlock_test_support::{Space, TEST_TIMEOUT, assert_fails, wait_until_empty};
 use futures_util::future::try_join_all;
 
 /// A `ttl` that a test can wait out. On ZooKeeper it selects a session timeout of 2 s.
@@ -16,7 +16,7 @@ pub const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub async fn try_connect(url: &str) -> Result<Locker, Error> {
     Locker::builder(url)
-        .request_timeout(PATIENCE)
+        .request_timeout(TEST_TIMEOUT)
         .connect()
         .await
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    Process, Proxy, ReservedPort, Store, Trap, assert_busy, assert_fails, assert_free,
+    Process, Proxy, RequestFault, ReservedPort, Store, assert_busy, assert_fails, assert_free,
     assert_freed, eventually_slow, queue_up, soon, waiters_reach, zookeeper_java,
 };
 use zookeeper_client::{Acls, Client, CreateMode, SessionState};
@@ -32,16 +32,16 @@ async fn a_child_whose_reply_was_lost_is_found_again_and_used_or_deleted() {
     assert_free(&faulty, "opens the session").await;
 
     // A second child would wait behind the first for as long as the session lives.
-    proxy.trap("/x_", Trap::LoseReply);
+    proxy.fault_on_request("/x_", RequestFault::LoseReply);
     let held = faulty.lock(KEY).await.unwrap();
-    proxy.sprung().await;
+    proxy.wait_for_fault().await;
     assert_busy(&direct, KEY).await;
     held.release().await.unwrap();
     assert_eq!(space.locks(), [""; 0]);
 
-    proxy.trap("/x_", Trap::LoseReply);
+    proxy.fault_on_request("/x_", RequestFault::LoseReply);
     drop(faulty.lock(KEY).wait(Duration::ZERO).await);
-    proxy.sprung().await;
+    proxy.wait_for_fault().await;
     assert_freed(&direct, KEY).await;
     wait_for_empty_store(&space).await;
 }
@@ -51,13 +51,13 @@ async fn a_client_that_vanishes_between_the_node_and_its_child_leaves_nothing() 
     let space = Store::ZooKeeper.shared();
     let proxy = Proxy::start(space.address());
     let faulty = connect(&space.url_via(proxy.address())).await;
-    proxy.trap("/x_", Trap::Truncate);
+    proxy.fault_on_request("/x_", RequestFault::Truncate);
     let request = faulty
         .lock(KEY)
         .ttl(Duration::from_secs(4))
         .wait(Duration::ZERO);
     assert_fails(request.await, ErrorKind::Unavailable);
-    proxy.sprung().await;
+    proxy.wait_for_fault().await;
     wait_for_empty_store(&space).await;
 }
 

@@ -10,7 +10,7 @@ mod releases;
 mod worker;
 
 use distlock_test_support::{
-    Cluster, GroupOptions, Quorum, RedisServer, SentinelGroup, Store, with_option,
+    Cluster, GroupOptions, RedisServer, RedlockGroup, SentinelGroup, Store, with_option,
 };
 
 use crate::cases::*;
@@ -66,7 +66,10 @@ fn redis_cluster() {
 
 #[test]
 fn redlock() {
-    check(&Quorum::start(3).url(), &[shared, permits, min_hold, admin]);
+    check(
+        &RedlockGroup::start(3).url(),
+        &[shared, permits, min_hold, admin],
+    );
 }
 
 #[test]
@@ -120,9 +123,9 @@ fn redis_has_one_fencing_counter() {
         let url = with_option(&servers[0].url(), option);
         check_counter(&url, |number| set_in_redis(&servers, number));
     }
-    let quorum = Quorum::start(3);
-    check_counter(&quorum.url(), |number| {
-        set_in_redis(&quorum.servers, number)
+    let redlock = RedlockGroup::start(3);
+    check_counter(&redlock.url(), |number| {
+        set_in_redis(&redlock.servers, number)
     });
 }
 

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, PipeWriter, Write};
 use std::process::Command;
 use std::sync::mpsc::{self, Receiver};
 
-use distlock_test_support::{PATIENCE, Process, eventually_blocking};
+use distlock_test_support::{Process, TEST_TIMEOUT, eventually_blocking};
 
 use crate::releases::Release;
 use crate::worker::{self, REPLY_PREFIX, URL_VARIABLE};
@@ -58,7 +58,7 @@ impl Peer {
     #[track_caller]
     pub fn request(&self, words: &[&str]) -> String {
         writeln!(&self.requests, "{}", words.join("\t")).unwrap();
-        let Ok(reply) = self.replies.recv_timeout(PATIENCE * 2) else {
+        let Ok(reply) = self.replies.recv_timeout(TEST_TIMEOUT * 2) else {
             panic!("{} did not reply to {words:?}", self.name);
         };
         // The harness shows this if the test fails.

@@ -2,7 +2,7 @@
 
 use std::thread::sleep;
 
-use distlock_test_support::{Quorum, RedisServer};
+use distlock_test_support::{RedisServer, RedlockGroup};
 use fastrand::Rng;
 
 use super::proxies::Proxies;
@@ -35,7 +35,7 @@ impl Independent {
     }
 
     pub fn redlock(grace: RestartGrace) -> Self {
-        Self::new("redlock", Quorum::start(3).servers, "", grace)
+        Self::new("redlock", RedlockGroup::start(3).servers, "", grace)
     }
 
     pub fn kvrocks() -> Self {

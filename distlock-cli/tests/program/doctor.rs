@@ -1,7 +1,7 @@
 //! `distlock doctor`.
 
 use distlock_test_support::{
-    Cluster, Quorum, RedisServer, Replicated, as_acl_user, eventually_blocking, with_option,
+    Cluster, RedisServer, RedlockGroup, Replicated, as_acl_user, eventually_blocking, with_option,
 };
 
 use crate::fixture::*;
@@ -33,7 +33,7 @@ fn a_healthy_setup_passes_on_every_deployment() {
     let report = assert_healthy(&server.url());
     assert!(report.contains(&server.address().to_string()), "{report}");
     assert_eq!(assert_healthy(&cluster.url()).matches("version").count(), 3);
-    assert_healthy(&Quorum::start(3).url());
+    assert_healthy(&RedlockGroup::start(3).url());
     for (line, option) in [
         ("With scripts", "scripts=on"),
         ("With scripts=off", "scripts=off"),

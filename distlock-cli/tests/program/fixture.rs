@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use distlock::Locker;
 use distlock_test_support::{
-    LONG, PATIENCE, Process, RedisServer, TestProcess, assert_busy, assert_free, eventually,
+    LONG, Process, RedisServer, TEST_TIMEOUT, TestProcess, assert_busy, assert_free, eventually,
 };
 
 use crate::worker::Worker;
@@ -60,8 +60,12 @@ pub async fn exit_code(process: &mut Process) -> Option<i32> {
 }
 
 pub async fn connect(url: &str) -> Locker {
-    let builder = Locker::builder(url).ttl(LONG).wait(PATIENCE);
-    builder.request_timeout(PATIENCE).connect().await.unwrap()
+    let builder = Locker::builder(url).ttl(LONG).wait(TEST_TIMEOUT);
+    builder
+        .request_timeout(TEST_TIMEOUT)
+        .connect()
+        .await
+        .unwrap()
 }
 
 /// A `distlock run` on a server of its own, whose command starts a [`Worker`].

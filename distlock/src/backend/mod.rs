@@ -20,6 +20,8 @@ mod open;
 mod redis;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 mod sql;
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "zookeeper"))]
+mod timeout;
 #[cfg(any(feature = "tls", feature = "postgres"))]
 mod tls;
 mod url;
@@ -106,7 +108,8 @@ pub(crate) trait LockHandle: Send + Sync {
         Poll::Pending
     }
 
-    /// The longest `ttl` that the store honours for this handle. It is read after the grant.
+    /// The longest `ttl` that the store honours for this handle. It is read after the grant, also
+    /// under mutexes of the layer above, so it must not wait for anything that calls that layer.
     fn max_ttl(&self) -> Duration {
         Duration::MAX
     }
@@ -140,7 +143,8 @@ pub(crate) trait LockHandle: Send + Sync {
 
 /// Is told when a store finds that a handle no longer holds its key.
 pub(crate) trait LossListener: Send + Sync {
-    /// May be called from any thread and more than once, but not under a mutex of the store's.
+    /// May be called from any thread and more than once. It wakes tasks, so the store must not hold
+    /// a mutex of its own. The exception is a call from within `release`, which does nothing.
     fn on_lost(self: Arc<Self>);
 }
 

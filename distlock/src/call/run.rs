@@ -6,7 +6,8 @@
 //! - With `cancel_on_loss`, the lease is also checked before every later poll, and a loss wakes the
 //!   task. So the body runs past its deadline only within a poll that had begun before it.
 //! - The body is dropped before the lock is released or handed off, whether it finishes, panics or
-//!   is cancelled.
+//!   is cancelled. The exception is a lost lease, which the grant releases by itself after a short
+//!   grace, whatever the body does.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};

@@ -8,8 +8,6 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::thread;
-#[cfg(any(feature = "mysql", feature = "postgres", feature = "zookeeper"))]
-use crate::types::error::{Error, Result};
 
 /// Resolves to the output of `future`, or to `None` if `deadline` comes first.
 ///
@@ -64,19 +62,5 @@ pub(crate) async fn sleep(pause: Duration) {
         tokio::time::sleep(pause)
     }) {
         timer.await;
-    }
-}
-
-/// Fails if `server` does not answer `request` within `timeout`. It uses the timer of [`sleep`].
-#[cfg(any(feature = "mysql", feature = "postgres", feature = "zookeeper"))]
-pub(crate) async fn with_timeout<T>(
-    timeout: Duration,
-    server: &str,
-    request: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    tokio::select! {
-        biased;
-        reply = request => reply,
-        () = sleep(timeout) => Err(Error::timed_out(server, timeout)),
     }
 }

@@ -18,7 +18,9 @@ mod wait;
 
 pub use acl::as_acl_user;
 pub use certificates::Certificates;
-pub use group::{Cluster, GroupOptions, Quorum, Replicated, SentinelGroup, SlotMove, Twemproxy};
+pub use group::{
+    Cluster, GroupOptions, RedlockGroup, Replicated, SentinelGroup, SlotMove, Twemproxy,
+};
 pub use launch::{RedisServerBuilder, with_option};
 pub use locks::{
     KEY, STORED_KEY, assert_busy, assert_fails, assert_fails_with, assert_free, assert_freed,
@@ -27,12 +29,12 @@ pub use locks::{
 };
 pub use port::ReservedPort;
 pub use process::{Process, TestProcess, is_child};
-pub use proxy::{Proxy, Trap};
+pub use proxy::{Proxy, RequestFault};
 pub use redis_server::RedisServer;
 pub use runtime::{Flavor, on_new_runtime};
 #[cfg(feature = "stores")]
 pub use stores::{Ensemble, Space, Store, zookeeper_java};
 pub use wait::{
-    LONG, PATIENCE, SLOW_WORK_TIMEOUT, eventually, eventually_blocking, eventually_slow, soon,
+    LONG, SLOW_WORK_TIMEOUT, TEST_TIMEOUT, eventually, eventually_blocking, eventually_slow, soon,
     within,
 };

@@ -7,7 +7,7 @@ use distlock::{Error, ErrorKind, Guard, Locker};
 use tokio::task::JoinHandle;
 
 use crate::redis_server::RedisServer;
-use crate::wait::{LONG, PATIENCE, eventually, poll_interval, soon};
+use crate::wait::{LONG, TEST_TIMEOUT, eventually, poll_interval, soon};
 
 /// The key of a test that needs only one.
 pub const KEY: &str = "coupon:7";
@@ -17,8 +17,12 @@ pub const STORED_KEY: &str = "lock:coupon:7";
 
 /// Connects with a `ttl`, a `wait` and a request timeout that a passing test does not reach.
 pub async fn connect(url: &str) -> Locker {
-    let builder = Locker::builder(url).ttl(LONG).wait(PATIENCE);
-    builder.request_timeout(PATIENCE).connect().await.unwrap()
+    let builder = Locker::builder(url).ttl(LONG).wait(TEST_TIMEOUT);
+    builder
+        .request_timeout(TEST_TIMEOUT)
+        .connect()
+        .await
+        .unwrap()
 }
 
 /// The error's message followed by those of its causes, as `anyhow` would print it.
@@ -88,7 +92,7 @@ pub async fn assert_free(locker: &Locker, key: &str) {
 
 /// Asserts that `key` becomes free promptly, as it does after a release in the background.
 pub async fn assert_freed(locker: &Locker, key: &str) {
-    assert_free_within(locker, key, PATIENCE).await;
+    assert_free_within(locker, key, TEST_TIMEOUT).await;
 }
 
 async fn assert_free_within(locker: &Locker, key: &str, wait: Duration) {

@@ -23,9 +23,9 @@ use crate::runtime::Flavor;
 use crate::wait::eventually;
 
 /// A fault that is applied once, to the first request that contains a given text. See
-/// [`Proxy::trap`]. Connections other than that request's are not affected.
+/// [`Proxy::fault_on_request`]. Connections other than that request's are not affected.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Trap {
+pub enum RequestFault {
     /// The connection is closed before the server sees the request.
     LoseRequest,
     /// The server acts on the request, and the connection is closed before the reply is passed on.
@@ -44,9 +44,9 @@ struct State {
     delay: Duration,
     holding_replies: bool,
     holding_requests: bool,
-    /// Requests are held, except on a connection that [`Trap::Stall`] has caught.
+    /// Requests are held, except on a connection that [`RequestFault::Stall`] has caught.
     holding_unstalled: bool,
-    /// The connection that [`Trap::Stall`] catches is held.
+    /// The connection that [`RequestFault::Stall`] catches is held.
     stalling: bool,
     refusing: bool,
     /// Connections are numbered from 0 as they are accepted.
@@ -56,7 +56,7 @@ struct State {
     /// Connections with a lower number drop everything.
     silent_below: u64,
     /// The text to look for and the fault to apply, until a request has matched.
-    trap: Option<(Vec<u8>, Trap)>,
+    pending_fault: Option<(Vec<u8>, RequestFault)>,
     /// A port in a reply, and the one to put in its place.
     translations: Vec<[String; 2]>,
     /// The local ports of the open connections to the server.
@@ -150,24 +150,24 @@ impl Proxy {
         });
     }
 
-    /// Sets a trap for the next request that contains `text`, which must arrive in one read.
-    pub fn trap(&self, text: &str, trap: Trap) {
+    /// Applies `fault` to the next request that contains `text`, which must arrive in one read.
+    pub fn fault_on_request(&self, text: &str, fault: RequestFault) {
         self.state.send_modify(|state| {
-            state.trap = Some((text.into(), trap));
-            state.stalling = trap == Trap::Stall;
+            state.pending_fault = Some((text.into(), fault));
+            state.stalling = fault == RequestFault::Stall;
         });
     }
 
-    /// Waits until the trap has caught a request, and panics if it catches none. A test that sets a
-    /// trap should call this, or it would also pass if the text never appeared.
-    pub async fn sprung(&self) {
-        eventually("the trap catches a request", async || {
-            self.state.borrow().trap.is_none()
+    /// Waits until the fault has been applied, and panics if it never is. A test that calls
+    /// `fault_on_request` should call this too, or it would also pass if the text never appeared.
+    pub async fn wait_for_fault(&self) {
+        eventually("a request gets the fault", async || {
+            self.state.borrow().pending_fault.is_none()
         })
         .await;
     }
 
-    /// Lets the connection that [`Trap::Stall`] caught go on, and holds the requests of every
+    /// Lets the connection that [`RequestFault::Stall`] caught go on, and holds the requests of every
     /// other connection until [`heal`](Self::heal).
     pub fn resume_only_stalled(&self) {
         self.state.send_modify(|state| {
@@ -260,14 +260,16 @@ impl Connection {
     async fn requests(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
         let mut was_stalled = false;
         while let Some(bytes) = read(&mut from).await? {
-            match self.match_trap(&bytes) {
-                Some((Trap::LoseRequest, _)) => return Err(io::ErrorKind::ConnectionAborted.into()),
-                Some((Trap::LoseReply, _)) => self.losing_reply.store(true, SeqCst),
-                Some((Trap::Stall, _)) => {
+            match self.take_fault(&bytes) {
+                Some((RequestFault::LoseRequest, _)) => {
+                    return Err(io::ErrorKind::ConnectionAborted.into());
+                }
+                Some((RequestFault::LoseReply, _)) => self.losing_reply.store(true, SeqCst),
+                Some((RequestFault::Stall, _)) => {
                     was_stalled = true;
                     until(&self.state, |state| !state.stalling).await;
                 }
-                Some((Trap::Truncate, at)) => {
+                Some((RequestFault::Truncate, at)) => {
                     self.state.send_modify(|state| state.refusing = true);
                     self.forward(&bytes[..at], &mut to).await?;
                     return std::future::pending().await;
@@ -304,18 +306,18 @@ impl Connection {
         to.write_all(bytes).await
     }
 
-    /// If `request` contains the text of the trap, removes the trap and returns it, with the offset
+    /// If `request` contains the text of the pending fault, removes that and returns it, with the offset
     /// of the text.
-    fn match_trap(&self, request: &[u8]) -> Option<(Trap, usize)> {
+    fn take_fault(&self, request: &[u8]) -> Option<(RequestFault, usize)> {
         let (mut matched, mut at) = (None, None);
         self.state.send_if_modified(|state| {
-            matched = state.trap.take_if(|(text, _)| {
+            matched = state.pending_fault.take_if(|(text, _)| {
                 at = request.windows(text.len()).position(|part| part == text);
                 at.is_some()
             });
             false
         });
-        matched.map(|(_, trap)| trap).zip(at)
+        matched.map(|(_, fault)| fault).zip(at)
     }
 }
 

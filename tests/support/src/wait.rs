@@ -5,9 +5,9 @@
 use std::time::{Duration, Instant};
 
 /// How long a test waits for something that should happen promptly.
-pub const PATIENCE: Duration = Duration::from_secs(15);
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A `ttl` or `wait` far above [`PATIENCE`], so that a test cannot pass because a key expired.
+/// A `ttl` or `wait` far above [`TEST_TIMEOUT`], so that a test cannot pass because a key expired.
 pub const LONG: Duration = Duration::from_secs(120);
 
 /// How long a test waits for work whose duration depends on the machine's speed, such as the start
@@ -22,9 +22,9 @@ pub(crate) fn poll_interval(waited: Duration) -> Duration {
     (waited / 10).clamp(Duration::from_millis(2), Duration::from_millis(50))
 }
 
-/// Awaits `future`, and panics after [`PATIENCE`].
+/// Awaits `future`, and panics after [`TEST_TIMEOUT`].
 pub async fn soon<F: IntoFuture>(what: &str, future: F) -> F::Output {
-    within(what, PATIENCE, future).await
+    within(what, TEST_TIMEOUT, future).await
 }
 
 /// Awaits `future`, and panics after `limit`.
@@ -34,7 +34,7 @@ pub async fn within<F: IntoFuture>(what: &str, limit: Duration, future: F) -> F:
         .unwrap_or_else(|_| panic!("timed out waiting until {what}"))
 }
 
-/// Polls `condition` until it holds, and panics after [`PATIENCE`].
+/// Polls `condition` until it holds, and panics after [`TEST_TIMEOUT`].
 pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     let start = tokio::time::Instant::now();
     soon(what, async {
@@ -58,7 +58,7 @@ pub async fn eventually_slow(what: &str, mut condition: impl AsyncFnMut() -> boo
 /// Like [`eventually`], but it blocks the thread and needs no runtime.
 #[track_caller]
 pub fn eventually_blocking(what: &str, condition: impl FnMut() -> bool) {
-    poll_blocking(what, PATIENCE, Duration::ZERO, condition);
+    poll_blocking(what, TEST_TIMEOUT, Duration::ZERO, condition);
 }
 
 /// Waits for a process to start or to end, where `condition` is cheap to check.

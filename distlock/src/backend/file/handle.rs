@@ -19,6 +19,8 @@
 //! - A holder locks the file in the mode that its record names. Whoever locks the file for a moment
 //!   without holding the key uses the other mode. That is a `status` or `list`, or the last shared
 //!   holder as it removes the file. An acquire waits for such a lock to end, and is not `Busy`.
+//!   The exception is a writer that readers have just refused. It takes a shared lock for a moment
+//!   to learn their mode, and another writer that meets this lock takes it for a reader's.
 
 use std::fs::{self, File};
 use std::future::ready;

@@ -33,7 +33,8 @@ use tokio::runtime::Handle;
 
 use super::dialect::Dialect;
 use super::session::{InUseGuard, Session};
-use crate::runtime::{thread, timeout};
+use crate::backend::timeout;
+use crate::runtime::thread;
 use crate::types::error::Result;
 
 /// One session for normal use, and one for when the first has stalled.

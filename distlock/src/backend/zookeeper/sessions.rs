@@ -25,8 +25,8 @@ use std::time::Duration;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use zookeeper_client::{Acls, Client, CreateMode, CreateOptions};
 
+use crate::backend::timeout;
 use crate::backend::url::StoreUrl;
-use crate::runtime::timeout;
 use crate::types::error::{Error, ErrorKind, Result};
 
 /// The store's name in error messages.

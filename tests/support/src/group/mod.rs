@@ -4,7 +4,7 @@
 //! that are stopped or paused.
 
 mod cluster;
-mod quorum;
+mod redlock;
 mod replicated;
 mod sentinel;
 mod twemproxy;
@@ -13,7 +13,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 pub use self::cluster::{Cluster, SlotMove};
-pub use self::quorum::Quorum;
+pub use self::redlock::RedlockGroup;
 pub use self::replicated::Replicated;
 pub use self::sentinel::SentinelGroup;
 pub use self::twemproxy::Twemproxy;
@@ -50,7 +50,7 @@ impl GroupOptions {
     pub fn steady() -> Self {
         Self {
             replicas: 0,
-            failure_timeout: crate::wait::PATIENCE,
+            failure_timeout: crate::wait::TEST_TIMEOUT,
             ..Self::default()
         }
     }

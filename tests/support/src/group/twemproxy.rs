@@ -6,12 +6,12 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-use super::{Quorum, up};
+use super::{RedlockGroup, up};
 use crate::port::ReservedPort;
 use crate::process::{Process, read_log};
 use crate::programs;
 use crate::redis_server::RedisServer;
-use crate::wait::{PATIENCE, wait_for_servers};
+use crate::wait::{TEST_TIMEOUT, wait_for_servers};
 
 /// A twemproxy and its shards, which are stopped on drop. The proxy sends a script call to the
 /// shard of its first key, wherever its other keys belong.
@@ -25,7 +25,7 @@ pub struct Twemproxy {
 
 impl Twemproxy {
     pub fn start(shards: usize) -> Self {
-        let shards = Quorum::start(shards).servers;
+        let shards = RedlockGroup::start(shards).servers;
         let (port, statistics) = (ReservedPort::for_server(), ReservedPort::for_server());
         let dir = tempfile::tempdir().expect("make the proxy's directory");
         let (settings, log_path) = (dir.path().join("proxy.yml"), dir.path().join("proxy.log"));
@@ -55,7 +55,7 @@ impl Twemproxy {
         wait_for_servers("twemproxy is ready", || {
             let log = || read_log(&log_path);
             assert_eq!(this.process.exit_status(), None, "{}", log());
-            std::net::TcpStream::connect_timeout(&this.address(), PATIENCE).is_ok()
+            std::net::TcpStream::connect_timeout(&this.address(), TEST_TIMEOUT).is_ok()
         });
         this
     }

@@ -4,11 +4,11 @@ use super::{addresses, up};
 use crate::launch::RedisServerBuilder;
 use crate::redis_server::RedisServer;
 
-pub struct Quorum {
+pub struct RedlockGroup {
     pub servers: Vec<RedisServer>,
 }
 
-impl Quorum {
+impl RedlockGroup {
     pub fn start(count: usize) -> Self {
         Self::start_with(&RedisServer::builder(), count)
     }
