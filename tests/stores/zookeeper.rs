@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    Process, Proxy, RequestFault, ReservedPort, Store, assert_busy, assert_fails, assert_free,
-    assert_freed, eventually_slow, queue_up, soon, waiters_reach, zookeeper_java,
+    Process, Proxy, RequestFault, ReservedPort, Store, assert_busy, assert_fails,
+    assert_fails_with, assert_free, assert_freed, eventually_slow, queue_up, soon, waiters_reach,
+    zookeeper_java,
 };
 use zookeeper_client::{Acls, Client, CreateMode, SessionState};
 
@@ -101,6 +102,17 @@ async fn a_login_keeps_other_users_out_and_a_dead_host_is_skipped() {
     assert_busy(&connect(&url("app:secret@")).await, KEY).await;
     assert_connect_fails(&url("app:secret2@"), ErrorKind::Config, "not authorized").await;
     assert_connect_fails(&url(""), ErrorKind::Config, "not authorized").await;
+}
+
+#[tokio::test]
+async fn a_release_that_the_server_refuses_names_that_cause() {
+    let space = Store::ZooKeeper.shared();
+    let held = connect(&space.url()).await.lock(KEY).await.unwrap();
+    let operator = Client::connect(&space.address().to_string()).await.unwrap();
+    let node = format!("/tests/{}/{}", space.name, space.locks()[0]);
+    let read_only = Acls::anyone_read();
+    operator.set_acl(&node, &read_only, None).await.unwrap();
+    assert_fails_with(held.release().await, ErrorKind::Config, "not authorized");
 }
 
 #[tokio::test]

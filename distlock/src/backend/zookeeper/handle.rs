@@ -71,7 +71,7 @@ pub(super) struct ZooKeeperHandle {
     cleanup_timer: Mutex<Option<AbortHandle>>,
     /// Is set by the first release, and gives each release the same result: whether the child was
     /// still there. No acquire may start once it is set.
-    release: Mutex<Option<Shared<BoxFuture<'static, bool>>>>,
+    release: Mutex<Option<Shared<BackendFuture<'static, bool>>>>,
 }
 
 /// A child whose creation has been sent, or is about to be.
@@ -224,26 +224,28 @@ impl ZooKeeperHandle {
     }
 
     /// Deletes our child, and returns whether it was there. A child has no expiry of its own, so
-    /// this retries through an outage for as long as the session lives.
-    async fn delete_child_with_retry(self: Arc<Self>) -> bool {
+    /// this retries through an outage for as long as the session lives. It fails only if the
+    /// server refuses the deletion.
+    async fn delete_child_with_retry(self: Arc<Self>) -> Result<bool> {
         let _operation = self.operation_lock.lock().await;
         *self.watch.lock() = None;
         // A deletion whose reply was lost may have succeeded, and the next one then finds no child.
         let mut may_have_deleted = false;
-        for pause in backoff(MAX_DELETE_PAUSE) {
+        let mut pauses = backoff(MAX_DELETE_PAUSE);
+        let error = loop {
             match self.delete_child().await {
-                Ok(was_there) => return was_there || may_have_deleted,
-                Err(error) if !error.is_transient() => break,
+                Ok(was_there) => return Ok(was_there || may_have_deleted),
+                Err(error) if !error.is_transient() => break error,
                 Err(_) => may_have_deleted = true,
             }
-            tokio::time::sleep(pause).await;
-        }
+            tokio::time::sleep(pauses.next().unwrap_or(MAX_DELETE_PAUSE)).await;
+        };
         // The server refuses the deletion. A child that was created stays until its session ends,
         // and must count against the session's capacity until then.
         if let Some(child) = self.child().filter(|child| child.path.is_some()) {
             child.reservation.keep_until_session_ends();
         }
-        false
+        Err(error)
     }
 
     /// Starts the timer that deletes our child. Without it, a waiter whose future is no longer
@@ -256,7 +258,8 @@ impl ZooKeeperHandle {
             let (handle, delay) = (self.clone(), RETRY_INTERVAL + self.lease(&child));
             tokio::spawn(async move {
                 tokio::time::sleep(delay).await;
-                handle.delete_child_with_retry().await;
+                // If this fails, the handle's release tries again and reports the error.
+                let _ = handle.delete_child_with_retry().await;
             })
         });
         self.replace_cleanup_timer(timer.map(|task| task.abort_handle()));
@@ -358,12 +361,12 @@ impl LockHandle for ZooKeeperHandle {
             let start = || {
                 runtime
                     .spawn(self.clone().delete_child_with_retry())
-                    .map(|was_there| was_there.unwrap_or(false))
+                    .map(|was_there| was_there.unwrap_or(Ok(false)))
                     .boxed()
                     .shared()
             };
             let release = self.release.lock().get_or_insert_with(start).clone();
-            Ok(release.await)
+            release.await
         })
     }
 
