@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use distlock::ErrorKind;
+use distlock::{ErrorKind, Locker};
 use distlock_test_support::{
-    LONG, RequestFault, assert_busy, assert_fails, assert_freed, eventually, queue_up, soon,
-    waiters_reach,
+    LONG, Proxy, RedisServer, RequestFault, TEST_TIMEOUT, assert_busy, assert_fails, assert_freed,
+    eventually, queue_up, soon, waiters_reach,
 };
 
 use crate::fixture::{
@@ -50,6 +50,30 @@ async fn an_acquire_whose_reply_is_lost_makes_one_hold() {
     guard.release().await.unwrap();
     assert!(!fx.server.exists(STORED_KEY));
     wait_for_empty_server(&fx.server).await;
+}
+
+/// An acquire that got no reply makes the release repeat itself on another connection.
+#[tokio::test]
+async fn a_release_that_its_own_repeat_overtakes_is_not_a_lost_lock() {
+    for options in ["", "layout=redisson", "scripts=off"] {
+        let server = RedisServer::start();
+        let proxy = Proxy::start(server.address());
+        let url = format!("redis://{}?prefix=lock:&{options}", proxy.address());
+        let locker = Locker::builder(url).ttl(LONG).request_timeout(TEST_TIMEOUT);
+        let locker = locker.connect().await.unwrap();
+        assert_freed(&locker, "warm-up").await;
+        proxy.fault_on_request(STORED_KEY, RequestFault::LoseReply);
+        let guard = locker.lock(KEY).wait(TEST_TIMEOUT).await.unwrap();
+        proxy.wait_for_fault().await;
+
+        proxy.fault_on_request(STORED_KEY, RequestFault::Stall);
+        let (released, ()) = tokio::join!(guard.release(), async {
+            proxy.wait_for_fault().await;
+            eventually("the key is freed", async || !server.exists(STORED_KEY)).await;
+            proxy.heal();
+        });
+        assert!(released.is_ok(), "{options}: {released:?}");
+    }
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ mod cluster;
 mod demotion;
 mod eviction;
 mod fixture;
+mod force_release;
 mod kvrocks;
 #[path = "../faults/logs.rs"]
 mod logs;

@@ -10,7 +10,7 @@
 //! - Batching may reorder operations, but a release or a renewal never overtakes an acquire of its
 //!   own handle.
 //! - No write is sent to a server that is known to be a replica, and no lock is requested from a
-//!   server during its `restart_grace`.
+//!   server during its `restart_grace`, except to restore one that is still held.
 //! - The batches are empty between two calls of `send`.
 //!
 //! Only the connection's task uses the pipeline, so it needs no lock.

@@ -6,12 +6,12 @@ use redis::{Cmd, Value, cmd};
 
 use super::router::{Response, Route, Router};
 use crate::backend::redis::connection::{
-    Connection, Payload, SendError, SendFlags, SendResult, first_server_error,
+    Connection, Payload, SendFlags, SendResult, first_server_error,
 };
 use crate::types::error::Result;
 
 impl Router {
-    /// Sends commands that are safe to run twice. The response is an array with a value for each.
+    /// Sends commands. The response is an array with a value for each.
     pub(crate) async fn send_commands(
         &self,
         route: Route,
@@ -20,19 +20,6 @@ impl Router {
         let send_once = |connection: Arc<Connection>, flags| {
             let commands = commands(&connection);
             async move { submit_commands(&connection, flags, commands).await }
-        };
-        self.send_with_retry(route, send_once).await
-    }
-
-    /// Like `send_commands`, but does not send them again after their connection has closed.
-    pub(crate) async fn send_force_release(
-        &self,
-        route: Route,
-        commands: impl Fn(&Connection) -> Vec<Cmd>,
-    ) -> Result<Response> {
-        let send_once = |connection: Arc<Connection>, flags| {
-            let commands = commands(&connection);
-            async move { forbid_retry(submit_commands(&connection, flags, commands).await) }
         };
         self.send_with_retry(route, send_once).await
     }
@@ -59,13 +46,4 @@ pub(crate) async fn submit_commands(
     }
     let replies = replies.into_sequence().unwrap_or_default().into_iter();
     Ok(Value::Array(replies.skip(1).step_by(2).collect()))
-}
-
-/// Reports a closed connection as a timeout, which the router does not retry. A force release needs
-/// this, because a second copy of it would take the lock from the next holder.
-pub(super) fn forbid_retry(result: SendResult) -> SendResult {
-    result.map_err(|error| match error {
-        SendError::Disconnected(error) => SendError::TimedOut(error),
-        error => error,
-    })
 }

@@ -22,11 +22,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::select_ok;
 use redis::{InfoDict, Value, cmd};
 
-use self::commands::forbid_retry;
 pub(super) use self::commands::submit_commands;
 pub(super) use self::contention_hint::ContentionHint;
 pub(super) use self::node::{ConnectionRole, Node, NodeFactory};
@@ -36,7 +34,7 @@ pub(super) use self::topology::Cluster;
 #[cfg(feature = "sentinel")]
 pub(super) use self::topology::Sentinels;
 pub(super) use self::topology::{Single, Topology};
-use super::connection::{Access, Connection, Notifications, Payload, SendFlags};
+use super::connection::{Access, Connection, Notifications, Payload};
 use super::protocol::{KeySpace, LockOwner, Op, OpKind, parse_holder};
 use crate::runtime::logging;
 use crate::runtime::thread;
@@ -110,31 +108,12 @@ impl Deployment {
         key: &str,
     ) -> Result<Option<Status>> {
         let owner = LockOwner::new(keyspace, &key.into(), 0, Mode::Exclusive);
-        let is_force_release = kind == OpKind::ForceRelease;
-        let access = match is_force_release {
-            true => Access::Write,
-            false => Access::Read,
+        let route = match kind {
+            OpKind::ForceRelease => Route::for_force_release(owner.slot()),
+            _ => Route::new(owner.slot(), Access::Read),
         };
-        let route = Route::new(owner.slot(), access);
-        let send_once = |connection: Arc<Connection>, flags: SendFlags| {
-            // A batch that fails as a whole is sent again, so a force release must not join one.
-            let flags = SendFlags {
-                unbatched: is_force_release || flags.unbatched,
-                ..flags
-            };
-            let result = connection.submit(Payload::Op(Op::new(kind, &owner, 0)), flags);
-            result.map(move |result| {
-                if is_force_release {
-                    forbid_retry(result)
-                } else {
-                    result
-                }
-            })
-        };
-        parse_status(
-            key,
-            &self.router.send_with_retry(route, send_once).await?.value,
-        )
+        let payload = |_: &Arc<Connection>| Payload::Op(Op::new(kind, &owner, 0));
+        parse_status(key, &self.router.send(route, payload).await?.value)
     }
 }
 

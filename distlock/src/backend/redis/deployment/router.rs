@@ -8,6 +8,8 @@
 //! | [`SendError::Retry`] | It sends the request again, outside any batch. |
 //! | The connection closed. | It sends again, unless an earlier copy may already have run. |
 //! | Any other error | It returns the error. |
+//!
+//! A request whose route is `at_most_once` is sent again only if it is known not to have run.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -46,6 +48,8 @@ pub(crate) struct Route {
     /// If this is set, a connection that has been waiting this long for a reply is not used. It
     /// lets a request leave a dead connection before the request timeout closes that.
     pub(crate) stall_timeout: Option<Duration>,
+    /// Whether the request must not run twice.
+    pub(crate) at_most_once: bool,
 }
 
 impl Route {
@@ -55,6 +59,15 @@ impl Route {
             access,
             role: ConnectionRole::Shared,
             stall_timeout: None,
+            at_most_once: false,
+        }
+    }
+
+    /// The route of a force release. A second copy of one would take the lock from the next holder.
+    pub(crate) fn for_force_release(slot: u16) -> Self {
+        Self {
+            at_most_once: true,
+            ..Self::new(slot, Access::Write)
         }
     }
 }
@@ -98,7 +111,8 @@ impl Router {
         route: Route,
         mut send_once: impl FnMut(Arc<Connection>, SendFlags) -> Fut,
     ) -> Result<Response> {
-        let mut unbatched = false;
+        // A batch that fails as a whole is sent again, so such a request must not join one.
+        let mut unbatched = route.at_most_once;
         let is_fixed = self.topology.fixed_node().is_some();
         let mut was_repeated = false;
         let mut has_reconnected = false;
@@ -137,8 +151,12 @@ impl Router {
                     }
                     // This primary has been replaced, so what it granted or renewed does not count.
                     None => {
+                        let error = Error::unavailable("the primary has changed");
+                        if route.at_most_once {
+                            return Err(error);
+                        }
                         was_repeated = true;
-                        Error::unavailable("the primary has changed")
+                        error
                     }
                 },
                 Err(SendError::Withheld(Withheld::Replica)) => {
@@ -155,7 +173,7 @@ impl Router {
                     Error::unavailable("Redis has forgotten the lock script")
                 }
                 // Servers close idle connections, and a request may be sent at just that moment.
-                Err(SendError::Disconnected(error)) if !was_repeated => {
+                Err(SendError::Disconnected(error)) if !was_repeated && !route.at_most_once => {
                     was_repeated = true;
                     error
                 }

@@ -56,7 +56,7 @@ pub(super) struct InFlightAcquires {
     owner: Arc<LockOwner>,
     /// Whether an acquire may have left the key or a queue entry on the server.
     may_have_state: AtomicBool,
-    /// Whether the release has begun. No acquire may be sent after that.
+    /// Whether the release has begun. No acquire may begin after that.
     released: AtomicBool,
     /// Whether the late-acquire cleanup has been started.
     cleanup_started: AtomicBool,
@@ -109,6 +109,14 @@ impl InFlightAcquires {
         self.released.load(SeqCst)
     }
 
+    /// Whether a release that did not find the key can still count as a success. That is so if an
+    /// earlier copy of it or the cleanup may have freed the key, or if a restart has lost it.
+    pub(super) fn explains_missing_key(&self, release: &Response) -> bool {
+        release.was_repeated
+            || self.owner.cleanup_was_sent.load(SeqCst)
+            || self.last_seen.is_before_restart(&release.connection)
+    }
+
     /// Starts the late-acquire cleanup if an acquire could arrive after the release that is about
     /// to be sent. `known_ahead` is the number of acquires that are certain to run before that
     /// release.
@@ -139,6 +147,7 @@ impl InFlightAcquires {
                 // The count is read before the release is sent. An acquire that finishes after this
                 // point may have run after the release.
                 let is_last = owner.acquires_in_flight() == 0;
+                owner.cleanup_was_sent.store(true, SeqCst);
                 let was_sent = release(keep.saturating_sub(began.elapsed())).await.is_ok();
                 drop(exit_delay.take());
                 if (was_sent && is_last) || began.elapsed() > CLEANUP_PERIOD {

@@ -41,10 +41,9 @@ impl LastSeen {
         }
     }
 
-    /// Whether a release that did not find the key can still count as a success. That is so if an
-    /// earlier copy of it may have run, or if the server has restarted and granted nothing since.
-    pub(super) fn explains_missing_key(&self, release: &Response) -> bool {
-        release.was_repeated || has_restarted(&release.connection, self.0.load(Ordering::SeqCst))
+    /// Whether the server has restarted since it last had the key, and has granted nothing since.
+    pub(super) fn is_before_restart(&self, connection: &Connection) -> bool {
+        has_restarted(connection, self.0.load(Ordering::SeqCst))
     }
 
     /// Sends a `request` that replies with zero if the key is not ours. If a restart explains such

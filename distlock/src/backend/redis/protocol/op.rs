@@ -26,6 +26,8 @@ pub(crate) struct LockOwner {
     /// Whether any operation has been encoded for a socket. The connection's task sets it, and
     /// nothing clears it.
     written: AtomicBool,
+    /// Whether the late-acquire cleanup has sent a release, which may overtake the holder's own.
+    pub(crate) cleanup_was_sent: AtomicBool,
     /// The time in the value of the last `SET`, which lets `release.lua` compare the whole value at
     /// once. It needs no ordering, because the script compares tokens if the values differ.
     pub(super) set_at_ms: AtomicU64,
@@ -45,6 +47,7 @@ impl LockOwner {
             mode,
             acquires_in_flight: AtomicU32::new(0),
             written: AtomicBool::new(false),
+            cleanup_was_sent: AtomicBool::new(false),
             set_at_ms: AtomicU64::new(0),
         })
     }

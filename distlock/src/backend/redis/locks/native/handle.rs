@@ -38,7 +38,8 @@
 //! # Invariants
 //!
 //! - A grant comes only from the reply to an acquire, and never from a notification. Its lease is
-//!   counted from before that acquire was sent.
+//!   counted from before that acquire was sent, or with `replicas=N`, from before the renewal that
+//!   confirms it.
 //! - `State::entry` is kept for as long as the server may have the entry, so a release can remove
 //!   it.
 //! - No acquire is created once the release has begun. An acquire checks `released` and is counted
@@ -365,7 +366,7 @@ impl NativeHandle {
             match parse_number(&response.value)? {
                 // A waiter has queued since the grant, so `lock.lua` must hand the lock off.
                 2 if kind == OpKind::FastRelease => kind = OpKind::Release,
-                0 => return Ok(self.in_flight.last_seen.explains_missing_key(&response)),
+                0 => return Ok(self.in_flight.explains_missing_key(&response)),
                 _ => return Ok(true),
             }
         }

@@ -126,8 +126,7 @@ impl NoScriptsHandle {
             Some((write, 1))
         };
         let response = self.write_if_ours(None, &[], &build_write).await?;
-        let last_seen = &self.in_flight.last_seen;
-        Ok(response.value != Value::Int(0) || last_seen.explains_missing_key(&response))
+        Ok(response.value != Value::Int(0) || self.in_flight.explains_missing_key(&response))
     }
 
     /// Like `write_if_ours`. If a restart has lost the key, this restores it for `expiry`, or for
@@ -155,10 +154,9 @@ impl NoScriptsHandle {
         build_write: BuildWrite<'_>,
     ) -> Result<Response> {
         let route = Route {
-            slot: slot(&self.lock),
-            access: Access::Write,
             role: ConnectionRole::Blocking,
             stall_timeout,
+            ..Route::new(slot(&self.lock), Access::Write)
         };
         let send_once =
             |connection, flags| self.try_transaction(connection, flags, reads, build_write);

@@ -84,13 +84,11 @@ impl Backend for NoScripts {
                 return Ok(None);
             }
             let lock = self.keyspace.lock(key);
-            let route = Route::new(slot(&lock), Access::Write);
+            let route = Route::for_force_release(slot(&lock));
             let mut commands = status_commands(&lock);
             commands.push(cmd("DEL").arg(&lock).clone());
             let router = &self.deployment.router;
-            let response = router
-                .send_force_release(route, |_| commands.clone())
-                .await?;
+            let response = router.send_commands(route, |_| commands.clone()).await?;
             Ok(parse_status(key, &response.value))
         })
     }

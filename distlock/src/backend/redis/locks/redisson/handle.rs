@@ -85,8 +85,7 @@ impl RedissonHandle {
     async fn send_release(&self, keep: Duration) -> Result<bool> {
         let route = self.script.route(Access::Write);
         let response = self.script.send("release", keep, route).await?;
-        let last_seen = &self.in_flight.last_seen;
-        Ok(response.value == Value::Int(1) || last_seen.explains_missing_key(&response))
+        Ok(response.value == Value::Int(1) || self.in_flight.explains_missing_key(&response))
     }
 
     /// Renews or fences. If a restart has lost the key, this restores it for `expiry`, or for `ttl`

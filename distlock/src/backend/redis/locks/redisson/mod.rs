@@ -16,8 +16,8 @@ use self::handle::RedissonHandle;
 use self::script::{KeyStatus, ScriptCaller, parse_status, script_reply};
 use crate::backend::redis::admin;
 use crate::backend::redis::connection::Access;
-use crate::backend::redis::deployment::Deployment;
-use crate::backend::redis::protocol::{KeySpace, LockOwner};
+use crate::backend::redis::deployment::{Deployment, Route};
+use crate::backend::redis::protocol::{KeySpace, LockOwner, slot};
 use crate::backend::{Backend, BackendFuture, Capabilities, LockHandle};
 use crate::types::diagnostic::Diagnostic;
 use crate::types::error::Result;
@@ -103,11 +103,11 @@ impl Backend for Redisson {
                 Some(_) => {}
             }
             let caller = self.caller(key, NO_HANDLE);
-            let route = caller.route(Access::Write);
+            let route = Route::for_force_release(slot(&caller.lock));
             let commands =
                 |connection: &_| caller.commands(connection, "force_release", Duration::ZERO);
             let router = &self.deployment.router;
-            let response = router.send_force_release(route, commands).await?;
+            let response = router.send_commands(route, commands).await?;
             Ok(parse_status(key, &script_reply(response.value))?.map(|it| it.status))
         })
     }

@@ -19,7 +19,7 @@ pub(super) struct ScriptCaller {
     /// The lock's unlock channel.
     pub(super) channel: Arc<[u8]>,
     /// The name of the lock's key.
-    lock: Vec<u8>,
+    pub(super) lock: Vec<u8>,
     token: Vec<u8>,
 }
 

@@ -9,8 +9,9 @@
 -- These hold for every operation:
 -- * The server runs one script at a time, so a check and the write that depends on it cannot be
 --   separated by another client.
--- * A holder is added only after `has_room`, or in place of an exclusive holder that is releasing.
--- * A lease is extended or removed only for its own token, except by `force_release`.
+-- * A holder is added only after `has_room`, or in place of a holder that is releasing.
+-- * A lease is extended or removed only for its own token, except by `force_release`. The marker of
+--   readers or permits belongs to no one holder, so `renew_marker` checks only its mode.
 -- * Every operation except `force_release` is safe to run twice, because a client repeats a request
 --   whose reply it did not get.
 -- * Numbers become text through string.format, because Lua's own conversion would round them.
