@@ -66,7 +66,8 @@ pub(crate) async fn acquire(
 }
 
 /// A caller that is not polled at the end of its wait loses its place in the queue and any keys
-/// that it has. If it is polled again after all, it gets one more try.
+/// that it has. If it is polled again after all, it starts again with no wait, and does so until
+/// one such try has finished.
 async fn acquire_while_polled(
     locker: &Arc<LockerState>,
     keys: &Result<Keys>,

@@ -8,8 +8,8 @@
 //! - A grant has one owner at a time. A hand-off creates the next [`OwnedGrant`] only when the
 //!   present one is released or dropped, which is after its body has been dropped.
 //! - Every owner ends in a hand-off or a release, even if it is only dropped.
-//! - A grant is handed off only within `local_handoff` of being granted, so other processes wait
-//!   for no longer than that plus one body.
+//! - A grant is handed off only within `local_handoff` of being granted, so this process keeps
+//!   the key from the others for no longer than that plus one body.
 
 use std::sync::Arc;
 use std::task::Waker;

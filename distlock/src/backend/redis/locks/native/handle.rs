@@ -27,7 +27,7 @@
 //! | --- | --- |
 //! | The entry is still in the queue. | It removes the entry, so no hand-off can follow. |
 //! | This waiter has the key, confirmed or not. | It hands the key off again, or deletes it. |
-//! | The hand-off lease has expired. | It takes the key from nobody, since the token differs. |
+//! | The hand-off lease has expired. | It leaves the key alone, since the token is another's. |
 //!
 //! The waiter's last acquire may still be in flight. On the same connection it runs before the
 //! release. On another it may run later, so the release is repeated, as `in_flight.rs` explains. If
@@ -180,7 +180,8 @@ impl NativeHandle {
         }
     }
 
-    /// Tries to acquire as one server of a Redlock. A caller that `will_wait` may leave an intent.
+    /// Tries to acquire as one server of a Redlock. A caller that `will_wait` may leave an intent,
+    /// which keeps further holders of another mode out, so that it is not starved.
     pub(crate) fn vote(self: Arc<Self>, will_wait: bool) -> BackendFuture<'static, AcquireReply> {
         Box::pin(async move {
             let mut reply = self.send_acquire(OpKind::Vote, will_wait).await?;
