@@ -21,10 +21,8 @@ macro_rules! on_stores {
 mod fencing_pattern;
 mod file;
 mod fixture;
-mod large_zookeeper_sessions;
 mod mysql;
 mod postgres;
-mod relay;
 mod session_stores;
 mod sql;
 #[allow(dead_code)]

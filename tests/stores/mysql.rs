@@ -1,12 +1,14 @@
 //! MySQL and MariaDB.
 
 use std::io::Write;
+use std::time::Duration;
 
 use distlock::ErrorKind::{Config, Unavailable};
-use distlock_test_support::{Certificates, Store, assert_busy, assert_free, soon, with_option};
+use distlock_test_support::{
+    Certificates, Store, assert_busy, assert_free, relay, soon, with_option,
+};
 
 use crate::fixture::*;
-use crate::relay;
 
 /// Other releases of distlock rely on this name, and docs/backends.md gives operators this
 /// statement.
@@ -27,10 +29,10 @@ async fn the_name_is_the_documented_digest() {
 #[tokio::test]
 async fn a_lock_outlasts_wait_timeout_and_a_replica_is_refused() {
     let space = Store::MySql.alone();
-    space.sql("SET GLOBAL wait_timeout = 1");
+    space.sql("SET GLOBAL wait_timeout = 4");
     let locker = connect(&space.url()).await;
     let held = locker.lock(KEY).await.unwrap();
-    tokio::time::sleep(SHORT_TTL).await;
+    tokio::time::sleep(Duration::from_secs(6)).await;
     assert_busy(&connect(&space.url()).await, KEY).await;
     assert!(held.is_held());
     space.kill_sessions();

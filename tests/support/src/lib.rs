@@ -11,6 +11,7 @@ mod process;
 mod programs;
 mod proxy;
 mod redis_server;
+pub mod relay;
 mod runtime;
 #[cfg(feature = "stores")]
 mod stores;

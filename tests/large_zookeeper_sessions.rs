@@ -1,5 +1,8 @@
 //! ZooKeeper ends a session in one transaction that lists all its ephemeral nodes. A server that
 //! has logged one above `jute.maxbuffer` cannot read its log again (ZOOKEEPER-4306).
+//!
+//! These tests are in a binary of their own because a process has only one background thread. They
+//! keep it so busy that it would serve other tests too late.
 
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -9,15 +12,12 @@ use std::time::Duration;
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    LONG, Space, Store, TestProcess, assert_fails, assert_free, eventually, eventually_slow,
-    is_child,
+    KEY, LONG, Space, Store, TestProcess, assert_fails, assert_free, connect, eventually,
+    eventually_slow, is_child, relay,
 };
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use zookeeper_client::Client;
-
-use crate::fixture::*;
-use crate::relay;
 
 fn key(number: usize, length: usize) -> String {
     format!("{number:0length$}")
@@ -27,7 +27,7 @@ fn key(number: usize, length: usize) -> String {
 fn start_child(url: &str, count: usize, length: usize, ttl: Duration) -> TestProcess {
     let numbers = format!("{count} {length} {}", ttl.as_secs());
     let env = [("CHILD_URL", url), ("CHILD_NUMBERS", &numbers)];
-    TestProcess::start("large_zookeeper_sessions::child_main", &env)
+    TestProcess::start("child_main", &env)
 }
 
 #[tokio::test]
