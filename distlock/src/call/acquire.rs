@@ -5,6 +5,9 @@
 //!
 //! Each key that has been acquired is in a [`KeyHold`], which releases it when dropped. So a
 //! failure or a cancellation at any await leaves no key behind.
+//!
+//! Two functions here return an `async` block, because an `async fn` would keep a second copy of
+//! each argument in its future. That saves about 200 bytes for each waiting task.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -32,37 +35,40 @@ const POLL_GRACE: Duration = Duration::from_millis(100);
 ///
 /// `keys` and `options` come as results, so that an invalid request is traced and counted too.
 /// `wait` is `None` for no limit, and `template` is what the keys were rendered from.
-pub(crate) async fn acquire(
+#[expect(clippy::manual_async_fn)]
+pub(crate) fn acquire(
     locker: Arc<LockerState>,
     keys: Result<Keys>,
     options: Result<LockOptions>,
     wait: Option<Duration>,
     template: &'static str,
-) -> Result<Guard> {
-    #[cfg(feature = "metrics")]
-    let metrics = super::metrics::WaitMetrics::begin(template);
-    let mut acquiring = pin!(
-        acquire_while_polled(&locker, &keys, &options, wait).instrument(tracing::info_span!(
-            "distlock.wait",
-            key = keys.as_ref().ok().map(|keys| &*keys[0]),
-            template,
-            outcome = tracing::field::Empty,
-        ))
-    );
-    let result = isolated(acquiring.as_mut()).await;
-    let failure = result.as_ref().err().map(Error::kind);
-    acquiring
-        .span()
-        .record("outcome", failure.map_or("acquired", ErrorKind::label));
-    #[cfg(feature = "metrics")]
-    let result = match result {
-        Ok(guard) => Ok(guard.with_metrics(metrics.succeed())),
-        Err(error) => {
-            metrics.fail(error.kind());
-            Err(error)
-        }
-    };
-    result
+) -> impl Future<Output = Result<Guard>> {
+    async move {
+        #[cfg(feature = "metrics")]
+        let metrics = super::metrics::WaitMetrics::begin(template);
+        let mut acquiring = pin!(
+            acquire_while_polled(&locker, &keys, &options, wait).instrument(tracing::info_span!(
+                "distlock.wait",
+                key = keys.as_ref().ok().map(|keys| &*keys[0]),
+                template,
+                outcome = tracing::field::Empty,
+            ))
+        );
+        let result = isolated(acquiring.as_mut()).await;
+        let failure = result.as_ref().err().map(Error::kind);
+        acquiring
+            .span()
+            .record("outcome", failure.map_or("acquired", ErrorKind::label));
+        #[cfg(feature = "metrics")]
+        let result = match result {
+            Ok(guard) => Ok(guard.with_metrics(metrics.succeed())),
+            Err(error) => {
+                metrics.fail(error.kind());
+                Err(error)
+            }
+        };
+        result
+    }
 }
 
 /// A caller that is not polled at the end of its wait loses its place in the queue and any keys
@@ -90,75 +96,78 @@ async fn acquire_while_polled(
     }
 }
 
-async fn acquire_keys(
+#[expect(clippy::manual_async_fn)]
+fn acquire_keys(
     locker: Arc<LockerState>,
     keys: Keys,
     options: LockOptions,
     wait: Option<Duration>,
-) -> Result<Guard> {
-    let mut deadline = {
-        let now = Instant::now();
-        let wait_until = wait.map(|wait| now + wait);
-        WaitDeadline::new(now, wait_until, locker.settings.request_timeout)
-    };
-    let is_shut_down = locker.is_shut_down();
-
-    // With several keys, `min_hold` starts only when all are held. A process that dies while it
-    // waits for the last one then leaves the others taken for their `ttl` only.
-    let key_options = match keys.len() {
-        1 => options,
-        _ => LockOptions {
-            min_hold: Duration::ZERO,
-            ..options
-        },
-    };
-
-    let mut holds = KeyHolds::with_capacity(keys.len());
-    // A re-entered call ends no later than the `max_hold` of the calls around it.
-    let mut max_hold_until = None;
-    for key in &keys {
-        if !holds.is_empty() {
-            // Each key gets at least one try with a whole request timeout.
-            let request_timeout = locker.settings.request_timeout;
-            deadline = WaitDeadline::new(Instant::now(), deadline.wait_until, request_timeout);
-        }
-        let hold = match reentry::find(&locker, key) {
-            Some((outer, outer_until)) => {
-                max_hold_until = earliest(max_hold_until, outer_until);
-                Box::pin(outer.reenter(options.mode, &deadline)).await
-            }
-            None if is_shut_down => Err(Error::unavailable("the Locker is shut down")),
-            None => {
-                let grant = acquire_key(&locker, key, &key_options, &deadline).await;
-                grant.map(|grant| KeyHold::direct(grant, options.mode))
-            }
+) -> impl Future<Output = Result<Guard>> {
+    async move {
+        let mut deadline = {
+            let now = Instant::now();
+            let wait_until = wait.map(|wait| now + wait);
+            WaitDeadline::new(now, wait_until, locker.settings.request_timeout)
         };
-        match hold {
-            Ok(hold) => holds.push(hold),
-            Err(error) => {
-                // The keys so far should be free by the time that the call returns. In an outage
-                // that would take another timeout, so they are released in the background.
-                if !holds.is_empty() && !error.is_transient() {
-                    let _ = Box::pin(Guard::new(holds, None).release()).await;
+        let is_shut_down = locker.is_shut_down();
+
+        // With several keys, `min_hold` starts only when all are held. A process that dies while it
+        // waits for the last one then leaves the others taken for their `ttl` only.
+        let key_options = match keys.len() {
+            1 => options,
+            _ => LockOptions {
+                min_hold: Duration::ZERO,
+                ..options
+            },
+        };
+
+        let mut holds = KeyHolds::with_capacity(keys.len());
+        // A re-entered call ends no later than the `max_hold` of the calls around it.
+        let mut max_hold_until = None;
+        for key in &keys {
+            if !holds.is_empty() {
+                // Each key gets at least one try with a whole request timeout.
+                let request_timeout = locker.settings.request_timeout;
+                deadline = WaitDeadline::new(Instant::now(), deadline.wait_until, request_timeout);
+            }
+            let hold = match reentry::find(&locker, key) {
+                Some((outer, outer_until)) => {
+                    max_hold_until = earliest(max_hold_until, outer_until);
+                    Box::pin(outer.reenter(options.mode, &deadline)).await
                 }
-                return Err(error.for_key(key));
+                None if is_shut_down => Err(Error::unavailable("the Locker is shut down")),
+                None => {
+                    let grant = acquire_key(&locker, key, &key_options, &deadline).await;
+                    grant.map(|grant| KeyHold::direct(grant, options.mode))
+                }
+            };
+            match hold {
+                Ok(hold) => holds.push(hold),
+                Err(error) => {
+                    // The keys so far should be free by the time that the call returns. In an outage
+                    // that would take another timeout, so they are released in the background.
+                    if !holds.is_empty() && !error.is_transient() {
+                        let _ = Box::pin(Guard::new(holds, None).release()).await;
+                    }
+                    return Err(error.for_key(key));
+                }
             }
         }
-    }
 
-    let guard = start_max_hold(holds, max_hold_until, &options);
-    // An earlier key may have been lost while the later ones were awaited.
-    let started = match options.min_hold.is_zero() {
-        true => guard.check(),
-        false => Box::pin(start_min_hold(&guard, options.min_hold)).await,
-    };
-    if let Err(error) = started {
-        if !error.is_transient() {
-            let _ = Box::pin(guard.release()).await;
+        let guard = start_max_hold(holds, max_hold_until, &options);
+        // An earlier key may have been lost while the later ones were awaited.
+        let started = match options.min_hold.is_zero() {
+            true => guard.check(),
+            false => Box::pin(start_min_hold(&guard, options.min_hold)).await,
+        };
+        if let Err(error) = started {
+            if !error.is_transient() {
+                let _ = Box::pin(guard.release()).await;
+            }
+            return Err(error);
         }
-        return Err(error);
+        Ok(guard)
     }
-    Ok(guard)
 }
 
 /// Makes the guard, and starts `max_hold` from when the last key was acquired.
