@@ -160,6 +160,8 @@ impl Locker {
     /// # Errors
     ///
     /// As for [`list`](Self::list), and `Invalid` for a Redis key that may be data and not a lock.
+    /// After `Unavailable`, the key may or may not have been released. Check its `status` before you
+    /// call this again, or you may take the key from its next holder.
     pub async fn force_release(&self, key: impl AsRef<str>) -> Result<Option<Status>, Error> {
         let key = key::parse(key.as_ref())?;
         let previous = isolated(self.0.with_timeout(self.0.backend.force_release(&key))).await;
