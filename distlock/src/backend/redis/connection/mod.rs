@@ -220,8 +220,6 @@ impl Shared {
 
     fn timeout_error(&self) -> Error {
         let (endpoint, timeout) = (&self.target.endpoint, self.target.options.timeout);
-        Error::unavailable(format!(
-            "Redis at {endpoint} did not answer within {timeout:?}"
-        ))
+        Error::timed_out(&format!("Redis at {endpoint}"), timeout)
     }
 }

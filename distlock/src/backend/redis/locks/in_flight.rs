@@ -33,8 +33,9 @@ use std::time::{Duration, Instant};
 use redis::Cmd;
 
 use super::restore::LastSeen;
+use crate::backend::LockHandle;
 use crate::backend::redis::connection::{Access, Connection, SendError};
-use crate::backend::redis::deployment::{Response, Route, Router, submit_commands};
+use crate::backend::redis::deployment::{Deployment, Response, Route, Router, submit_commands};
 use crate::backend::redis::protocol::LockOwner;
 use crate::runtime::backoff::backoff;
 use crate::runtime::{exit, thread};
@@ -186,22 +187,28 @@ impl InFlightAcquires {
         router.send_with_retry(route, send_once).await
     }
 
-    /// Forbids further acquires, and starts the late-acquire cleanup if any is in flight. The
-    /// cleanup keeps `handle` alive, and calls `release` with it for each repeat.
-    pub(super) fn begin_release<Handle, Fut>(
+    /// Releases `handle` with `send`, after it has forbidden further acquires. If one is still in
+    /// flight, the late-acquire cleanup keeps `handle` alive, and calls `send` for each repeat.
+    pub(super) async fn release<Handle, Fut>(
         &self,
+        deployment: &Deployment,
         handle: &Arc<Handle>,
         keep: Duration,
-        release: fn(Arc<Handle>, Duration) -> Fut,
-    ) where
-        Handle: Send + Sync + 'static,
+        send: fn(Arc<Handle>, Duration) -> Fut,
+    ) -> Result<bool>
+    where
+        Handle: LockHandle + 'static,
         Fut: Future<Output = Result<bool>> + Send + 'static,
     {
+        if deployment.must_renew_before_release(keep) {
+            handle.renew(keep).await?;
+        }
         self.mark_released();
         self.start_cleanup_if_needed(0, keep, || {
             let handle = handle.clone();
-            move |keep| release(handle.clone(), keep)
+            move |keep| send(handle.clone(), keep)
         });
+        send(handle.clone(), keep).await
     }
 
     /// Runs a renewal or a fence, whose `request` replies with zero if the key is not ours. If a

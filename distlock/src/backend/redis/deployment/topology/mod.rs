@@ -60,7 +60,7 @@ pub(crate) trait Topology: Send + Sync {
 
     /// Records a server's reply that `slot` is at `endpoint`, and returns that node. `MOVED` is
     /// permanent, and `ASK` holds for one request. It returns `None` if this is not a cluster.
-    fn redirect(&self, _slot: u16, _endpoint: Endpoint, _for_good: bool) -> Option<Arc<Node>> {
+    fn redirect(&self, _slot: u16, _endpoint: Endpoint, _is_permanent: bool) -> Option<Arc<Node>> {
         None
     }
 }

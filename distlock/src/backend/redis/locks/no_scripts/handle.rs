@@ -109,7 +109,7 @@ impl NoScriptsHandle {
         })
     }
 
-    async fn send_release(&self, keep: Duration) -> Result<bool> {
+    async fn send_release(self: Arc<Self>, keep: Duration) -> Result<bool> {
         let build_write = |value: &[u8], _: &_| {
             let (token, granted_at) = value.split_at_checked(self.token.len())?;
             let write = match keep.is_zero() {
@@ -272,14 +272,9 @@ impl LockHandle for NoScriptsHandle {
             if !self.needs_release() {
                 return Ok(false);
             }
-            if self.deployment.must_renew_before_release(keep) {
-                self.renew(keep).await?;
-            }
             self.in_flight
-                .begin_release(&self, keep, |handle, keep| async move {
-                    handle.send_release(keep).await
-                });
-            self.send_release(keep).await
+                .release(&self.deployment, &self, keep, Self::send_release)
+                .await
         })
     }
 

@@ -82,7 +82,7 @@ impl RedissonHandle {
         })
     }
 
-    async fn send_release(&self, keep: Duration) -> Result<bool> {
+    async fn send_release(self: Arc<Self>, keep: Duration) -> Result<bool> {
         let route = self.script.route(Access::Write);
         let response = self.script.send("release", keep, route).await?;
         Ok(response.value == Value::Int(1) || self.in_flight.explains_missing_key(&response))
@@ -147,14 +147,9 @@ impl LockHandle for RedissonHandle {
 
     fn release(self: Arc<Self>, keep: Duration) -> BackendFuture<'static, bool> {
         Box::pin(async move {
-            if self.script.deployment.must_renew_before_release(keep) {
-                self.renew(keep).await?;
-            }
             self.in_flight
-                .begin_release(&self, keep, |handle, keep| async move {
-                    handle.send_release(keep).await
-                });
-            self.send_release(keep).await
+                .release(&self.script.deployment, &self, keep, Self::send_release)
+                .await
         })
     }
 

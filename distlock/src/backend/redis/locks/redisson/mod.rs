@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::handle::RedissonHandle;
-use self::script::{KeyStatus, ScriptCaller, parse_status, script_reply};
+use self::script::{KeyStatus, ScriptCaller, parse_status};
 use crate::backend::redis::admin;
 use crate::backend::redis::connection::Access;
 use crate::backend::redis::deployment::{Deployment, Route};
@@ -104,11 +104,8 @@ impl Backend for Redisson {
             }
             let caller = self.caller(key, NO_HANDLE);
             let route = Route::for_force_release(slot(&caller.lock));
-            let commands =
-                |connection: &_| caller.commands(connection, "force_release", Duration::ZERO);
-            let router = &self.deployment.router;
-            let response = router.send_commands(route, commands).await?;
-            Ok(parse_status(key, &script_reply(response.value))?.map(|it| it.status))
+            let response = caller.send("force_release", Duration::ZERO, route).await?;
+            Ok(parse_status(key, &response.value)?.map(|it| it.status))
         })
     }
 
