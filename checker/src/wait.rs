@@ -1,6 +1,5 @@
 //! Time limits that a slow machine does not exceed.
 
-use std::num::NonZero;
 use std::time::{Duration, Instant};
 
 /// How often a condition is checked while something waits for it.
@@ -33,7 +32,6 @@ pub struct LoadAdjustedTimer {
     started: Instant,
     last_reading: Instant,
     counted: Duration,
-    cores: usize,
 }
 
 impl LoadAdjustedTimer {
@@ -43,7 +41,6 @@ impl LoadAdjustedTimer {
             started,
             last_reading: started,
             counted: Duration::ZERO,
-            cores: std::thread::available_parallelism().map_or(1, NonZero::get),
         }
     }
 
@@ -51,7 +48,8 @@ impl LoadAdjustedTimer {
     /// samples the load, so call it about once in each [`POLL_INTERVAL`].
     pub fn has_exceeded(&mut self, limit: Duration) -> bool {
         let now = Instant::now();
-        self.count(now - self.last_reading, busy_threads().unwrap_or(0));
+        let stat = std::fs::read_to_string("/proc/stat").unwrap_or_default();
+        self.counted += (now - self.last_reading).mul_f64(core_share(&stat).unwrap_or(1.0));
         self.last_reading = now;
         self.counted > limit || self.elapsed() > HARD_LIMIT
     }
@@ -68,37 +66,42 @@ impl LoadAdjustedTimer {
         }
         (self.last_reading - self.started).div_duration_f64(self.counted)
     }
-
-    fn count(&mut self, time: Duration, busy_threads: usize) {
-        self.counted += time.mul_f64(self.cores as f64 / busy_threads.max(self.cores) as f64);
-    }
 }
 
-/// The number of threads, apart from this one, that are running or waiting for a core or a disk.
-fn busy_threads() -> Option<usize> {
-    let stat = std::fs::read_to_string("/proc/stat").ok()?;
-    let field = |name| {
-        let value = stat
-            .lines()
-            .rev()
-            .find_map(|line| line.strip_prefix(name))?;
-        value.trim().parse::<usize>().ok()
-    };
-    Some((field("procs_running")? + field("procs_blocked")?).saturating_sub(1))
+/// The share of a core that each busy thread gets, from the text of `/proc/stat`. A thread is busy
+/// if it is running, or waiting for a core or a disk. The calling thread is not counted.
+///
+/// The file counts the threads of the whole host, even inside a container. So the cores are counted
+/// from it too, or other containers' threads would look like an overload of this one's few cores.
+fn core_share(stat: &str) -> Option<f64> {
+    let after = |name: &'static str| stat.lines().filter_map(move |line| line.strip_prefix(name));
+    let field = |name| after(name).next()?.trim().parse::<usize>().ok();
+    let busy_threads = (field("procs_running")? + field("procs_blocked")?).saturating_sub(1);
+    // The line `cpu` is the total, and `cpu0`, `cpu1` and so on are the cores.
+    let cores = after("cpu").filter(|rest| !rest.starts_with(' ')).count();
+    (cores > 0).then(|| cores as f64 / busy_threads.max(cores) as f64)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn counted_seconds(cores: usize, busy_threads: usize) -> u64 {
+        let cores = String::from_iter((0..cores).map(|n| format!("cpu{n} 1 2 3\n")));
+        let running = busy_threads + 1;
+        let stat = format!("cpu  1 2 3\n{cores}procs_running {running}\nprocs_blocked 0\n");
+        let share = core_share(&stat).unwrap();
+        Duration::from_secs(8).mul_f64(share).as_secs()
+    }
+
     #[test]
     fn time_counts_in_full_until_threads_compete_for_the_cores() {
-        let counted_seconds = |busy_threads| {
-            let mut timer = LoadAdjustedTimer::start();
-            timer.cores = 2;
-            timer.count(Duration::from_secs(8), busy_threads);
-            timer.counted.as_secs()
-        };
-        assert_eq!([0, 2, 4, 16].map(counted_seconds), [8, 8, 4, 1]);
+        let on_two_cores = |busy_threads| counted_seconds(2, busy_threads);
+        assert_eq!([0, 2, 4, 16].map(on_two_cores), [8, 8, 4, 1]);
+    }
+
+    #[test]
+    fn a_large_host_with_free_cores_is_not_overloaded() {
+        assert_eq!(counted_seconds(64, 40), 8);
     }
 }

@@ -62,10 +62,10 @@ fn run_busy_script(server: &RedisServer, duration: Duration, when_busy: impl FnO
     let mut connection = server.new_connection();
     // A scoped thread would make a panic below wait for a script that never ends.
     let script = std::thread::spawn(move || {
-        let _ = redis::cmd("EVAL")
+        redis::cmd("EVAL")
             .arg("while true do end")
             .arg(0)
-            .exec(&mut connection);
+            .exec(&mut connection)
     });
     wait_until("the server is busy", || {
         let reply = server.try_query::<()>(&["PING"]);
@@ -80,6 +80,11 @@ fn run_busy_script(server: &RedisServer, duration: Duration, when_busy: impl FnO
         let restore = || server.try_query::<()>(&["CONFIG", "SET", "lua-time-limit", "5000"]);
         script.is_finished() && restore().is_ok()
     });
+    let result = script.join().expect("the script's thread does not panic");
+    assert!(
+        (result.as_ref()).is_err_and(|error| error.to_string().contains("Script killed")),
+        "the busy script did not run until it was killed: {result:?}"
+    );
 }
 
 /// Lists every key on the primaries, apart from fencing counters that will expire in time. A
