@@ -32,9 +32,7 @@ pub async fn lost_resolves_on_release_and_not_before(fx: &Fixture) {
 }
 
 pub async fn max_hold_cancels_the_body(fx: &Fixture) {
-    // The call waits for its release for 1% of the `ttl`, which this makes 12 s.
-    let request = fx.locker.lock(KEY).ttl(LONG * 10);
-    let request = request.max_hold(Duration::from_millis(500));
+    let request = fx.locker.lock(KEY).max_hold(Duration::from_millis(500));
     let result = soon("the call ends", request.run(|_| pending::<()>())).await;
     assert_eq!(assert_fails(result, ErrorKind::Lost).key(), Some(KEY));
     assert_free(&fx.peer, KEY).await;
