@@ -4,12 +4,10 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use distlock::{Locker, LockerBuilder};
-use distlock_test_support::{Flavor, LONG, TEST_TIMEOUT, eventually};
+use distlock_test_support::{Flavor, eventually};
+pub use distlock_test_support::{KEY, builder};
 
 use crate::deployments::Deployment;
-
-/// The key of every case that needs only one.
-pub const KEY: &str = "coupon:7";
 
 /// A `ttl` or `max_hold` that a case waits out. It leaves a loaded machine seconds to acquire or
 /// renew the lock.
@@ -117,10 +115,4 @@ impl Fixture {
         })
         .await;
     }
-}
-
-/// Settings under which neither expiry nor a slow machine decides a case.
-pub fn builder(url: &str) -> LockerBuilder {
-    let builder = Locker::builder(url).ttl(LONG).wait(TEST_TIMEOUT);
-    builder.request_timeout(TEST_TIMEOUT)
 }

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use distlock::Locker;
 use distlock_test_support::{
-    Flavor, LONG, Proxy, RedisServer, RedlockGroup, TEST_TIMEOUT, TestProcess, eventually_blocking,
-    is_child, soon,
+    Flavor, Proxy, RedisServer, RedlockGroup, TestProcess, builder, eventually_blocking, is_child,
+    soon,
 };
 use futures_util::future::try_join_all;
 
@@ -78,9 +78,12 @@ fn an_exit_leaves_no_key_on_any_redlock_server() {
 async fn shutdown_goes_on_while_releases_are_answered() {
     let server = RedisServer::start();
     let proxy = Proxy::start(server.address());
-    let locker = Locker::builder(format!("redis://{}?scripts=off", proxy.address()));
-    let locker = locker.ttl(LONG).request_timeout(SHORT_TIMEOUT);
-    let locker = locker.wait(TEST_TIMEOUT).connect().await.unwrap();
+    let locker = builder(&format!("redis://{}?scripts=off", proxy.address()));
+    let locker = locker
+        .request_timeout(SHORT_TIMEOUT)
+        .connect()
+        .await
+        .unwrap();
     let locks = (0..120).map(|n| locker.lock(format!("job:{n}")).into_future());
     let guards = try_join_all(locks).await.unwrap();
 

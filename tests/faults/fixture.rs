@@ -5,7 +5,7 @@ use std::time::Duration;
 use distlock::{Guard, Locker};
 pub use distlock_test_support::{KEY, STORED_KEY, connect};
 use distlock_test_support::{
-    LONG, Proxy, RedisServer, TEST_TIMEOUT, assert_freed, eventually, wait_until_empty,
+    LONG, Proxy, RedisServer, TEST_TIMEOUT, assert_freed, builder, eventually, wait_until_empty,
 };
 
 /// A `ttl` that a test can wait out. The lease is renewed each second, so it survives as long as
@@ -32,8 +32,7 @@ impl Fixture {
     pub async fn with_request_timeout(timeout: Duration) -> Self {
         let server = RedisServer::start();
         let proxy = Proxy::start(server.address());
-        let faulty = Locker::builder(format!("redis://{}", proxy.address()));
-        let faulty = faulty.ttl(LONG).wait(TEST_TIMEOUT).request_timeout(timeout);
+        let faulty = builder(&format!("redis://{}", proxy.address())).request_timeout(timeout);
         let faulty = faulty.connect().await.unwrap();
         // This opens the connection and loads the script, so that the next request is the one that
         // the test means to disturb.

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use distlock::{ErrorKind, Locker};
+use distlock::ErrorKind;
 use distlock_test_support::{
-    LONG, Proxy, RedisServer, RequestFault, TEST_TIMEOUT, assert_busy, assert_fails, assert_freed,
+    LONG, Proxy, RedisServer, RequestFault, assert_busy, assert_fails, assert_freed, connect,
     eventually, queue_up, soon, waiters_reach,
 };
 
@@ -59,11 +59,10 @@ async fn a_release_that_its_own_repeat_overtakes_is_not_a_lost_lock() {
         let server = RedisServer::start();
         let proxy = Proxy::start(server.address());
         let url = format!("redis://{}?prefix=lock:&{options}", proxy.address());
-        let locker = Locker::builder(url).ttl(LONG).request_timeout(TEST_TIMEOUT);
-        let locker = locker.connect().await.unwrap();
+        let locker = connect(&url).await;
         assert_freed(&locker, "warm-up").await;
         proxy.fault_on_request(STORED_KEY, RequestFault::LoseReply);
-        let guard = locker.lock(KEY).wait(TEST_TIMEOUT).await.unwrap();
+        let guard = locker.lock(KEY).await.unwrap();
         proxy.wait_for_fault().await;
 
         proxy.fault_on_request(STORED_KEY, RequestFault::Stall);

@@ -3,22 +3,13 @@
 use std::time::Duration;
 
 use distlock::{Error, Locker, distributed_lock};
-use distlock_test_support::{LONG, TEST_TIMEOUT, assert_busy, assert_free, queue_up, soon};
+pub use distlock_test_support::{KEY, connect};
+use distlock_test_support::{assert_busy, assert_free, queue_up, soon};
 
 use crate::peer::{Peer, wait_for_line};
 use crate::worker;
 
-pub const KEY: &str = "coupon:7";
 pub const SHORT_TTL: Duration = Duration::from_secs(3);
-
-pub async fn connect(url: &str) -> Locker {
-    let builder = Locker::builder(url).ttl(LONG).wait(TEST_TIMEOUT);
-    builder
-        .request_timeout(TEST_TIMEOUT)
-        .connect()
-        .await
-        .unwrap()
-}
 
 /// Holds the lock for longer than its `ttl`, and then has the peer try to acquire it.
 #[distributed_lock(key = "coupon:<id>", ttl = "3s", locker = locker)]
@@ -56,7 +47,7 @@ pub async fn assert_no_update_is_lost(url: &str, peer: &mut Peer) {
 
 /// The peer's own `ttl` must be short.
 pub async fn assert_each_acquires_after_the_other_is_killed(url: &str, mut peer: Peer) {
-    let mut holder = worker::holder(url);
+    let mut holder = worker::holder(url, SHORT_TTL);
     wait_for_line(&holder, "holding").await;
     assert!(!peer.request("try").await);
     peer.send("lock");

@@ -5,4 +5,5 @@ mod fixture;
 mod peer;
 mod redis_py;
 mod redisson;
+#[path = "../faults/worker.rs"]
 mod worker;

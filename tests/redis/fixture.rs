@@ -7,7 +7,7 @@ pub use distlock_test_support::{
     KEY, STORED_KEY, assert_fails_with, wait_for_renewal, wait_until_empty,
 };
 use distlock_test_support::{
-    LONG, TEST_TIMEOUT, assert_busy, assert_outlasts, eventually, queue_up, soon, waiters_reach,
+    TEST_TIMEOUT, assert_busy, assert_outlasts, builder, eventually, queue_up, soon, waiters_reach,
 };
 use tokio::task::JoinHandle;
 
@@ -22,8 +22,7 @@ pub const FAILOVER_TTL: Duration = Duration::from_secs(24);
 pub const SHORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn try_connect(url: &str, request_timeout: Duration) -> Result<Locker, Error> {
-    let builder = Locker::builder(url).ttl(LONG).wait(TEST_TIMEOUT);
-    let connecting = builder.request_timeout(request_timeout).connect();
+    let connecting = builder(url).request_timeout(request_timeout).connect();
     soon("connect returns", connecting).await
 }
 

@@ -2,8 +2,8 @@
 
 use distlock::{ErrorKind, Locker};
 use distlock_test_support::{
-    LONG, Proxy, ReservedPort, Store, TEST_TIMEOUT, assert_busy, assert_fails, assert_free,
-    queue_up, soon, waiters_reach, with_option,
+    Proxy, ReservedPort, Store, assert_busy, assert_fails, assert_free, builder, queue_up, soon,
+    waiters_reach, with_option,
 };
 
 use crate::fixture::*;
@@ -25,8 +25,7 @@ on_stores!([mysql: MySql, postgres: Postgres, zookeeper: ZooKeeper], [
 ]);
 
 async fn connect_with_short_timeout(url: &str) -> Locker {
-    let builder = Locker::builder(url).ttl(LONG).wait(TEST_TIMEOUT);
-    builder
+    builder(url)
         .request_timeout(SHORT_TIMEOUT)
         .connect()
         .await

@@ -64,10 +64,7 @@ fn kvrocks_passes_under_its_own_name() {
 fn the_trial_lock_fits_a_restart_grace_below_the_default_ttl() {
     let server = RedisServer::start();
     eventually_blocking("the grace has passed", || {
-        let info: String = server.query(&["INFO", "server"]);
-        let mut lines = info.lines();
-        let uptime = lines.find_map(|line| line.strip_prefix("uptime_in_seconds:"));
-        uptime.unwrap().parse::<u64>().unwrap() > 2
+        server.info("uptime_in_seconds").parse::<u64>().unwrap() > 2
     });
     assert_healthy(&with_option(&server.url(), "restart_grace=2s"));
 }

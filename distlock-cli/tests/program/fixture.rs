@@ -4,8 +4,9 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use distlock::Locker;
+pub use distlock_test_support::connect;
 use distlock_test_support::{
-    LONG, Process, RedisServer, TEST_TIMEOUT, TestProcess, assert_busy, assert_free, eventually,
+    LONG, Process, RedisServer, TestProcess, assert_busy, assert_free, eventually,
 };
 
 use crate::worker::Worker;
@@ -57,15 +58,6 @@ pub fn stdout_of(url: &str, arguments: &[&str]) -> String {
 pub async fn exit_code(process: &mut Process) -> Option<i32> {
     eventually("the process ends", async || process.exit_status().is_some()).await;
     process.exit_status().unwrap().code()
-}
-
-pub async fn connect(url: &str) -> Locker {
-    let builder = Locker::builder(url).ttl(LONG).wait(TEST_TIMEOUT);
-    builder
-        .request_timeout(TEST_TIMEOUT)
-        .connect()
-        .await
-        .unwrap()
 }
 
 /// A `distlock run` on a server of its own, whose command starts a [`Worker`].

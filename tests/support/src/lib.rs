@@ -25,8 +25,8 @@ pub use group::{
 pub use launch::{RedisServerBuilder, with_option};
 pub use locks::{
     KEY, STORED_KEY, assert_busy, assert_fails, assert_fails_with, assert_free, assert_freed,
-    assert_outlasts, connect, error_chain, past, queue_up, wait_for_renewal, wait_until_empty,
-    waiters_reach,
+    assert_outlasts, builder, connect, error_chain, past, queue_up, wait_for_renewal,
+    wait_until_empty, waiters_reach,
 };
 pub use port::ReservedPort;
 pub use process::{Process, TestProcess, is_child};

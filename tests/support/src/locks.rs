@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::time::{Duration, Instant};
 
-use distlock::{Error, ErrorKind, Guard, Locker};
+use distlock::{Error, ErrorKind, Guard, Locker, LockerBuilder};
 use tokio::task::JoinHandle;
 
 use crate::redis_server::RedisServer;
@@ -15,14 +15,15 @@ pub const KEY: &str = "coupon:7";
 /// [`KEY`] with the default prefix, which is how Redis stores it.
 pub const STORED_KEY: &str = "lock:coupon:7";
 
-/// Connects with a `ttl`, a `wait` and a request timeout that a passing test does not reach.
-pub async fn connect(url: &str) -> Locker {
+/// A builder with a `ttl`, a `wait` and a request timeout that a passing test does not reach.
+pub fn builder(url: &str) -> LockerBuilder {
     let builder = Locker::builder(url).ttl(LONG).wait(TEST_TIMEOUT);
-    builder
-        .request_timeout(TEST_TIMEOUT)
-        .connect()
-        .await
-        .unwrap()
+    builder.request_timeout(TEST_TIMEOUT)
+}
+
+/// Connects with the settings of [`builder`].
+pub async fn connect(url: &str) -> Locker {
+    builder(url).connect().await.unwrap()
 }
 
 /// The error's message followed by those of its causes, as `anyhow` would print it.

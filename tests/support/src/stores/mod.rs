@@ -50,12 +50,12 @@ trait ServerKind: Sync {
     fn locks(&self, env: &ServerEnv, space: &str) -> Vec<String>;
 
     /// Runs SQL as the administrator, and returns the first column.
-    fn sql(&self, _site: &ServerEnv, _space: &str, _statement: &str) -> Vec<String> {
+    fn sql(&self, _env: &ServerEnv, _space: &str, _statement: &str) -> Vec<String> {
         panic!("this store has no SQL")
     }
 
     /// The id of each session in the space.
-    fn sessions(&self, _site: &ServerEnv, _space: &str) -> Vec<String> {
+    fn sessions(&self, _env: &ServerEnv, _space: &str) -> Vec<String> {
         panic!("this store does not list its sessions")
     }
 
