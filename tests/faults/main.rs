@@ -11,6 +11,7 @@ mod hand_offs;
 mod kinds;
 mod logs;
 mod lost_messages;
+mod max_holds;
 mod min_holds;
 mod outages;
 mod processes;

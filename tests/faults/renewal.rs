@@ -5,7 +5,7 @@ use std::sync::{Arc, Barrier};
 use std::time::Instant;
 
 use distlock::{ErrorKind, OnLost};
-use distlock_test_support::{Flavor, RequestFault, assert_fails, eventually, past, soon};
+use distlock_test_support::{Flavor, LONG, RequestFault, assert_fails, eventually, past, soon};
 use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
@@ -109,7 +109,8 @@ async fn an_outage_longer_than_the_ttl_ends_the_lease_before_another_acquires() 
 
 #[tokio::test]
 async fn a_body_is_cancelled_even_if_the_server_never_answers() {
-    let fx = Fixture::with_request_timeout(SHORT_TIMEOUT).await;
+    // With so long a timeout, the test also fails if the call waits for its release.
+    let fx = Fixture::with_request_timeout(LONG).await;
     let call = fx.faulty.lock(KEY).ttl(SHORT_TTL).run(|_| async {
         fx.server.pause();
         pending::<()>().await;
@@ -183,13 +184,4 @@ async fn a_lock_that_is_released_normally_logs_no_warning() {
     fx.direct.lock("ends-badly").run(delete).await.unwrap();
     logs.wait_for_warning("ends-badly").await;
     assert!(!logs.levels_of("ends-well").contains(&tracing::Level::WARN));
-}
-
-#[tokio::test]
-async fn max_hold_bounds_the_expiry_on_the_server() {
-    let fx = Fixture::start().await;
-    let _guard = fx.faulty.lock(KEY).max_hold(SHORT_TTL).await.unwrap();
-    // The holder cannot release, so only the server can end the hold.
-    fx.proxy.refuse();
-    fx.wait_until_key_is_gone().await;
 }

@@ -9,7 +9,8 @@
 //!
 //! # Invariants
 //!
-//! - The wait queue hears exactly once that the release has been tried, however the release ends.
+//! - The wait queue, and `on_tried` if there is one, hear exactly once that the release has been
+//!   tried, however the release ends.
 //! - `LockerState::releases` counts the release from its start to its end, so a shutdown waits for
 //!   it. The exit of the process waits for one that is on the background thread.
 //!
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::sync::Notify;
 
 use super::{KeyQueue, LockerState};
 use crate::backend::{AcquireResult, BackendFuture, LockHandle};
@@ -50,6 +52,9 @@ pub(super) struct PendingRelease {
     pub(super) expects_to_hold: bool,
     /// Whether the wait queue has heard that the release was tried. It starts as false.
     pub(super) is_tried: bool,
+    /// Is notified once the first request has finished, successfully or not. It keeps that
+    /// notification for one task, which may start to wait later.
+    pub(super) on_tried: Option<Arc<Notify>>,
 }
 
 /// Makes sure that a release is carried out, in the background if this is dropped first.
@@ -143,6 +148,7 @@ impl PendingRelease {
     fn mark_tried(&mut self) {
         if !std::mem::replace(&mut self.is_tried, true) {
             self.queue.on_release_tried();
+            self.on_tried.take().inspect(|owner| owner.notify_one());
         }
     }
 

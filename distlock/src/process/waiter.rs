@@ -145,6 +145,7 @@ impl Drop for Acquire<'_> {
                 in_flight_acquire: attempt.in_flight,
                 expects_to_hold: false,
                 is_tried: false,
+                on_tried: None,
             }));
         }
     }

@@ -76,6 +76,9 @@ struct State {
     body_waker: Option<Waker>,
     /// Everyone else who waits for a loss. It is allocated for the first of them.
     listeners: Option<Arc<Notify>>,
+    /// Tells the owner that the release has been tried, in case the timer began it. It is set along
+    /// with `Phase::Released(Loss::MaxHold)`, the only loss after which the owner waits for that.
+    on_release_tried: Option<Arc<Notify>>,
 }
 
 /// A grant goes through these in order, and may skip `Lost`.
@@ -179,6 +182,7 @@ impl Grant {
                 allows_handoff: options.allows_local_handoff(),
                 body_waker: None,
                 listeners: None,
+                on_release_tried: None,
             }),
         });
         let mut state = grant.state.lock();

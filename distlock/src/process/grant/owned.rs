@@ -11,15 +11,20 @@
 //! - A grant is handed off only within `local_handoff` of being granted, so this process keeps
 //!   the key from the others for no longer than that plus one body.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
+
+use futures_util::future::select;
+use tokio::sync::Notify;
 
 use super::{Grant, Loss, Phase};
 use crate::backend::{LockHandle, Validity};
 use crate::process::release::{PendingRelease, Release};
 use crate::process::{KeyQueue, LockerState};
 use crate::runtime::clock::CompactInstant;
+use crate::runtime::timeout::sleep;
 use crate::types::error::Result;
 use crate::types::options::LockOptions;
 
@@ -67,13 +72,18 @@ impl OwnedGrant {
                 Ok(false) => Loss::NotOurs,
                 Err(error) => return Err(error.for_key(grant.key())),
             },
-            // The store would keep the key for `stop_grace` longer. Waiting for the release lets
-            // the call return with the key free.
+            // The store still has the key after `max_hold`. Waiting for the release lets the call
+            // return with the key free, whether the owner or the timer began that release.
             (Some(release), Some(Loss::MaxHold)) => {
-                let _ = Box::pin(tokio::time::timeout(grant.stop_grace(), release.run())).await;
+                let _ = release.run().await;
                 Loss::MaxHold
             }
-            // Any other loss is reported at once, because the server may not be answering.
+            (None, Some(Loss::MaxHold)) => {
+                Box::pin(grant.until_release_tried()).await;
+                Loss::MaxHold
+            }
+            // Any other loss is reported at once. Either the key is no longer ours, or the store has
+            // not answered the renewals and would probably not answer the release.
             (_, loss) => loss.unwrap_or(Loss::Released),
         };
         Err(loss.error(grant.key()))
@@ -123,6 +133,8 @@ impl Grant {
         // A key that is no longer ours must not be kept, nor be restored after a server's restart.
         let min_hold_until =
             (state.min_hold_until).filter(|_| !matches!(loss, Some(Loss::NotOurs)));
+        state.on_release_tried = matches!(loss, Some(Loss::MaxHold)).then(Arc::<Notify>::default);
+        let on_tried = state.on_release_tried.clone();
         self.reset_timer(&mut state);
         // The body needs no wake-up. Either it has ended, or `mark_lost` has woken it.
         let (_body_waker, listeners) = (state.body_waker.take(), state.listeners.take());
@@ -142,7 +154,18 @@ impl Grant {
             in_flight_acquire: None,
             expects_to_hold: loss.is_none(),
             is_tried: false,
+            on_tried,
         }))
+    }
+
+    /// Waits until the release that the timer began has finished its first request. That request
+    /// may be queued behind many others, so the wait has a request timeout of its own.
+    async fn until_release_tried(&self) {
+        let Some(on_tried) = self.state.lock().on_release_tried.take() else {
+            return;
+        };
+        let timeout = sleep(self.locker.settings.request_timeout);
+        select(pin!(on_tried.notified()), pin!(timeout)).await;
     }
 
     /// Until when the next waiter here should stay away from the store.
