@@ -3,12 +3,16 @@
 //! These tests are in a binary of their own because a process has only one background thread. In a
 //! debug build they keep it so busy that it would renew the short leases of other tests too late.
 
+use std::time::Duration;
+
 use distlock::{ErrorKind, Guard, Locker};
 use distlock_test_support::{
-    LONG, RedisServer, SLOW_WORK_TIMEOUT, assert_fails, eventually_slow, waiters_reach, within,
+    LONG, RedisServer, SLOW_WORK_TIMEOUT, assert_fails, builder, eventually_slow, past, soon,
+    waiters_reach, within,
 };
 use futures_util::future::join_all;
 use tokio::task::JoinHandle;
+use tokio::time::sleep;
 
 /// The `ttl` is above every time limit here, so that no test can pass because its keys expired.
 async fn connect(url: &str) -> Locker {
@@ -85,4 +89,25 @@ async fn ten_thousand_keys_are_acquired_and_one_more_is_invalid() {
     assert_eq!(server.query::<usize>(&["DBSIZE"]), 10_000);
     all.release().await.unwrap();
     assert_eq!(server.query::<usize>(&["DBSIZE"]), 0);
+}
+
+#[tokio::test]
+async fn a_call_past_max_hold_does_not_wait_behind_ten_thousand_releases_in_an_outage() {
+    const MAX_HOLD: Duration = Duration::from_secs(8);
+    let server = RedisServer::start();
+    let locker = builder(&server.url()).request_timeout(Duration::from_secs(2));
+    let locker = locker.connect().await.unwrap();
+    let mut guards = Vec::new();
+    for batch in 0..100 {
+        let lock = |n| locker.lock(format!("job:{batch}:{n}")).max_hold(MAX_HOLD);
+        guards.extend(join_all((0..100).map(|n| lock(n).wait(LONG).into_future())).await);
+    }
+    server.pause();
+    sleep(past(MAX_HOLD)).await;
+
+    // The timers have begun the releases, which time out 512 at a time. The last one would get its
+    // turn after about 40 s.
+    let last = guards.pop().unwrap().unwrap();
+    let result = soon("the release returns", last.release()).await;
+    assert_fails(result, ErrorKind::Lost);
 }

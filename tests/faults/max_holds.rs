@@ -5,17 +5,22 @@ use std::pin::pin;
 use std::time::Duration;
 
 use distlock::{ErrorKind, OnLost};
-use distlock_test_support::{LONG, RequestFault, assert_fails, eventually, soon};
+use distlock_test_support::{LONG, RequestFault, assert_fails, eventually, past, soon};
 use futures_util::FutureExt;
 use tokio::time::sleep;
 
 use crate::fixture::{Fixture, KEY, SHORT_TIMEOUT, SHORT_TTL, STORED_KEY, has_long_expiry};
 
-/// Stalls the holder's next request, which is its release. The key gets a long expiry, so only
-/// that release can free it, as in a store that ties a lock to a session.
+/// After this only a release can free the key, as in a store that ties a lock to a session.
+fn lengthen_the_expiry(fx: &Fixture) {
+    let expiry = LONG.as_millis().to_string();
+    fx.server.run(&["PEXPIRE", STORED_KEY, &expiry]);
+}
+
+/// Stalls the holder's next request, which is its release, and lengthens the key's expiry.
 fn stall_the_release(fx: &Fixture) {
     fx.proxy.fault_on_request(STORED_KEY, RequestFault::Stall);
-    (fx.server).run(&["PEXPIRE", STORED_KEY, &LONG.as_millis().to_string()]);
+    lengthen_the_expiry(fx);
 }
 
 /// Asserts that `call` does not return while its release is stalled, and that the key is free when
@@ -72,8 +77,18 @@ async fn a_call_that_outlives_max_hold_waits_for_the_release_that_was_sent_for_i
 async fn a_call_does_not_wait_again_for_a_release_that_has_finished() {
     let fx = Fixture::with_request_timeout(LONG).await;
     let guard = fx.faulty.lock(KEY).max_hold(SHORT_TTL).await.unwrap();
-    (fx.server).run(&["PEXPIRE", STORED_KEY, &LONG.as_millis().to_string()]);
+    lengthen_the_expiry(&fx);
     fx.wait_until_key_is_gone().await;
+    let result = soon("the release returns", guard.release()).await;
+    assert_fails(result, ErrorKind::Lost);
+}
+
+#[tokio::test]
+async fn a_call_does_not_wait_for_the_retries_of_a_release_that_has_failed() {
+    let fx = Fixture::with_request_timeout(LONG).await;
+    let guard = fx.faulty.lock(KEY).max_hold(SHORT_TTL).await.unwrap();
+    fx.proxy.refuse();
+    sleep(past(SHORT_TTL)).await;
     let result = soon("the release returns", guard.release()).await;
     assert_fails(result, ErrorKind::Lost);
 }
@@ -93,13 +108,9 @@ async fn the_wait_for_a_release_that_the_timer_sent_needs_no_runtime() {
 #[tokio::test]
 async fn the_wait_for_a_release_after_max_hold_ends_if_the_server_never_answers() {
     let fx = Fixture::with_request_timeout(SHORT_TIMEOUT).await;
-    let lock = |key| fx.faulty.lock(key).max_hold(SHORT_TTL);
-    let kept = lock("kept").await.unwrap();
-    let call = lock("cancelled").run(|_| async {
+    let call = fx.faulty.lock(KEY).max_hold(SHORT_TTL).run(|_| async {
         fx.server.pause();
         pending::<()>().await;
     });
     assert_fails(soon("the call ends", call).await, ErrorKind::Lost);
-    let result = soon("the release returns", kept.release()).await;
-    assert_fails(result, ErrorKind::Lost);
 }

@@ -58,7 +58,8 @@ impl OwnedGrant {
     }
 
     /// Hands the grant off, or releases it and waits for the store's reply. It fails with `Lost` if
-    /// the lease had ended. If it is cancelled, the release goes on in the background.
+    /// the lease had ended, and then waits only if `max_hold` ended it. If it is cancelled, the
+    /// release goes on in the background.
     pub(crate) async fn release(mut self) -> Result<()> {
         self.is_given_up = true;
         let grant = &self.grant;
