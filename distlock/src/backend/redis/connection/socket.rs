@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use redis::{Cmd, RedisResult, Value};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::frame::Frame;
@@ -53,16 +53,9 @@ impl Socket {
         R: AsyncRead + Send + Unpin + 'static,
         W: AsyncWrite + Send + Unpin + 'static,
     {
-        let state = Box::new((combine::stream::Decoder::new(), BufReader::new(reader)));
+        let state = Box::new((combine::stream::Decoder::new(), reader));
         let replies = stream::unfold(state, |mut state| async {
             let (decoder, reader) = &mut *state;
-            // The connection's task looks for replies each time it runs, and polling the parser is
-            // costly. So wait for bytes first, which is what the `BufReader` is for.
-            if decoder.buffer().is_empty()
-                && let Err(error) = reader.fill_buf().await
-            {
-                return Some((Err(error.into()), state));
-            }
             let value = redis::parse_redis_value_async(decoder, reader).await;
             Some((value, state))
         });
