@@ -1,8 +1,11 @@
-//! Finds a function's asynchronous code, which is the part that the lock must cover.
+//! Finds the part of a function that the lock must cover.
 //!
 //! `#[async_trait]` expands first, and leaves a plain `fn` that returns
 //! `Box::pin(async move { .. })`. The lock must go inside that block. Around the whole function it
 //! would be held only while the future is created, and not while it runs.
+//!
+//! Any other plain `fn` is taken to block. Whether it returns a future after all depends on types, so
+//! the generated code has the compiler check that.
 
 use proc_macro2::{Group, TokenStream, TokenTree};
 use quote::quote;
@@ -14,6 +17,8 @@ use crate::tokens::{is_ident, is_punct, with_contents};
 pub(crate) enum Body {
     /// The block of an `async fn`.
     AsyncFn(Group),
+    /// The block of a plain `fn` that does its work before it returns.
+    Blocking(Group),
     /// The `async move` block that a plain `fn` returns. The function has no other statement.
     Returned {
         /// `Box::pin` and its parentheses, if the block is boxed.
@@ -36,14 +41,17 @@ impl Body {
                 quote!(#(#before)*),
                 "this would run before the lock is taken; move it into the `async move` block",
             )),
-            None => Err(Error::new_spanned(
-                function.signature.fn_token,
-                "`#[distributed_lock]` needs an async function; write `async fn`",
-            )),
+            None => match function.signature.constness {
+                Some(keyword) => Err(Error::new(
+                    keyword.span,
+                    "a lock cannot be acquired at compile time; remove `const`",
+                )),
+                None => Ok(Self::Blocking(function.block.clone())),
+            },
         }
     }
 
-    /// Returns the function's new body, in which `statements` replace the asynchronous code.
+    /// Returns the function's new body, in which `statements` replace the locked code.
     pub(crate) fn replace(&self, statements: TokenStream) -> TokenStream {
         let Self::Returned {
             boxing,

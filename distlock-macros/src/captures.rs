@@ -1,11 +1,12 @@
 //! Decides how the function's arguments reach the locked body.
 //!
-//! The body runs in an `async` block. Unlike a function, a block captures only the variables that
-//! it uses, and drops them in an order of its own. So the generated block starts by declaring each
-//! parameter again (`let name = name;`), as the compiler does for an `async fn`. The arguments then
-//! drop in the usual order, and before the lock is released.
+//! The body runs in an `async` block or a closure. Unlike a function, those capture only the variables
+//! that they use, and drop them in an order of their own. So the generated body starts by declaring
+//! each parameter again (`let name = name;`), as the compiler does for an `async fn`. The arguments
+//! then drop in the usual order, and before the lock is released.
 //!
-//! An argument that `or_else` uses must outlive the body, so the body borrows that one instead.
+//! An argument that `or_else` uses must outlive the body, so the body borrows that one instead. A
+//! detached body cannot borrow, and gets a copy.
 
 use proc_macro2::{Group, Ident, Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
@@ -126,14 +127,19 @@ impl Captures {
             .collect()
     }
 
-    /// The captures of an `async fn`. This also changes the signature, because a `mut` or a whole
-    /// pattern may move from there into the body.
-    pub(crate) fn of_async_fn(function: &mut Function, usage: &dyn Fn(&Ident) -> Use) -> Self {
+    /// The captures of an `async fn` or a blocking function. This also changes the signature, because
+    /// a `mut` or a whole pattern may move from there into the body.
+    pub(crate) fn of_whole_body(
+        function: &mut Function,
+        usage: &dyn Fn(&Ident) -> Use,
+        is_detached: bool,
+    ) -> Self {
         // A macro that expands after this one may refer to the names in the signature.
         let keep_patterns = function.has_other_attribute_macro();
         let inputs = &mut function.signature.inputs;
         let mut captures = Self {
-            borrows_arguments: inputs.iter().any(|input| must_be_borrowed(input, usage)),
+            borrows_arguments: !is_detached
+                && inputs.iter().any(|input| must_be_borrowed(input, usage)),
             ..Self::default()
         };
         for (position, input) in inputs.iter_mut().enumerate() {

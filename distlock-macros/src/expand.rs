@@ -8,19 +8,22 @@
 //! }
 //! ```
 //!
+//! A blocking function has no `async` and no `.await` in that outline.
+//!
 //! Generated variables have mixed-site spans, so the user's code cannot refer to them and lints do
 //! not report them.
 
 use proc_macro2::{Group, Ident, Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
-use syn::{Result, Type};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Result, ReturnType, Type};
 
 use crate::body::Body;
 use crate::captures::{self, Captures, Use};
 use crate::function::Function;
-use crate::options::{Options, Setting, Value};
+use crate::options::Options;
 use crate::validate::Lock;
-use crate::{fallback, mentions};
+use crate::{detach, fallback, mentions, request};
 
 /// Expands the attribute, together with any further `#[distributed_lock]` below it. After a mistake
 /// it returns the first error and the function without its locks.
@@ -61,16 +64,18 @@ fn with_locks(function: &mut Function, attributes: &[(Options, Span)]) -> Result
     let moved_patterns = captures::moved_patterns(function, &body);
     let variables = captures::variables(function, &moved_patterns);
     let mut locks = Vec::new();
-    for (options, span) in attributes {
-        locks.push(Lock::check(options, *span, function, &variables, &locks)?);
+    for attribute in attributes {
+        locks.push(Lock::check(attribute, function, &body, &variables, &locks)?);
     }
 
     let usage = |variable: &Ident| usage(&locks, variable);
-    let output = function.output();
+    let first = &attributes[0].0;
+    let is_detached = first.find("detach").is_some();
+    let output = function.output(matches!(body, Body::Returned { .. }));
     let (captures, mut statements) = match &body {
-        Body::AsyncFn(block) => {
-            let captures = Captures::of_async_fn(function, &usage);
-            let statements = as_function_body(block, &captures, &output, &attributes[0].0);
+        Body::AsyncFn(block) | Body::Blocking(block) => {
+            let captures = Captures::of_whole_body(function, &usage, is_detached);
+            let statements = as_function_body(block, &captures, &output, first);
             (captures, statements)
         }
         Body::Returned { block, .. } => {
@@ -79,8 +84,18 @@ fn with_locks(function: &mut Function, attributes: &[(Options, Span)]) -> Result
             (captures, block.stream())
         }
     };
+    let locked = Locked {
+        captures,
+        function,
+        output,
+        is_blocking: matches!(body, Body::Blocking(_)),
+    };
     for lock in locks.iter().rev() {
-        statements = wrap_in_lock(lock, &statements, &captures, &output);
+        statements = locked.wrap(lock, &statements);
+    }
+    if is_detached {
+        let checks = detach::type_checks(function, &usage, &first.krate());
+        statements = quote!(#checks #statements);
     }
     Ok(function.with_body(&body.replace(statements)))
 }
@@ -99,8 +114,8 @@ fn usage(locks: &[Lock], variable: &Ident) -> Use {
     }
 }
 
-/// Generates statements for an `async` block in which `block` behaves as it did in the `async fn`,
-/// with the same return type and the same drop order.
+/// Generates statements for an `async` block or a closure, in which `block` behaves as it did in the
+/// function, with the same return type and the same drop order.
 fn as_function_body(
     block: &Group,
     captures: &Captures,
@@ -129,82 +144,100 @@ fn as_function_body(
     }
 }
 
-/// Generates code that runs `statements` under `lock`, and turns a lock error into a return value.
-fn wrap_in_lock(
-    lock: &Lock,
-    statements: &TokenStream,
-    captures: &Captures,
-    output: &Type,
-) -> TokenStream {
-    let krate = lock.options.krate();
-    let request = request_expression(lock, &krate);
-    let borrow_statements = captures.borrow_statements(&|variable| {
-        lock.keys_use(variable) || mentions::any(lock.options.request_expressions(), variable)
-    });
-    let site = Span::mixed_site();
-
-    let body = match (&lock.options.lease, captures.borrows_arguments) {
-        (None, false) => quote_spanned!(site=> move |_| async move { #statements }),
-        (None, true) => quote_spanned!(site=> |_| async { #statements }),
-        (Some(name), false) => quote_spanned!(site=> move |#name| async move { #statements }),
-        (Some(name), true) => {
-            quote_spanned!(site=> |lease| async { let #name = lease; #statements })
-        }
-    };
-    let failure = match &lock.options.or_else {
-        Some(or_else) => {
-            quote_spanned!(site=> #krate::__private::recover::<#output>(error, #or_else))
-        }
-        None => quote_spanned! {site=>
-            <#output as #krate::__private::CarriesError>::carry(error)
-        },
-    };
-    quote_spanned! {site=>
-        let request = { #borrow_statements #request };
-        match #krate::__private::run(request, #body).await {
-            ::core::result::Result::Ok(value) => value,
-            ::core::result::Result::Err(error) => #failure,
-        }
-    }
+/// The code that one or more locks go around.
+struct Locked<'a> {
+    captures: Captures,
+    function: &'a Function,
+    /// The type of the code's value.
+    output: Type,
+    is_blocking: bool,
 }
 
-/// Generates an expression of the type `Result<LockRequest, Error>`.
-fn request_expression(lock: &Lock, krate: &TokenStream) -> TokenStream {
-    let site = Span::mixed_site();
-    let keys = lock.keys.iter().map(|key| key.render(krate));
-    let templates = Vec::from_iter(lock.keys.iter().map(|key| &*key.template)).join(", ");
-    let key = quote_spanned!(site=> #krate::__private::Keys(#templates, [#(#keys),*]));
-    let request = match &lock.options.locker {
-        Some(locker) => quote_spanned!(site=> #key.on(&(#locker))),
-        None => quote_spanned!(site=> #key.on_global()),
-    };
-    if lock.options.settings.is_empty() {
-        return request;
-    }
-    let settings = lock
-        .options
-        .settings
-        .iter()
-        .map(|it| setting_call(it, krate));
-    quote_spanned! {site=>
-        match #request {
-            ::core::result::Result::Ok(it) => ::core::result::Result::Ok(it #(#settings)*),
-            failed => failed,
+impl Locked<'_> {
+    /// Generates code that runs `statements` under `lock`, and turns a lock error into a return value.
+    fn wrap(&self, lock: &Lock, statements: &TokenStream) -> TokenStream {
+        let (site, krate) = (Span::mixed_site(), lock.options.krate());
+        let request = request::expression(lock, &krate);
+        let borrow_statements = self.captures.borrow_statements(&|variable| {
+            lock.keys_use(variable) || mentions::any(lock.options.request_expressions(), variable)
+        });
+        let body = self.closure(lock.options, statements);
+        let outcome = match (self.is_blocking, lock.options.find("detach")) {
+            (true, _) => quote_spanned!(site=> #krate::__private::run_blocking(request, #body)),
+            (_, None) => quote_spanned!(site=> #krate::__private::run(request, #body).await),
+            _ => quote_spanned!(site=> #krate::__private::run_detached(request, #body).await),
+        };
+        let value = self.return_value(lock, &outcome);
+        quote_spanned! {site=>
+            let request = { #borrow_statements #request };
+            #value
         }
     }
-}
 
-/// Generates one method call on the request, such as `.ttl(..)`.
-fn setting_call(Setting { method, value }: &Setting, krate: &TokenStream) -> TokenStream {
-    let site = Span::mixed_site();
-    let value = match value {
-        Value::None => TokenStream::new(),
-        Value::Duration(duration) => {
-            let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
-            quote_spanned!(site=> ::core::time::Duration::new(#seconds, #nanos))
+    /// Generates the closure that takes the lease and runs `statements`.
+    fn closure(&self, options: &Options, statements: &TokenStream) -> TokenStream {
+        let site = Span::mixed_site();
+        let capture = (!self.captures.borrows_arguments).then(|| quote_spanned!(site=> move));
+        let keywords = (!self.is_blocking).then(|| quote_spanned!(site=> async #capture));
+        let body = match (&options.lease, &capture) {
+            (None, _) => quote_spanned!(site=> #capture |_| #keywords { #statements }),
+            (Some(name), Some(_)) => quote_spanned!(site=> move |#name| #keywords { #statements }),
+            (Some(name), None) => {
+                quote_spanned!(site=> |lease| #keywords { let #name = lease; #statements })
+            }
+        };
+        let Some(option) = options.find("release_on_err") else {
+            return body;
+        };
+        let (site, krate) = (site.located_at(option), options.krate());
+        let run = match self.is_blocking {
+            true => quote_spanned!(site=> release_on_err_blocking),
+            false => quote_spanned!(site=> release_on_err),
+        };
+        quote_spanned!(site=> #capture |lease| #krate::__private::#run(lease, #body))
+    }
+
+    /// Generates code that gives the body's value from `outcome`, or the value that reports its error.
+    fn return_value(&self, lock: &Lock, outcome: &TokenStream) -> TokenStream {
+        let (site, krate, output) = (Span::mixed_site(), lock.options.krate(), &self.output);
+        let or_else = lock.options.or_else.as_ref().map(|or_else| {
+            let label = lock.label();
+            quote_spanned!(site=> (error, #label, #or_else))
+        });
+        let finish = |outcome: &TokenStream, failure: TokenStream| {
+            quote_spanned! {site=>
+                match #outcome {
+                    ::core::result::Result::Ok(value) => value,
+                    ::core::result::Result::Err(error) => #failure,
+                }
+            }
+        };
+        // A body that never returns has no type to check.
+        let returned = match &self.function.signature.output {
+            ReturnType::Type(_, it) if self.is_blocking && !matches!(**it, Type::Never(_)) => it,
+            _ => {
+                let failure = match or_else {
+                    Some(call) => {
+                        quote_spanned!(site=> #krate::__private::recover::<#output> #call)
+                    }
+                    None => quote_spanned! {site=>
+                        <#output as #krate::__private::CarriesError>::carry(error)
+                    },
+                };
+                return finish(outcome, failure);
+            }
+        };
+        // These methods do not compile if the function returns a future.
+        let location = site.located_at(returned.span());
+        let failure = match or_else {
+            Some(call) => quote_spanned!(location=> kind.recover::<#output> #call),
+            None => quote_spanned!(location=> kind.carry::<#output>(error)),
+        };
+        let value = finish(&quote_spanned!(site=> outcome), failure);
+        quote_spanned! {site=>
+            let outcome = #outcome;
+            let kind = #krate::__private::Returned::of(&outcome).kind();
+            #value
         }
-        Value::OnLost(variant) => quote_spanned!(site=> #krate::OnLost::#variant),
-        Value::Expression(expression) => expression.to_token_stream(),
-    };
-    quote_spanned!(site=> .#method(#value))
+    }
 }

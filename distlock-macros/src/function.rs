@@ -4,10 +4,11 @@
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use quote::{TokenStreamExt, quote};
 use syn::parse::{Parse, ParseStream};
+use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
 use syn::{
     AssocType, Attribute, Error, Meta, PathSegment, Result, ReturnType, Signature, Token, Type,
-    Visibility, parse_quote,
+    Visibility, parse_quote, parse_quote_spanned,
 };
 
 use crate::tokens::{is_punct, with_contents};
@@ -42,7 +43,7 @@ impl Parse for Function {
         let attributes = input.call(Attribute::parse_outer)?;
         let visibility = input.parse()?;
         let signature: Signature = input.parse().map_err(|error| {
-            Error::new(error.span(), "`#[distributed_lock]` goes on an `async fn`")
+            Error::new(error.span(), "`#[distributed_lock]` goes on a function")
         })?;
         if input.peek(Token![;]) {
             let message = "there is no body to lock; put the attribute on each implementation";
@@ -84,14 +85,14 @@ impl Function {
         !self.attributes.iter().all(is_built_in)
     }
 
-    /// The type that awaiting the function gives. Any part that cannot be written inside a
-    /// function's body, or that cannot be found in the signature, is `_`.
-    pub(crate) fn output(&self) -> Type {
+    /// The type that the function returns, or with `of_future` the output of that type. Any part that
+    /// cannot be written inside a function's body, or that cannot be found in the signature, is `_`.
+    pub(crate) fn output(&self, of_future: bool) -> Type {
         let ReturnType::Type(_, declared) = &self.signature.output else {
             return parse_quote!(());
         };
         let mut output = (**declared).clone();
-        if self.signature.asyncness.is_none() {
+        if of_future {
             let mut search = FutureOutput(None);
             search.visit_type_mut(&mut output);
             output = search.0.unwrap_or_else(|| parse_quote!(_));
@@ -171,7 +172,7 @@ struct InferUnnameable;
 impl VisitMut for InferUnnameable {
     fn visit_type_mut(&mut self, ty: &mut Type) {
         match ty {
-            Type::ImplTrait(_) | Type::Never(_) => *ty = parse_quote!(_),
+            Type::ImplTrait(_) | Type::Never(_) => *ty = parse_quote_spanned!(ty.span()=> _),
             _ => visit_mut::visit_type_mut(self, ty),
         }
     }

@@ -1,16 +1,16 @@
-//! Resolves a key template's placeholders to the function's arguments, and generates the code that
-//! builds the key.
+//! Resolves a key template's placeholders to the function's arguments and the attribute's own
+//! definitions, and generates the code that builds the key.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote_spanned;
 use syn::ext::IdentExt;
-use syn::{Error, Index, LitStr, Member, Result};
+use syn::{Error, Index, LitStr, Result};
 
 use crate::suggest;
 use crate::template::{Field, Template};
 
 pub(crate) struct Key {
-    span: Span,
+    pub(crate) span: Span,
     /// The template as the user wrote it, which labels the lock's metrics and traces.
     pub(crate) template: String,
     /// The text before the first placeholder.
@@ -18,15 +18,17 @@ pub(crate) struct Key {
     parts: Vec<Part>,
 }
 
-/// One placeholder, `<variable.member.member>`, and the text that follows it.
+/// One placeholder, `<variable.field.method()>`, and the text that follows it.
 struct Part {
     variable: Ident,
-    members: Vec<Member>,
+    /// What follows the variable, each with its dot.
+    members: TokenStream,
     text_after: String,
 }
 
 impl Key {
-    /// Parses the template, and fails unless each placeholder starts with one of `variables`.
+    /// Parses the template, and fails unless each placeholder starts with one of `variables`. A
+    /// later variable hides an earlier one of the same name.
     pub(crate) fn resolve(literal: &LitStr, variables: &[Ident]) -> Result<Self> {
         // Stable Rust cannot point at part of a literal, so each message quotes the part it means.
         let span = literal.span();
@@ -43,7 +45,7 @@ impl Key {
             .map_err(error)?;
         let mut parts = Vec::new();
         for (placeholder, text_after) in template.tail {
-            let position = names.iter().position(|name| *name == placeholder.root);
+            let position = names.iter().rposition(|name| *name == placeholder.root);
             let position =
                 position.ok_or_else(|| error(unknown_argument(&placeholder.root, &names)))?;
             // Keep the parameter's own hygiene, so that the name resolves even if a macro wrote the
@@ -84,27 +86,39 @@ impl Key {
         } in &self.parts
         {
             tokens.extend(quote_spanned! {Span::mixed_site().located_at(self.span)=>
-                .part(&#variable #(.#members)*, #text_after)
+                .part(&#variable #members, #text_after)
             });
         }
         tokens
     }
 }
 
-fn member(field: &Field, span: Span) -> Member {
+fn member(field: &Field, span: Span) -> TokenStream {
+    let site = Span::mixed_site().located_at(span);
     match field {
-        Field::Named(name) => Member::Named(Ident::new_raw(name, span)),
-        Field::Index(index) => Member::Unnamed(Index {
-            index: (*index).into(),
-            span,
-        }),
+        Field::Named(name) => {
+            let name = Ident::new_raw(name, span);
+            quote_spanned!(site=> .#name)
+        }
+        Field::Index(index) => {
+            let index = (*index).into();
+            let index = Index { index, span };
+            quote_spanned!(site=> .#index)
+        }
+        Field::Method(name) => {
+            let name = Ident::new_raw(name, span);
+            quote_spanned!(site=> .#name())
+        }
     }
 }
 
 fn unknown_argument(root: &str, names: &[&str]) -> String {
     let fix = match suggest::nearest(root, names) {
         Some(name) => format!("did you mean `{name}`?"),
-        None => format!("add it to the signature, or write `<<{root}>>` for literal brackets"),
+        None => format!(
+            "add it to the signature, define it in `with({root} = ..)`, or write `<<{root}>>` for \
+             literal brackets"
+        ),
     };
     format!("the key uses `{root}`, which is not an argument; {fix}")
 }

@@ -3,14 +3,16 @@
 //!
 //! The expansion has four stages:
 //!
-//! 1. `function`, `body`, `options` and `template` parse the function and the attribute.
-//! 2. `validate` and `key` check the attribute against the function's signature.
+//! 1. `function`, `body`, `options`, `definition` and `template` parse the function and the attribute.
+//! 2. `validate`, `key` and `detach` check the attribute against the function's signature.
 //! 3. `captures` decides how each argument reaches the locked body.
-//! 4. `expand` generates the new function, or `fallback` does if there was an error.
+//! 4. `request` and `expand` generate the new function, or `fallback` does if there was an error.
 
 mod async_trait;
 mod body;
 mod captures;
+mod definition;
+mod detach;
 mod duration;
 mod expand;
 mod fallback;
@@ -19,6 +21,7 @@ mod key;
 mod mentions;
 mod options;
 mod pattern;
+mod request;
 mod suggest;
 mod template;
 mod tokens;

@@ -2,26 +2,32 @@
 
 use std::time::Duration;
 
-use proc_macro2::{Ident, Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Expr, ExprLit, Lit, LitStr, Path, Result, Token};
 
+use crate::definition::{self, Definition};
 use crate::duration::{self, MIN_LEASE};
 use crate::suggest;
 
-/// The name of each option, with an example value for error messages.
+/// The name of each option, with an example value for error messages. A flag has none.
 const OPTIONS: &[(&str, &str)] = &[
     ("key", "\"order:<id>\""),
+    ("with", "shop = current_shop()"),
+    ("each", "sku in &cart.skus"),
+    ("when", "!cart.is_sample"),
     ("ttl", "\"30s\""),
     ("wait", "\"5s\""),
     ("max_hold", "\"10m\""),
     ("min_hold", "\"50s\""),
+    ("release_on_err", ""),
     ("shared", ""),
     ("permits", "5"),
     ("lease", "lease"),
     ("on_lost", "\"finish\""),
+    ("detach", ""),
     ("or_else", "|error| .."),
     ("locker", "self.locks"),
     ("crate", "::distlock"),
@@ -31,12 +37,17 @@ const OPTIONS: &[(&str, &str)] = &[
 pub(crate) struct Options {
     /// The key templates. It is empty if `key` is missing.
     pub(crate) keys: Vec<LitStr>,
+    pub(crate) with: Vec<Definition>,
+    pub(crate) each: Vec<Definition>,
+    pub(crate) when: Option<TokenStream>,
     /// Only the settings that the user wrote, so that the locker's defaults apply to the others.
     pub(crate) settings: Vec<Setting>,
     pub(crate) lease: Option<Ident>,
     pub(crate) or_else: Option<TokenStream>,
     pub(crate) locker: Option<TokenStream>,
     krate: Option<Path>,
+    /// Each option that was written, with the location of its name.
+    written: Vec<(&'static str, Span)>,
 }
 
 /// A call of one method on the lock request.
@@ -60,9 +71,8 @@ impl Options {
         let mut options = Self::default();
         let mut first_error = Ok(());
         let parser = |input: ParseStream| {
-            let mut seen = Vec::new();
             while !input.is_empty() {
-                if let Err(error) = options.parse_one(input, &mut seen) {
+                if let Err(error) = options.parse_one(input) {
                     first_error = first_error.clone().and(Err(error));
                     while !input.is_empty() && !input.peek(Token![,]) {
                         input.parse::<TokenTree>()?;
@@ -82,6 +92,23 @@ impl Options {
         path.map_or_else(|| quote!(::distlock), Path::to_token_stream)
     }
 
+    /// Where the option `name` was written, if it was.
+    pub(crate) fn find(&self, name: &str) -> Option<Span> {
+        let found = self.written.iter().find(|(written, _)| *written == name);
+        found.map(|&(_, span)| span)
+    }
+
+    /// Whether `on_lost = "cancel"` was written.
+    pub(crate) fn asks_to_cancel(&self) -> bool {
+        let is_cancel = |it: &Setting| matches!(&it.value, Value::OnLost(it) if it == "Cancel");
+        self.settings.iter().any(is_cancel)
+    }
+
+    /// The definitions of `with` and then those of `each`, which is the order of their evaluation.
+    pub(crate) fn definitions(&self) -> impl Iterator<Item = &Definition> {
+        self.with.iter().chain(&self.each)
+    }
+
     /// The user's expressions that run before the lock is acquired.
     pub(crate) fn request_expressions(&self) -> impl Iterator<Item = &TokenStream> {
         let settings = self
@@ -91,11 +118,12 @@ impl Options {
                 Value::Expression(expression) => Some(expression),
                 _ => None,
             });
-        settings.chain(&self.locker)
+        let definitions = self.definitions().map(|it| &it.value);
+        (settings.chain(definitions).chain(&self.when)).chain(&self.locker)
     }
 
-    /// Parses one option, up to its comma. `seen` holds the names of the options before it.
-    fn parse_one(&mut self, input: ParseStream, seen: &mut Vec<&'static str>) -> Result<()> {
+    /// Parses one option, up to its comma.
+    fn parse_one(&mut self, input: ParseStream) -> Result<()> {
         let ident = input.call(Ident::parse_any).map_err(|error| {
             Error::new(
                 error.span(),
@@ -106,23 +134,33 @@ impl Options {
             .iter()
             .find(|(name, _)| ident == name)
             .ok_or_else(|| unknown_option(&ident))?;
-        if seen.contains(&name) {
-            let message = format!("`{name}` is given twice; remove one");
+        let is_list = ["with", "each"].contains(&name);
+        if self.find(name).is_some() {
+            let fix = match is_list {
+                true => "put all of its names in one, with commas between them",
+                false => "remove one",
+            };
+            let message = format!("`{name}` is given twice; {fix}");
             return Err(Error::new(ident.span(), message));
         }
-        seen.push(name);
-        if seen.contains(&"shared")
-            && seen.contains(&"permits")
+        self.written.push((name, ident.span()));
+        if self.find("shared").is_some()
+            && self.find("permits").is_some()
             && ["shared", "permits"].contains(&name)
         {
             let message =
                 "`shared` admits any number of holders and `permits` a limited one; remove one";
             return Err(Error::new(ident.span(), message));
         }
-        if name == "shared" {
-            self.set(name, Value::None);
+        if is_list {
+            return self.parse_definitions(input, &ident, example);
+        }
+        if example.is_empty() {
+            if name == "shared" {
+                self.set(name, Value::None);
+            }
             return match input.peek(Token![=]) {
-                true => Err(input.error("`shared` takes no value; write just `shared`")),
+                true => Err(input.error(format!("`{name}` takes no value; write just `{name}`"))),
                 false => end_of_option(input),
             };
         }
@@ -169,6 +207,9 @@ impl Options {
                 let path = Path::parse_mod_style.parse2(value.to_token_stream());
                 self.krate = Some(path.map_err(|_| expected("a path"))?);
             }
+            "when" if !matches!(&value, Expr::Lit(it) if !matches!(it.lit, Lit::Bool(_))) => {
+                self.when = Some(value.into_token_stream());
+            }
             _ if matches!(value, Expr::Lit(_)) => return Err(expected("code, not a literal")),
             "or_else" => self.or_else = Some(value.into_token_stream()),
             _ => self.locker = Some(value.into_token_stream()),
@@ -182,6 +223,27 @@ impl Options {
             let message =
                 "`min_hold` is longer than `max_hold`; shorten the one or lengthen the other";
             return Err(Error::new(ident.span(), message));
+        }
+        end_of_option(input)
+    }
+
+    /// Parses the parentheses after `with` or `each`.
+    fn parse_definitions(
+        &mut self,
+        input: ParseStream,
+        option: &Ident,
+        example: &str,
+    ) -> Result<()> {
+        let usage = format!("`{option}` takes names and values; write `{option}({example})`");
+        let Some((list, ..)) = input.cursor().group(Delimiter::Parenthesis) else {
+            return Err(Error::new(option.span(), usage));
+        };
+        let list = list.token_stream();
+        input.parse::<TokenTree>()?;
+        let definitions = definition::parse_list(option, list, &usage)?;
+        match option == "each" {
+            true => self.each = definitions,
+            false => self.with = definitions,
         }
         end_of_option(input)
     }

@@ -1,6 +1,7 @@
 //! Parses a key template such as `order:<order.id>`. It works on plain strings, not on tokens.
 //!
-//! A placeholder is a name with optional fields between `<` and `>`. A literal bracket is doubled.
+//! A placeholder is a name with optional fields and method calls between `<` and `>`. A literal
+//! bracket is doubled.
 
 #[cfg(test)]
 mod tests;
@@ -16,7 +17,7 @@ pub(crate) struct Template {
     pub(crate) tail: Vec<(Placeholder, String)>,
 }
 
-/// A placeholder such as `<root.field.0>`. Its names are stored without any `r#` prefix.
+/// A placeholder such as `<root.field.0.method()>`. Its names are stored without any `r#` prefix.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Placeholder {
     pub(crate) root: String,
@@ -27,6 +28,8 @@ pub(crate) struct Placeholder {
 pub(crate) enum Field {
     Named(String),
     Index(u16),
+    /// A call of the method with this name, with no arguments.
+    Method(String),
 }
 
 impl Template {
@@ -103,11 +106,15 @@ impl Placeholder {
                     .into(),
             );
         }
-        let malformed = || {
-            format!(
-                "`<{inside}>` is not a placeholder; write `<arg>` or `<arg.field>`, or `<<` and \
-                 `>>` for literal brackets"
-            )
+        let malformed = || match inside.contains(['(', '[']) || inside.contains("::") {
+            true => format!(
+                "`<{inside}>` is not a placeholder, which can only name fields and call methods \
+                 with no arguments; compute it in `with(name = {inside})`, and write `<name>`"
+            ),
+            false => format!(
+                "`<{inside}>` is not a placeholder; write `<arg>`, `<arg.field>` or \
+                 `<arg.method()>`, or `<<` and `>>` for literal brackets"
+            ),
         };
         let mut segments = inside.split('.');
         let root = segments.next().map(unraw).filter(|root| is_name(root));
@@ -124,10 +131,14 @@ impl Field {
         if let Ok(index) = segment.parse::<u16>() {
             return (index.to_string() == segment).then_some(Self::Index(index));
         }
-        let name = unraw(segment);
-        // No field can have these names, and `Ident::new_raw` would panic on them.
+        let method = segment.strip_suffix("()");
+        let name = unraw(method.unwrap_or(segment));
+        // No field or method can have these names, and `Ident::new_raw` would panic on them.
         let reserved = matches!(name, "_" | "self" | "Self" | "super" | "crate");
-        (is_name(name) && !reserved).then(|| Self::Named(name.to_owned()))
+        (is_name(name) && !reserved).then(|| match method {
+            Some(_) => Self::Method(name.to_owned()),
+            None => Self::Named(name.to_owned()),
+        })
     }
 }
 

@@ -219,7 +219,7 @@ impl JobHandle {
     async fn send_heartbeat(&mut self, lease: &Lease) -> io::Result<Duration> {
         // The clock is read first, so that a pause between the two reads makes the deadline
         // earlier.
-        let (now, left) = (heartbeat::now()?, distlock::__private::time_left(lease));
+        let (now, left) = (heartbeat::now()?, lease.time_left());
         let heartbeat = Heartbeat {
             deadline: left.map(|left| now + left),
             got_stop_signal: self.got_stop_signal,

@@ -15,6 +15,7 @@ fn write(template: &Template) -> String {
             source += &match field {
                 Field::Named(name) => format!(".{name}"),
                 Field::Index(index) => format!(".{index}"),
+                Field::Method(name) => format!(".{name}()"),
             };
         }
         source += &format!(">{}", escape(text));
@@ -28,6 +29,7 @@ const NAME: &str = "[a-zé名][a-z0-9_]{0,2}";
 fn templates() -> impl Strategy<Value = Template> {
     let field = prop_oneof![
         NAME.prop_map(Field::Named),
+        NAME.prop_map(Field::Method),
         any::<u16>().prop_map(Field::Index)
     ];
     let placeholder = (NAME, prop::collection::vec(field, 0..3))
@@ -50,7 +52,7 @@ proptest! {
     }
 
     #[test]
-    fn any_source_is_read_without_loss_or_rejected_with_a_fix(source in "[<<>>{}#.a0_é² ]{0,10}") {
+    fn any_source_is_read_without_loss_or_rejected_with_a_fix(source in "[<<>>{}#.a0_é² ()]{0,10}") {
         let checked = Template::parse(&source)
             .and_then(|template| template.reject_other_placeholder_styles(&["a"]).map(|()| template));
         match checked {
@@ -79,9 +81,10 @@ fn a_raw_name_is_the_same_as_a_plain_one() {
 }
 
 #[test]
-fn only_names_and_indexes_make_a_placeholder() {
+fn only_names_indexes_and_calls_without_arguments_make_a_placeholder() {
     for inside in [
-        "a.", ".a", "0", "a.01", "a.+1", "a.self", "a._", "a()", " a", "a²", "a:?", "r#",
+        "a.", ".a", "0", "a.01", "a.+1", "a.self", "a._", "a()", " a", "a²", "a:?", "r#", "a.0()",
+        "a.b(1)", "a.b()()", "a.b(", "a.self()",
     ] {
         let message = Template::parse(&format!("<{inside}>")).unwrap_err();
         assert!(message.contains("is not a placeholder"), "{inside}");

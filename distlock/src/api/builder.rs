@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 #[cfg(doc)]
@@ -12,8 +11,8 @@ use crate::backend;
 use crate::process::{LockerSettings, LockerState};
 use crate::runtime::thread;
 use crate::runtime::wakers::isolated;
-use crate::types::error::{Error, Result};
-use crate::types::options::{MIN_TTL, check_duration};
+use crate::types::error::Error;
+use crate::types::options::{MIN_TTL, check_duration, check_wait};
 
 /// The settings of a [`Locker`], from [`Locker::builder`].
 ///
@@ -32,7 +31,7 @@ use crate::types::options::{MIN_TTL, check_duration};
 /// assert!(locker.lock("job").await.is_err());
 /// # Ok(()) }
 /// ```
-#[must_use = "a builder does nothing until `connect` is awaited"]
+#[must_use = "a builder does nothing until it connects"]
 pub struct LockerBuilder {
     url: String,
     prefix: Option<String>,
@@ -47,6 +46,7 @@ impl LockerBuilder {
             settings: LockerSettings {
                 ttl: Duration::from_secs(30),
                 wait: Duration::from_secs(5),
+                outage_wait: Duration::MAX,
                 request_timeout: Duration::from_secs(2),
                 local_handoff: Duration::from_micros(3500),
             },
@@ -83,6 +83,22 @@ impl LockerBuilder {
     /// ```
     pub fn wait(mut self, wait: Duration) -> Self {
         self.settings.wait = wait;
+        self
+    }
+
+    /// How long a call waits for a store that is down. The default is its whole
+    /// [`wait`](LockRequest::wait). This does not shorten the wait for a lock that is busy.
+    ///
+    /// Once the store has been unavailable for this long, every call that waits for the key fails with
+    /// `Unavailable`, even one that waits without limit. Zero gives up at the first failed request. A
+    /// request that gets no answer fails only after the [`request_timeout`](Self::request_timeout).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// let builder = distlock::Locker::builder("memory://").outage_wait(Duration::from_millis(200));
+    /// ```
+    pub fn outage_wait(mut self, outage_wait: Duration) -> Self {
+        self.settings.outage_wait = outage_wait;
         self
     }
 
@@ -124,34 +140,34 @@ impl LockerBuilder {
     ///
     /// As for [`Locker::connect`], and `Invalid` for a duration out of range.
     pub async fn connect(self) -> Result<Locker, Error> {
-        let locker = self.build()?;
-        isolated(pin!(thread::run(ping(locker.0.clone())))).await?;
+        let locker = self.connect_lazy()?;
+        isolated(pin!(thread::run(locker.0.clone().ping()))).await?;
         Ok(locker)
     }
 
-    /// Starts connecting without waiting for it, for a caller that cannot await. If the store does
-    /// not answer, the first lock reports that.
-    pub(super) fn connect_lazily(self) -> Result<Locker> {
-        let locker = self.build()?;
-        locker.0.background.spawn(ping(locker.0.clone()));
-        Ok(locker)
-    }
-
-    /// Checks the settings and the URL. It makes no request.
-    pub(crate) fn build(self) -> Result<Locker> {
+    /// Checks the settings and the URL, and leaves connecting to the first lock. It makes no request
+    /// and needs no runtime, so a service can start while its store is down.
+    ///
+    /// ```
+    /// # fn main() -> Result<(), distlock::Error> {
+    /// distlock::set_global(distlock::Locker::builder("memory://").connect_lazy()?)?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `Config` for a malformed URL, and `Invalid` for a duration out of range. A wrong address or
+    /// password is reported by each lock instead.
+    pub fn connect_lazy(self) -> Result<Locker, Error> {
         let settings = self.settings;
         check_duration("ttl", settings.ttl, MIN_TTL)?;
-        check_duration("wait", settings.wait, Duration::ZERO)?;
+        check_wait("wait", settings.wait)?;
+        check_wait("outage_wait", settings.outage_wait)?;
         check_duration("request_timeout", settings.request_timeout, MIN_TTL)?;
         check_duration("local_handoff", settings.local_handoff, Duration::ZERO)?;
         let backend = backend::open(&self.url, self.prefix, settings.request_timeout)?;
         Ok(Locker(LockerState::new(backend, settings)?))
     }
-}
-
-/// This runs on the background thread, so it also opens the connection that renewals will use.
-async fn ping(state: Arc<LockerState>) -> Result<()> {
-    state.backend.ping().await
 }
 
 impl fmt::Debug for LockerBuilder {

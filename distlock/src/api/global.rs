@@ -48,8 +48,13 @@ pub fn global() -> Result<&'static Locker, Error> {
                  or set DISTLOCK_URL to a URL such as redis://127.0.0.1:6379",
             )
         })?;
-        Locker::builder(url).connect_lazily().map_err(|cause| {
+        Locker::builder(url).connect_lazy().map_err(|cause| {
             Error::new(cause.kind(), "DISTLOCK_URL cannot be used").with_source(cause)
         })
     })
+}
+
+/// The global `Locker`, if there is one already.
+pub(super) fn existing_global() -> Option<&'static Locker> {
+    GLOBAL.get()
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{LockRequest, LockerBuilder};
 use crate::process::LockerState;
@@ -29,7 +30,7 @@ use crate::types::status::Status;
 /// Every URL takes `?prefix=`, which is put before every key. The default is `lock:`.
 ///
 /// A `Locker` works from any tokio runtime that has I/O and time enabled. It goes on working after
-/// the runtime that created it has shut down.
+/// the runtime that created it has shut down. Its blocking calls need no runtime.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
@@ -183,8 +184,34 @@ impl Locker {
         status
     }
 
+    /// Stops a service without leaving a key behind. It refuses new calls, lets the running bodies
+    /// finish, and waits for their releases. It returns how many keys are still held, or still being
+    /// released, after `limit`.
+    ///
+    /// New calls, and those that are still waiting, fail with `Unavailable`. A call inside a running
+    /// body is not refused, so that the body can finish. Detached and blocking bodies count as
+    /// running, and so does a [`Guard`](crate::Guard) until it is dropped. No body is cancelled.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let guard = locker.lock("job").await?;
+    /// assert_eq!(locker.drain(Duration::from_millis(10)).await, 1);
+    /// drop(guard);
+    /// assert_eq!(locker.drain(Duration::from_secs(25)).await, 0);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped after its first poll, the `Locker` goes on refusing new calls.
+    pub async fn drain(&self, limit: Duration) -> usize {
+        isolated(pin!(self.0.drain(limit))).await
+    }
+
     /// Refuses new locks, and waits for the releases that are under way. Calls that already hold
-    /// a lock or wait for one are not affected.
+    /// a lock or wait for one are not affected. [`drain`](Self::drain) also waits for their bodies.
     ///
     /// It waits for as long as releases keep succeeding, and gives up when none has for twice the
     /// request timeout. A process that exits normally waits for its releases in the same

@@ -5,11 +5,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::call::{Guard, Lease, acquire, run_locked};
+use crate::call::{Guard, Lease, acquire, run_blocking, run_locked};
 use crate::process::LockerState;
+use crate::runtime::blocking::block_on;
 use crate::types::error::{Error, Result};
 use crate::types::key::Keys;
-use crate::types::options::{LockOptions, Mode, check_duration};
+use crate::types::options::{LockOptions, Mode, check_wait};
 
 /// What happens to a running body whose lease is lost.
 ///
@@ -39,7 +40,10 @@ pub enum OnLost {
 /// A request for a lock. Either [`run`](Self::run) a body under the lock, or await the request to
 /// get a [`Guard`].
 ///
-/// No duration may exceed 365 days. A value out of range fails the request with `Invalid`.
+/// Code that is not async uses [`run_blocking`](Self::run_blocking) or [`blocking`](Self::blocking).
+///
+/// No duration may exceed 365 days, except a `wait` of `Duration::MAX`. A value out of range fails the
+/// request with `Invalid`.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -58,15 +62,16 @@ pub enum OnLost {
 pub struct LockRequest {
     locker: Arc<LockerState>,
     keys: Result<Keys>,
-    /// The attribute's key template, which labels the span and the metrics.
-    pub(super) template: &'static str,
+    /// The attribute's key template or the request's name, which labels the span and the metrics.
+    template: &'static str,
     ttl: Duration,
-    wait: Option<Duration>,
+    /// `Duration::MAX` means no limit.
+    wait: Duration,
     max_hold: Option<Duration>,
     min_hold: Duration,
     shared: bool,
     permits: Option<usize>,
-    on_lost: OnLost,
+    on_lost: Option<OnLost>,
 }
 
 impl LockRequest {
@@ -76,12 +81,12 @@ impl LockRequest {
             keys,
             template: "(none)",
             ttl: locker.settings.ttl,
-            wait: Some(locker.settings.wait),
+            wait: locker.settings.wait,
             max_hold: None,
             min_hold: Duration::ZERO,
             shared: false,
             permits: None,
-            on_lost: OnLost::default(),
+            on_lost: None,
         }
     }
 
@@ -102,7 +107,7 @@ impl LockRequest {
         self
     }
 
-    /// How long to wait for the lock. Zero tries once.
+    /// How long to wait for the lock. Zero tries once, and `Duration::MAX` waits without a limit.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -113,11 +118,12 @@ impl LockRequest {
     /// # Ok(()) }
     /// ```
     pub fn wait(mut self, wait: Duration) -> Self {
-        self.wait = Some(wait);
+        self.wait = wait;
         self
     }
 
-    /// Waits for the lock without a limit, even while the store is down.
+    /// Waits for the lock without a limit, even while the store is down, unless the `Locker` has an
+    /// [`outage_wait`](crate::LockerBuilder::outage_wait). It logs a warning after 30 s.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
@@ -126,9 +132,8 @@ impl LockRequest {
     /// assert!(leader.is_held());
     /// # Ok(()) }
     /// ```
-    pub fn wait_forever(mut self) -> Self {
-        self.wait = None;
-        self
+    pub fn wait_forever(self) -> Self {
+        self.wait(Duration::MAX)
     }
 
     /// Ends the lease this long after the grant, whatever the holder does. It must be at least
@@ -208,7 +213,20 @@ impl LockRequest {
     /// # Ok(()) }
     /// ```
     pub fn on_lost(mut self, on_lost: OnLost) -> Self {
-        self.on_lost = on_lost;
+        self.on_lost = Some(on_lost);
+        self
+    }
+
+    /// The label `template` of this request's metrics and its span. The default is `(none)`.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::connect("memory://").await?;
+    /// let _both = locker.lock_all(["sku:1", "sku:2"]).name("checkout").await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn name(mut self, name: &'static str) -> Self {
+        self.template = name;
         self
     }
 
@@ -242,8 +260,56 @@ impl LockRequest {
         run_locked(self.into_future(), cancel_on_loss, body)
     }
 
+    /// [`run`](Self::run) for code that is not async. It blocks the thread, and needs no runtime.
+    ///
+    /// The lock is renewed while the body blocks. A call that the body makes on this thread can
+    /// re-enter it. Nothing can stop the body if the lease is lost, so a long one should check
+    /// [`Lease::is_held`] as it goes. The lock ends when `body` returns, so `body` must do the work
+    /// itself and not return a future that does it.
+    ///
+    /// It also works inside a runtime, but like any blocking call it stops the other tasks of its
+    /// thread. If one of those holds the key or is ahead in the queue, this call waits in vain. Use
+    /// `spawn_blocking` there.
+    ///
+    /// ```
+    /// # fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::builder("memory://").connect_lazy()?;
+    /// assert!(locker.lock("import").run_blocking(|lease| lease.is_held())?);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Any [`ErrorKind`](crate::ErrorKind) if the body did not start, and `Invalid` if the request asks
+    /// for [`OnLost::Cancel`]. The value of a body that ran is always returned.
+    pub fn run_blocking<T>(self, body: impl FnOnce(Lease) -> T) -> Result<T, Error> {
+        if self.on_lost == Some(OnLost::Cancel) {
+            return Err(Error::invalid(
+                "nothing can cancel a blocking body; remove on_lost, and check Lease::is_held",
+            ));
+        }
+        run_blocking(self.into_future(), body)
+    }
+
+    /// Blocks the thread until it has the lock, and returns the guard. It needs no runtime, and behaves
+    /// inside one as [`run_blocking`](Self::run_blocking) does.
+    ///
+    /// ```
+    /// # fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::builder("memory://").connect_lazy()?;
+    /// assert!(locker.lock("import").blocking()?.is_held());
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The same as when the request is awaited.
+    pub fn blocking(self) -> Result<Guard, Error> {
+        block_on(self.into_future())
+    }
+
     pub(super) fn cancels_on_loss(&self) -> bool {
-        self.on_lost == OnLost::Cancel
+        self.on_lost.unwrap_or_default() == OnLost::Cancel
     }
 
     /// Checks the options against their limits, and against what the store supports.
@@ -254,7 +320,7 @@ impl LockRequest {
             (false, Some(permits)) => Mode::Permits(permits.try_into().unwrap_or(u32::MAX)),
             (true, Some(_)) => return Err(Error::invalid("shared and permits exclude each other")),
         };
-        check_duration("wait", self.wait.unwrap_or_default(), Duration::ZERO)?;
+        check_wait("wait", self.wait)?;
         let options = LockOptions {
             mode,
             ttl: self.ttl,
@@ -277,7 +343,7 @@ impl IntoFuture for LockRequest {
             self.locker,
             self.keys,
             options,
-            self.wait,
+            Some(self.wait).filter(|&wait| wait != Duration::MAX),
             self.template,
         ))
     }

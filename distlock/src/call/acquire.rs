@@ -6,13 +6,18 @@
 //! Each key that has been acquired is in a [`KeyHold`], which releases it when dropped. So a
 //! failure or a cancellation at any await leaves no key behind.
 //!
-//! Two functions here return an `async` block, because an `async fn` would keep a second copy of
+//! Once a drain has begun, a call that is not nested in a running body gets no further key.
+//!
+//! Some functions here return an `async` block, because an `async fn` would keep a second copy of
 //! each argument in its future. That saves about 200 bytes for each waiting task.
 
-use std::pin::pin;
+use std::future::{pending, poll_fn};
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -20,7 +25,9 @@ use super::guard::{Guard, KeyHolds};
 use super::key_hold::KeyHold;
 use super::reentry;
 use super::unpolled::CancelIfUnpolled;
-use crate::process::{LockerState, WaitDeadline, acquire_key, request_for_each};
+use crate::process::{
+    LockerState, WaitDeadline, acquire_key, request_for_each, warn_after_long_wait,
+};
 use crate::runtime::clock::{CompactInstant, earliest};
 use crate::runtime::wakers::isolated;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -34,7 +41,7 @@ const POLL_GRACE: Duration = Duration::from_millis(100);
 /// Acquires the lock inside a tracing span, and records the outcome.
 ///
 /// `keys` and `options` come as results, so that an invalid request is traced and counted too.
-/// `wait` is `None` for no limit, and `template` is what the keys were rendered from.
+/// `wait` is `None` for no limit, and `template` is the label of the span and the metrics.
 #[expect(clippy::manual_async_fn)]
 pub(crate) fn acquire(
     locker: Arc<LockerState>,
@@ -60,15 +67,23 @@ pub(crate) fn acquire(
             .span()
             .record("outcome", failure.map_or("acquired", ErrorKind::label));
         #[cfg(feature = "metrics")]
-        let result = match result {
-            Ok(guard) => Ok(guard.with_metrics(metrics.succeed())),
-            Err(error) => {
-                metrics.fail(error.kind());
-                Err(error)
-            }
-        };
+        match &result {
+            Ok(guard) => guard.set_metrics(metrics.succeed()),
+            Err(error) => metrics.fail(error.kind()),
+        }
         result
     }
+}
+
+/// Makes the guard of a call that has no key. Such a call is never refused. If it starts before
+/// `locker` is drained, the drain treats its body like any other.
+#[cfg_attr(not(feature = "metrics"), allow(unused_variables))]
+pub(crate) fn acquire_no_key(locker: Option<&Arc<LockerState>>, template: &'static str) -> Guard {
+    #[cfg(feature = "metrics")]
+    super::metrics::count_call(template, "no_key");
+    let _counted = locker.map(|locker| locker.drain.calls.enter());
+    let locker = locker.filter(|locker| !locker.drain.has_begun() || reentry::is_nested(locker));
+    Guard::without_key(locker.cloned())
 }
 
 /// A caller that is not polled at the end of its wait loses its place in the queue and any keys
@@ -104,6 +119,7 @@ fn acquire_keys(
     wait: Option<Duration>,
 ) -> impl Future<Output = Result<Guard>> {
     async move {
+        let _counted = locker.drain.calls.enter();
         let mut deadline = {
             let now = Instant::now();
             let wait_until = wait.map(|wait| now + wait);
@@ -133,11 +149,13 @@ fn acquire_keys(
             let hold = match reentry::find(&locker, key) {
                 Some((outer, outer_until)) => {
                     max_hold_until = earliest(max_hold_until, outer_until);
-                    Box::pin(outer.reenter(options.mode, &deadline)).await
+                    let mut reentering = Box::pin(outer.reenter(options.mode, &deadline));
+                    wait_for_key(&locker, key, &deadline, reentering.as_mut()).await
                 }
                 None if is_shut_down => Err(Error::unavailable("the Locker is shut down")),
                 None => {
-                    let grant = acquire_key(&locker, key, &key_options, &deadline).await;
+                    let acquiring = pin!(acquire_key(&locker, key, &key_options, &deadline));
+                    let grant = wait_for_key(&locker, key, &deadline, acquiring).await;
                     grant.map(|grant| KeyHold::direct(grant, options.mode))
                 }
             };
@@ -170,6 +188,37 @@ fn acquire_keys(
     }
 }
 
+/// Awaits one key, unless a drain refuses the call first. It warns if a wait without limit lasts long.
+#[expect(clippy::manual_async_fn)]
+fn wait_for_key<T>(
+    locker: &Arc<LockerState>,
+    key: &str,
+    deadline: &WaitDeadline,
+    mut acquiring: Pin<&mut impl Future<Output = Result<T>>>,
+) -> impl Future<Output = Result<T>> {
+    async move {
+        let mut refused = pin!(async move {
+            locker.drain.until_begun().await;
+            if reentry::is_nested(locker) {
+                pending::<()>().await;
+            }
+        });
+        let is_unlimited = deadline.wait_until.is_none();
+        let mut warning = is_unlimited.then(|| Box::pin(warn_after_long_wait(locker, key).fuse()));
+        poll_fn(move |cx| {
+            if refused.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(Err(Error::unavailable("the Locker is draining")));
+            }
+            let poll = acquiring.as_mut().poll(cx);
+            if let (Poll::Pending, Some(warning)) = (&poll, &mut warning) {
+                let _ = warning.poll_unpin(cx);
+            }
+            poll
+        })
+        .await
+    }
+}
+
 /// Makes the guard, and starts `max_hold` from when the last key was acquired.
 fn start_max_hold(
     holds: KeyHolds,
@@ -198,8 +247,6 @@ async fn start_min_hold(guard: &Guard, min_hold: Duration) -> Result<()> {
         request_for_each(guard.grants(), |grant| grant.store_min_hold(min_hold)).await?;
         guard.check()?;
     }
-    guard
-        .grants()
-        .for_each(|grant| grant.start_min_hold(min_hold));
+    guard.start_min_hold(min_hold);
     Ok(())
 }

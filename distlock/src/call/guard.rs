@@ -1,4 +1,7 @@
 //! The owner of a held lock.
+//!
+//! A call has one guard, and [`Lease::keep`] makes more. All of them share the lease and the holds.
+//! The last one to go ends the lease, and then releases the keys.
 
 use std::fmt;
 use std::ops::Deref;
@@ -9,9 +12,8 @@ use futures_util::future::join_all;
 
 use super::Lease;
 use super::key_hold::KeyHold;
-#[cfg(feature = "metrics")]
-use super::metrics::HoldMetrics;
-use crate::process::{Grant, OwnedGrant};
+use crate::process::{Grant, LockerState, OwnedGrant};
+use crate::runtime::blocking::block_on;
 use crate::runtime::clock::CompactInstant;
 use crate::runtime::wakers::isolated;
 use crate::types::error::Error;
@@ -39,25 +41,31 @@ pub(super) type KeyHolds = smallvec::SmallVec<[Arc<KeyHold>; 1]>;
 pub struct Guard {
     lease: Lease,
     holds: KeyHolds,
-    #[cfg(feature = "metrics")]
-    metrics: Option<HoldMetrics>,
+    /// Whether the lease counts this guard. It does so until the guard is released or dropped.
+    is_counted: bool,
+    /// Whether a body under this guard is at an await, so that dropping it now cuts the body short.
+    #[cfg_attr(not(feature = "metrics"), allow(dead_code))]
+    pub(super) is_body_suspended: bool,
 }
 
 impl Guard {
     pub(super) fn new(holds: KeyHolds, reentered_until: Option<CompactInstant>) -> Self {
-        let lease = Lease::new(&holds, reentered_until);
-        Self {
-            lease,
-            holds,
-            #[cfg(feature = "metrics")]
-            metrics: None,
-        }
+        Self::of(Lease::new(&holds, reentered_until), Some(holds))
     }
 
-    #[cfg(feature = "metrics")]
-    pub(super) fn with_metrics(mut self, metrics: HoldMetrics) -> Self {
-        self.metrics = Some(metrics);
-        self
+    /// The guard of a call that has no key. A drain of `locker` waits for it.
+    pub(super) fn without_key(locker: Option<Arc<LockerState>>) -> Self {
+        Self::of(Lease::without_key(locker), Some(KeyHolds::new()))
+    }
+
+    /// With `holds`, the lease must have counted this guard. Without them, the guard holds nothing.
+    pub(super) fn of(lease: Lease, holds: Option<KeyHolds>) -> Self {
+        Self {
+            lease,
+            is_counted: holds.is_some(),
+            holds: holds.unwrap_or_default(),
+            is_body_suspended: false,
+        }
     }
 
     pub(super) fn grants(&self) -> impl Iterator<Item = &Arc<Grant>> {
@@ -72,17 +80,20 @@ impl Guard {
         }
     }
 
-    /// Ends the lease. This comes before the keys are released or handed off, so no clone of the
-    /// lease says that it is held while someone else has the lock.
-    fn end_lease(&mut self) {
-        #[cfg(feature = "metrics")]
-        if let Some(metrics) = self.metrics.take() {
-            metrics.end(!self.lease.is_held());
+    /// Ends the lease if this is its last guard. This comes before the keys are released or handed
+    /// off, so no clone of the lease says that it is held while someone else has the lock.
+    fn leave_lease(&mut self) {
+        if std::mem::take(&mut self.is_counted) {
+            #[cfg(feature = "metrics")]
+            if self.is_body_suspended {
+                self.lease.count_cancelled_body();
+            }
+            self.lease.remove_guard();
         }
-        self.lease.mark_released();
     }
 
-    /// Releases the lock, and returns once it is free or has its next holder.
+    /// Releases the lock, and returns once it is free or has its next holder. If another guard from
+    /// [`Lease::keep`] still exists, the lock stays held and this returns at once.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
@@ -104,9 +115,27 @@ impl Guard {
         isolated(pin!(self.release_all())).await
     }
 
+    /// [`release`](Self::release) for code that is not async. It blocks the thread, and needs no
+    /// runtime.
+    ///
+    /// ```
+    /// # fn main() -> Result<(), distlock::Error> {
+    /// # let locker = distlock::Locker::builder("memory://").connect_lazy()?;
+    /// let guard = locker.lock("job").blocking()?;
+    /// guard.release_blocking()?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for `release`.
+    pub fn release_blocking(self) -> Result<(), Error> {
+        block_on(self.release())
+    }
+
     async fn release_all(mut self) -> Result<(), Error> {
         let held = self.lease.check();
-        self.end_lease();
+        self.leave_lease();
         let is_single = self.holds.len() == 1;
         let mut grants = std::mem::take(&mut self.holds)
             .into_iter()
@@ -124,7 +153,7 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.end_lease();
+        self.leave_lease();
     }
 }
 

@@ -95,7 +95,12 @@ impl KeyHold {
         // pending, and a call with no wait would fail.
         let acquiring = tokio::task::unconstrained(nested.clone().acquire_many_owned(permits));
         let permit = timeout_at(deadline.wait_until, Box::pin(acquiring)).await;
-        let permit = permit.ok_or_else(|| Error::busy(Some(Holder::this_process())))?;
+        let permit = permit.ok_or_else(|| {
+            Error::busy(Some(Holder::this_process())).with_note(
+                "this process holds it through another call or Guard in the same locked body, \
+                 and only a call inside that call's body re-enters it",
+            )
+        })?;
         let permit = permit.map_err(|_| Loss::Released.error(self.grant().key()))?;
         let reentered = Reentered {
             _permit: permit,

@@ -14,14 +14,19 @@ pub(super) struct WaitMetrics {
     template: &'static str,
     since: Instant,
     outcome: &'static str,
+    /// The gauge that was incremented, for the same reason as in [`HoldMetrics`].
+    waiting: Gauge,
 }
 
 impl WaitMetrics {
     pub(super) fn begin(template: &'static str) -> Self {
+        let waiting = gauge!("distlock_waiting", "template" => template);
+        waiting.increment(1);
         Self {
             template,
             since: Instant::now(),
             outcome: "cancelled",
+            waiting,
         }
     }
 
@@ -43,16 +48,26 @@ impl WaitMetrics {
 
 impl Drop for WaitMetrics {
     fn drop(&mut self) {
-        let labels = [("template", self.template), ("outcome", self.outcome)];
-        counter!("distlock_calls_total", &labels).increment(1);
+        self.waiting.decrement(1);
+        count_call(self.template, self.outcome);
         histogram!("distlock_wait_seconds", "template" => self.template)
             .record(self.since.elapsed());
     }
 }
 
+pub(super) fn count_call(template: &'static str, outcome: &'static str) {
+    let labels = [("template", template), ("outcome", outcome)];
+    counter!("distlock_calls_total", &labels).increment(1);
+}
+
+/// Counts a body that was dropped at an await, because its caller was.
+pub(super) fn count_cancelled_body(template: &'static str) {
+    counter!("distlock_cancelled_bodies_total", "template" => template).increment(1);
+}
+
 /// Measures a call from its grant to its release.
 pub(super) struct HoldMetrics {
-    template: &'static str,
+    pub(super) template: &'static str,
     since: Instant,
     /// The gauge that was incremented. Looking it up again could find that of a recorder which was
     /// installed meanwhile, and make it negative.

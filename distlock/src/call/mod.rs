@@ -2,8 +2,11 @@
 //!
 //! [`acquire`] gets each key of a request, from `process` or by re-entry, and returns a [`Guard`].
 //! [`run_locked`] polls a body for as long as that guard's [`Lease`] is valid, and then releases.
+//! [`run_detached`] does that in a task of its own, and [`run_blocking`] runs a body that blocks.
 
 mod acquire;
+mod blocking;
+mod detach;
 mod guard;
 mod key_hold;
 mod lease;
@@ -13,7 +16,9 @@ mod reentry;
 mod run;
 mod unpolled;
 
-pub(crate) use self::acquire::acquire;
+pub(crate) use self::acquire::{acquire, acquire_no_key};
+pub(crate) use self::blocking::run_blocking;
+pub(crate) use self::detach::run_detached;
 pub use self::guard::Guard;
 pub use self::lease::Lease;
 pub(crate) use self::run::run_locked;

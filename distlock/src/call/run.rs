@@ -69,6 +69,7 @@ impl LockedBody {
         body: Pin<&mut F>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<F::Output>> {
+        self.guard.is_body_suspended = false;
         if self.needs_lease {
             self.guard.check()?;
         }
@@ -77,6 +78,7 @@ impl LockedBody {
         if poll.is_pending() && self.needs_lease && self.poll_lost(cx).is_ready() {
             return Poll::Ready(Err(loss_error(&self.guard)));
         }
+        self.guard.is_body_suspended = poll.is_pending();
         poll.map(Ok)
     }
 
@@ -99,12 +101,11 @@ impl LockedBody {
 }
 
 fn loss_error(lease: &Lease) -> Error {
-    let without_reason = || Error::new(ErrorKind::Lost, "the lease was lost");
-    lease.check().err().unwrap_or_else(without_reason)
+    (lease.check().err()).unwrap_or_else(|| ErrorKind::Lost.into())
 }
 
 /// A body that finished keeps its result whatever happens here, so a failure is only logged.
-fn release_after_body(guard: Guard, body_finished: bool) -> BoxFuture<'static, ()> {
+pub(super) fn release_after_body(guard: Guard, body_finished: bool) -> BoxFuture<'static, ()> {
     Box::pin(async move {
         if let Err(error) = guard.release().await
             && body_finished

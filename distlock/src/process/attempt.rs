@@ -58,14 +58,15 @@ impl AcquireAttempt {
         self.may_be_enqueued || self.in_flight.is_some()
     }
 
-    /// Tries until the key is granted or `deadline` passes. It calls `on_failure` with the reason
-    /// for each try that may be repeated.
+    /// Tries until the key is granted or `deadline` passes. For each try that may be repeated, it
+    /// calls `on_failure` with the reason and the time at which it began to await the reply. An error
+    /// from `on_failure` ends the attempt.
     pub(super) async fn run(
         &mut self,
         locker: &LockerState,
         options: &LockOptions,
         deadline: &WaitDeadline,
-        mut on_failure: impl FnMut(Error),
+        mut on_failure: impl FnMut(Error, Option<Instant>) -> Result<()>,
     ) -> Result<Validity> {
         // These two describe the present waiter only, and not one whose attempt it continues.
         let (mut has_reply, mut tried_within_wait) = (false, false);
@@ -77,6 +78,8 @@ impl AcquireAttempt {
                 tried_within_wait = !deadline.has_passed();
                 self.may_be_enqueued |= tried_within_wait;
             }
+            // The clock is read only if an outage is to be timed.
+            let tried_at = (locker.settings.outage_wait != Duration::MAX).then(Instant::now);
             // A try after the end of the wait is the last one, so it does not join the queue.
             let request = (self.in_flight)
                 .get_or_insert_with(|| self.handle.clone().try_acquire(tried_within_wait));
@@ -105,8 +108,8 @@ impl AcquireAttempt {
                 }
             };
             let pause = retry.unwrap_or_else(|| self.next_poll_interval());
-            on_failure(error.clone());
-            self.last_error = Some((error, Instant::now() + pause));
+            self.last_error = Some((error.clone(), Instant::now() + pause));
+            on_failure(error, tried_at)?;
         }
     }
 

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 
 use super::OwnedGrant;
 use super::attempt::AcquireAttempt;
+use super::drain::Drain;
 use super::queue::WaitQueues;
 use crate::backend::{Backend, Capabilities};
 use crate::runtime::clock::CompactInstant;
@@ -28,8 +29,10 @@ const MAX_BACKGROUND_RELEASES: usize = 512;
 pub(crate) struct LockerSettings {
     /// The `ttl` of a request that names none.
     pub(crate) ttl: Duration,
-    /// The `wait` of a request that names none.
+    /// The `wait` of a request that names none. `Duration::MAX` means no limit.
     pub(crate) wait: Duration,
+    /// How long an outage may last before the waiters give up. `Duration::MAX` means no limit.
+    pub(crate) outage_wait: Duration,
     pub(crate) request_timeout: Duration,
     /// For how long after a grant its lease may be handed off between the tasks of this process.
     pub(crate) local_handoff: Duration,
@@ -43,7 +46,7 @@ pub(crate) struct LockerState {
     pub(crate) background: &'static Handle,
     pub(super) capabilities: Capabilities,
     pub(super) queues: Arc<WaitQueues<OwnedGrant, AcquireAttempt>>,
-    /// Counts the releases that have begun and not ended, which `shut_down` waits for.
+    /// Counts the releases that have begun and not ended, which a shutdown and a drain wait for.
     pub(super) releases: WaitGroup,
     /// Limits the first tries of background releases.
     pub(super) first_release_permits: Semaphore,
@@ -52,7 +55,10 @@ pub(crate) struct LockerState {
     pub(super) retry_release_permits: Semaphore,
     /// Only spreads the renewals over time, so it needs no ordering.
     pub(super) renewals_in_flight: AtomicUsize,
+    pub(crate) drain: Drain,
     is_shut_down: AtomicBool,
+    /// Whether the store has been pinged. It only avoids a second ping, so it needs no ordering.
+    is_pinged: AtomicBool,
 }
 
 impl LockerState {
@@ -68,8 +74,27 @@ impl LockerState {
             first_release_permits: Semaphore::new(MAX_BACKGROUND_RELEASES),
             retry_release_permits: Semaphore::new(MAX_BACKGROUND_RELEASES),
             renewals_in_flight: AtomicUsize::new(0),
+            drain: Drain::default(),
             is_shut_down: AtomicBool::new(false),
+            is_pinged: AtomicBool::new(false),
         }))
+    }
+
+    /// Checks that the store answers. This must run on the background thread, where it also opens the
+    /// connection that renewals will use. A store may also warn here about its settings.
+    pub(crate) async fn ping(self: Arc<Self>) -> Result<()> {
+        self.is_pinged.store(true, Ordering::Relaxed);
+        self.backend.ping().await
+    }
+
+    /// Starts a [`ping`](Self::ping) if there has been none, as after `connect_lazy`.
+    pub(super) fn ensure_pinged(self: &Arc<Self>) {
+        if !self.is_pinged.load(Ordering::Relaxed)
+            && !self.is_pinged.swap(true, Ordering::Relaxed)
+            && !self.capabilities.is_serverless
+        {
+            self.background.spawn(self.clone().ping());
+        }
     }
 
     /// The time on the clock that the store's leases are measured on.
@@ -109,17 +134,18 @@ impl LockerState {
     /// Refuses new locks and waits for the releases. It returns false if it gave up on some.
     pub(crate) async fn shut_down(&self) -> bool {
         self.is_shut_down.store(true, Ordering::SeqCst);
-        self.releases.wait(self.drain_timeout()).await
+        self.releases.wait(self.shutdown_timeout()).await
     }
 
     /// How long a shutdown or the exit of the process waits while no release succeeds.
-    pub(super) fn drain_timeout(&self) -> Duration {
+    pub(super) fn shutdown_timeout(&self) -> Duration {
         self.settings.request_timeout * 2
     }
 
     /// Whether no task waits, holds or releases.
     #[cfg(test)]
     pub(crate) fn is_idle(&self) -> bool {
-        self.queues.is_empty() && self.releases.until_empty().now_or_never().is_some()
+        let counts = [&self.drain.calls, &self.drain.grants, &self.releases];
+        self.queues.is_empty() && counts.iter().all(|count| count.unfinished() == 0)
     }
 }

@@ -8,10 +8,14 @@
 //! 3. The grant is renewed in the background, and knows when it can no longer be trusted (`grant`).
 //! 4. When the holder is done, the grant is handed off to the next task here, or released at the
 //!    store (`release`).
+//!
+//! `drain` waits for all of this to end.
 
 mod attempt;
+mod drain;
 mod grant;
 mod locker_state;
+mod long_wait;
 #[cfg(test)]
 mod model_check;
 mod queue;
@@ -22,6 +26,7 @@ mod waiter;
 
 pub(crate) use self::grant::{Grant, Loss, OwnedGrant, request_for_each};
 pub(crate) use self::locker_state::{LockerSettings, LockerState};
+pub(crate) use self::long_wait::warn_after_long_wait;
 pub(crate) use self::wait_deadline::WaitDeadline;
 pub(crate) use self::waiter::acquire_key;
 

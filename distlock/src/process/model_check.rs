@@ -92,7 +92,7 @@ fn check(scheduler: impl Scheduler + 'static, handoff: Duration, callers: &[Call
     config.stack_size = 1 << 18;
     Runner::new(scheduler, config).run(move || {
         let builder = Locker::builder("memory://").request_timeout(HOUR);
-        let locker = builder.local_handoff(handoff).build().unwrap();
+        let locker = builder.local_handoff(handoff).connect_lazy().unwrap();
         let inside = Arc::new(AtomicUsize::new(WRITER));
         let first = block_on(request(&locker).into_future()).unwrap();
         let spawn = |&caller| {

@@ -8,7 +8,8 @@
 //!
 //! - It is at the head, and no task here holds the key exclusively. It now tries the store.
 //! - An exclusive holder here has handed off its grant (`G`) to it, with no request to the store.
-//! - Its wait has ended, and the queue knows why it cannot have the key.
+//! - Its wait has ended, and the queue knows why it cannot have the key. An outage that has lasted
+//!   for `outage_wait` ends the wait of every waiter.
 //!
 //! A head waiter that gives up may leave its attempt (`A`) to the next waiter. An attempt includes
 //! the place in the store's queue and any request in flight, so the process loses neither.
@@ -35,6 +36,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::wait_list::WaitList;
 use crate::runtime::clock::CompactInstant;
@@ -95,6 +99,8 @@ pub(super) struct Cleanup<G, A> {
 struct State<G, A> {
     /// Whether a task here holds the key exclusively. It stays true through a local hand-off.
     is_held: bool,
+    /// How many grants this process has for the key, in any mode.
+    holders: u32,
     /// Whether a task is at [`Position::Uncontended`].
     has_uncontended: bool,
     /// How many releases of this key have begun in this process.
@@ -112,6 +118,10 @@ struct Contention<G, A> {
     attempt: Option<A>,
     /// Why the head's last try failed.
     last_error: Option<Error>,
+    /// When the first of the present series of tries that found the store unavailable was sent.
+    outage_since: Option<Instant>,
+    /// When a waiter last logged that it has waited long.
+    warned_at: Option<CompactInstant>,
     /// The waiters whose wait has ended before any reason was known. An index may since have been
     /// freed or reused, so the entry is checked again before it is failed.
     timed_out: Vec<usize>,
@@ -171,10 +181,13 @@ impl<G, A> WaitQueues<G, A> {
         self.0.lock().is_empty()
     }
 
+    /// The queue of `key`, if anything refers to one.
+    pub(super) fn find(&self, key: &str) -> Option<Arc<WaitQueue<G, A>>> {
+        self.0.lock().get(key).and_then(Weak::upgrade)
+    }
+
     pub(super) fn waiter_count(&self, key: &str) -> usize {
-        // The map's mutex is released first, because dropping `queue` may take it again.
-        let queue = self.0.lock().get(key).and_then(Weak::upgrade);
-        queue.map_or(0, |queue| {
+        self.find(key).map_or(0, |queue| {
             let state = queue.state.lock();
             let queued = state.contention.as_ref().map_or(0, |it| it.waiters.len());
             queued + usize::from(state.has_uncontended)
@@ -229,19 +242,53 @@ impl<G, A> WaitQueue<G, A> {
     }
 
     /// Records why the head's try failed, and fails the waiters whose wait has ended with that.
+    ///
+    /// If the store has now been unavailable for `outage_wait`, it fails every other waiter, and
+    /// returns the error for the head. `tried_at` is when the try began, if outages are timed.
     pub(super) fn on_try_failed(
         &self,
         position: &mut Position,
         options: &LockOptions,
         error: Error,
-    ) {
+        tried_at: Option<Instant>,
+        outage_wait: Duration,
+    ) -> Result<(), Error> {
         self.update(|state, wakers| {
             let index = state.ensure_queued(position, || AttemptKey::of_current_task(options));
             *position = Position::Queued(index);
             let contention = state.contention();
             contention.fail_timed_out(|| error.clone(), wakers);
-            contention.last_error = Some(error);
-        });
+            contention.last_error = Some(error.clone());
+            let since = contention.outage_since.or(tried_at);
+            contention.outage_since = since.filter(|_| error.is_transient());
+            if (contention.outage_since).is_none_or(|since| since.elapsed() < outage_wait) {
+                return Ok(());
+            }
+            contention.outage_since = None;
+            while let Some(behind) = contention.waiters.next(index) {
+                contention.complete(behind, Err(error.clone()), wakers);
+            }
+            Err(error)
+        })
+    }
+
+    /// Whether a task here holds the key, in any mode.
+    pub(super) fn has_holders(&self) -> bool {
+        self.state.lock().holders > 0
+    }
+
+    /// Whether the caller may warn about its long wait. Among the tasks that wait together, only one
+    /// may in each `interval`.
+    pub(super) fn claim_warning(&self, now: CompactInstant, interval: Duration) -> bool {
+        let mut state = self.state.lock();
+        let Some(contention) = &mut state.contention else {
+            return true;
+        };
+        let is_due = contention.warned_at.is_none_or(|at| now - at >= interval);
+        if is_due {
+            contention.warned_at = Some(now);
+        }
+        is_due
     }
 
     /// Removes the head, which the store has granted the key. If the lock is not exclusive, the
@@ -253,8 +300,9 @@ impl<G, A> WaitQueue<G, A> {
                 Position::Queued(index) => drop(state.contention().waiters.remove(index)),
             }
             state.is_held = mode == Mode::Exclusive;
+            state.holders += 1;
             if let Some(contention) = &mut state.contention {
-                contention.last_error = None;
+                (contention.last_error, contention.outage_since) = (None, None);
                 if state.is_held {
                     contention.fail_timed_out(busy_in_this_process, wakers);
                 }
@@ -332,6 +380,7 @@ impl<G, A> WaitQueue<G, A> {
             if mode == Mode::Exclusive {
                 state.is_held = false;
             }
+            state.holders -= 1;
             state.releases_begun += 1;
             if let Some(contention) = &mut state.contention {
                 contention.pause_until = pause_until;
@@ -353,6 +402,7 @@ impl<G, A> State<G, A> {
     fn new() -> Self {
         Self {
             is_held: false,
+            holders: 0,
             has_uncontended: false,
             releases_begun: 0,
             releases_tried: 0,
@@ -438,6 +488,8 @@ impl<G, A> Contention<G, A> {
             waiters: WaitList::new(),
             attempt: None,
             last_error: None,
+            outage_since: None,
+            warned_at: None,
             timed_out: Vec::new(),
             pause_until: None,
         })

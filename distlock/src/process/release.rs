@@ -94,7 +94,7 @@ impl Drop for Release {
         {
             return pending.succeed_without_caller(expected_to_hold && !was_ours);
         }
-        let exit_delay = ExitDelay::begin(pending.locker.drain_timeout());
+        let exit_delay = ExitDelay::begin(pending.locker.shutdown_timeout());
         pending.locker.background.spawn(pending.retry(exit_delay));
     }
 }

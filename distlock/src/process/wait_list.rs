@@ -43,6 +43,12 @@ impl<T> WaitList<T> {
         self.head
     }
 
+    /// The index of the entry that follows the linked entry at `index`.
+    pub(super) fn next(&self, index: usize) -> Option<usize> {
+        let node = &self.nodes[index];
+        node.next.filter(|_| node.is_linked)
+    }
+
     /// Whether `index` names an entry that is still linked.
     pub(super) fn is_linked(&self, index: usize) -> bool {
         self.nodes.get(index).is_some_and(|node| node.is_linked)

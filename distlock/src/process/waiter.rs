@@ -20,7 +20,7 @@ use super::queue::{Position, Wakeup};
 use super::release::{PendingRelease, Release};
 use super::{KeyQueue, LockerState, OwnedGrant, WaitDeadline};
 use crate::runtime::timeout::timeout_at;
-use crate::types::error::Result;
+use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::options::LockOptions;
 
 /// Waits until `key` is granted or `deadline` passes. It is safe to cancel.
@@ -32,8 +32,10 @@ pub(crate) async fn acquire_key(
 ) -> Result<OwnedGrant> {
     loop {
         let mut acquire = Acquire::join_queue(locker, key, options, deadline);
-        if let Some(grant) = acquire.wait(deadline).await? {
-            return Ok(grant);
+        match acquire.wait(deadline).await {
+            Ok(Some(grant)) => return Ok(grant),
+            Ok(None) => {}
+            Err(error) => return Err(acquire.explain(error)),
         }
     }
 }
@@ -93,8 +95,12 @@ impl<'a> Acquire<'a> {
             let until = (deadline.wait_until).map_or(pause.into(), |until| until.min(pause.into()));
             timeout_at(Some(until), pending::<()>()).await;
         }
-        let on_failure = |error| queue.on_try_failed(position, options, error);
+        let on_failure = |error, tried_at| {
+            let outage_wait = locker.settings.outage_wait;
+            queue.on_try_failed(position, options, error, tried_at, outage_wait)
+        };
         let validity = attempt.run(locker, options, deadline, on_failure).await?;
+        locker.ensure_pinged();
 
         // There is no await from here on, so a cancellation cannot separate these steps.
         let granted = self.position.take().zip(self.attempt.take());
@@ -102,6 +108,18 @@ impl<'a> Acquire<'a> {
             queue.on_acquired(position, options.mode);
             OwnedGrant::new(locker.clone(), queue, attempt.handle, options, validity)
         }))
+    }
+
+    /// A caller may be waiting for its own `Guard`, in the belief that it re-enters the lock.
+    fn explain(&self, error: Error) -> Error {
+        let is_held_here = |(queue, _): &(Arc<KeyQueue>, _)| queue.has_holders();
+        if error.kind() != ErrorKind::Busy || !self.position.as_ref().is_some_and(is_held_here) {
+            return error;
+        }
+        error.with_note(
+            "this process holds it, and only a call inside the locked body re-enters a lock, \
+             not another task or code that holds a Guard",
+        )
     }
 }
 

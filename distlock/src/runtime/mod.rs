@@ -1,6 +1,7 @@
 //! The background thread, timers and clocks. Nothing here knows about keys or leases.
 
 pub(crate) mod backoff;
+pub(crate) mod blocking;
 pub(crate) mod clock;
 pub(crate) mod collections;
 pub(crate) mod exit;

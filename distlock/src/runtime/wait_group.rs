@@ -1,15 +1,17 @@
 //! Counts unfinished work, so that a shutdown can wait for it.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::Notify;
+
+use super::sync::AtomicUsize;
 
 #[derive(Default)]
 pub(crate) struct WaitGroup {
     unfinished: AtomicUsize,
     /// How much work has succeeded. It only decides when to give up, so it needs no ordering.
-    progress: AtomicUsize,
+    progress: std::sync::atomic::AtomicUsize,
     /// Is notified whenever `unfinished` falls to zero.
     emptied: Notify,
 }
@@ -24,6 +26,16 @@ impl WaitGroup {
         if self.unfinished.fetch_sub(1, Ordering::SeqCst) == 1 {
             self.emptied.notify_waiters();
         }
+    }
+
+    /// Counts one more piece of work until the result is dropped.
+    pub(crate) fn enter(&self) -> Entered<'_> {
+        self.add();
+        Entered(self)
+    }
+
+    pub(crate) fn unfinished(&self) -> usize {
+        self.unfinished.load(Ordering::SeqCst)
     }
 
     /// Records a success, which shows that the rest of the work is worth waiting for.
@@ -45,10 +57,24 @@ impl WaitGroup {
     }
 
     pub(crate) async fn until_empty(&self) {
-        // Listen before checking, or a last `done` between the two steps would be missed.
-        let emptied = self.emptied.notified();
-        if self.unfinished.load(Ordering::SeqCst) > 0 {
+        loop {
+            // Listen before checking, or a last `done` between the two steps would be missed.
+            let emptied = self.emptied.notified();
+            if self.unfinished() == 0 {
+                return;
+            }
+            // The count is checked again, because the notification may come from a `done` that was
+            // followed by an `add`.
             emptied.await;
         }
+    }
+}
+
+/// One piece of work, from [`WaitGroup::enter`].
+pub(crate) struct Entered<'a>(&'a WaitGroup);
+
+impl Drop for Entered<'_> {
+    fn drop(&mut self) {
+        self.0.done();
     }
 }

@@ -8,7 +8,8 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a lock could not be acquired or kept.
 ///
-/// The message names the cause and may name the key and the server, but never a password.
+/// The message names the cause and may name the key and the server, but never a password. It
+/// includes the messages of any underlying errors, so [`source`](std::error::Error::source) is `None`.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -29,7 +30,6 @@ struct Detail {
     kind: ErrorKind,
     key: Option<Arc<str>>,
     message: String,
-    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 fn message_start(key: Option<&str>) -> String {
@@ -55,7 +55,7 @@ pub enum ErrorKind {
     Busy,
     /// The lease ended before its holder was done.
     Lost,
-    /// The store could not be reached or could not serve, or the `Locker` was shut down.
+    /// The store could not be reached or could not serve, or the `Locker` was shut down or drained.
     Unavailable,
     /// The URL, the credentials or the permissions are wrong, or there is no global `Locker`.
     Config,
@@ -76,6 +76,27 @@ impl ErrorKind {
             Self::Invalid => "invalid",
             Self::Unsupported => "unsupported",
         }
+    }
+}
+
+/// Makes an error of this kind, for a test of the code that handles it.
+///
+/// ```
+/// use distlock::{Error, ErrorKind};
+///
+/// assert_eq!(Error::from(ErrorKind::Busy).kind(), ErrorKind::Busy);
+/// ```
+impl From<ErrorKind> for Error {
+    fn from(kind: ErrorKind) -> Self {
+        let message = match kind {
+            ErrorKind::Busy => return Self::busy(None),
+            ErrorKind::Lost => "the lease was lost",
+            ErrorKind::Unavailable => "the store is unavailable",
+            ErrorKind::Config => "the configuration is wrong",
+            ErrorKind::Invalid => "the request is invalid",
+            ErrorKind::Unsupported => "the store does not support the request",
+        };
+        Self::new(kind, message)
     }
 }
 
@@ -112,7 +133,6 @@ impl Error {
             kind,
             key: None,
             message: message.into(),
-            source: None,
         }))
     }
 
@@ -145,13 +165,23 @@ impl Error {
         Self::new(ErrorKind::Unsupported, message)
     }
 
-    /// Attaches a cause. It is added to the message too, since most logs print only the message.
-    pub(crate) fn with_source(
-        mut self,
-        cause: impl std::error::Error + Send + Sync + 'static,
-    ) -> Self {
+    /// Adds a cause, and the causes of that, to the message, since most logs print only the message.
+    /// They are not kept as a `source` too, or a report such as `anyhow`'s would print them twice.
+    pub(crate) fn with_source(mut self, cause: impl std::error::Error) -> Self {
         self.0.message = format!("{}: {cause}", self.0.message);
-        self.0.source = Some(Arc::new(cause));
+        for deeper in std::iter::successors(cause.source(), |&it| it.source()) {
+            // Many errors repeat the message of their source in their own.
+            let text = deeper.to_string();
+            if !self.0.message.contains(&text) {
+                self.0.message = format!("{}: {text}", self.0.message);
+            }
+        }
+        self
+    }
+
+    /// Adds an explanation or a remedy to the end of the message.
+    pub(crate) fn with_note(mut self, note: &str) -> Self {
+        self.0.message = format!("{}; {note}", self.0.message);
         self
     }
 

@@ -96,3 +96,11 @@ pub(crate) fn check_duration(name: &str, value: Duration, minimum: Duration) -> 
     }
     Ok(())
 }
+
+/// Checks a wait. `Duration::MAX` means that it has no limit, and gives `None`.
+pub(crate) fn check_wait(name: &str, wait: Duration) -> Result<Option<Duration>> {
+    match wait {
+        Duration::MAX => Ok(None),
+        _ => check_duration(name, wait, Duration::ZERO).map(|()| Some(wait)),
+    }
+}

@@ -21,6 +21,7 @@
 //! The grant's mutex is taken before the wait queue's and the timer's, never after them. Tasks are
 //! woken, and events are logged, after it has been released.
 
+mod min_holds;
 mod owned;
 mod renewal;
 
@@ -33,6 +34,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Notify;
 use tokio::sync::futures::OwnedNotified;
 
+use self::min_holds::MinHolds;
 pub(crate) use self::owned::OwnedGrant;
 use super::{KeyQueue, LockerState};
 use crate::backend::{BackendFuture, LockHandle, LossListener, Validity};
@@ -64,11 +66,12 @@ struct State {
     /// `None` in a store where a lock does not expire.
     expiry: Option<Expiry>,
     max_hold_until: Option<CompactInstant>,
-    min_hold_until: Option<CompactInstant>,
+    min_holds: MinHolds,
     /// When the next renewal is due, if one is needed.
     renew_at: Option<CompactInstant>,
     timer: Option<Timer>,
-    /// Whether the options of the first holder allow a local hand-off.
+    /// Whether the options of the first holder, and of the calls that re-entered, allow a local
+    /// hand-off.
     allows_handoff: bool,
     /// The task that runs a body under this grant alone, which is the usual case. It is woken at a
     /// loss. Waiting on `listeners` instead would be as fast, but a held lock would take about
@@ -159,6 +162,7 @@ impl Grant {
         options: &LockOptions,
         validity: Validity,
     ) -> Arc<Self> {
+        locker.drain.grants.add();
         let received_at = locker.now();
         let (requested_at, expiry) = match validity {
             Validity::Until { sent, lease } => (sent.into(), Some(Expiry::new(sent.into(), lease))),
@@ -176,7 +180,7 @@ impl Grant {
                 phase: Phase::Held,
                 expiry,
                 max_hold_until: None,
-                min_hold_until: None,
+                min_holds: MinHolds::default(),
                 renew_at: None,
                 timer: None,
                 allows_handoff: options.allows_local_handoff(),
@@ -269,12 +273,18 @@ impl Grant {
         self.reset_timer(&mut state);
     }
 
-    /// Makes the release keep the key until `min_hold` from now. The key's expiry in the store must
-    /// cover that already, in case the process dies.
-    pub(crate) fn start_min_hold(&self, min_hold: Duration) {
+    /// Makes the release keep the key until `until`. The key's expiry in the store must cover that
+    /// already, in case the process dies.
+    pub(crate) fn start_min_hold(&self, until: CompactInstant) {
         let now = self.now();
         let mut state = self.state.lock();
-        state.min_hold_until = state.min_hold_until.max(Some(now + min_hold));
+        state.allows_handoff = false;
+        state.min_holds.add(until, now);
+    }
+
+    /// Undoes one [`start_min_hold`](Self::start_min_hold) with this time.
+    pub(crate) fn cancel_min_hold(&self, until: CompactInstant) {
+        self.state.lock().min_holds.cancel(until);
     }
 
     /// Makes the key's expiry in the store cover a `min_hold` that is about to start.

@@ -104,7 +104,7 @@ impl Grant {
     fn try_hand_off(self: &Arc<Self>) -> bool {
         // The mutex is held throughout, so that a loss comes wholly before the hand-off or after it.
         let state = self.state.lock();
-        if !state.allows_handoff || state.min_hold_until.is_some() {
+        if !state.allows_handoff {
             return false;
         }
         let suits = |next: &LockOptions| {
@@ -133,7 +133,7 @@ impl Grant {
         state.phase = Phase::Released(loss.unwrap_or(Loss::Released));
         // A key that is no longer ours must not be kept, nor be restored after a server's restart.
         let min_hold_until =
-            (state.min_hold_until).filter(|_| !matches!(loss, Some(Loss::NotOurs)));
+            (state.min_holds.until()).filter(|_| !matches!(loss, Some(Loss::NotOurs)));
         state.on_release_tried = matches!(loss, Some(Loss::MaxHold)).then(Arc::<Notify>::default);
         let on_tried = state.on_release_tried.clone();
         self.reset_timer(&mut state);
@@ -146,7 +146,7 @@ impl Grant {
         listeners.inspect(|all| all.notify_waiters());
 
         self.queue.begin_release(self.mode, self.fairness_pause());
-        Some(Release::new(PendingRelease {
+        let release = Release::new(PendingRelease {
             locker: self.locker.clone(),
             queue: self.queue.clone(),
             handle: self.handle.clone(),
@@ -156,7 +156,9 @@ impl Grant {
             expects_to_hold: loss.is_none(),
             is_tried: false,
             on_tried,
-        }))
+        });
+        self.locker.drain.grants.done();
+        Some(release)
     }
 
     /// Waits until the release that the timer began has finished its first request. That request

@@ -37,7 +37,7 @@ impl Grant {
         }
         // A lock that does not expire is renewed too, because that is how its loss is noticed.
         let is_needed = state.expiry.is_none_or(|expiry| {
-            !state.covers_max_hold() || state.min_hold_until > Some(expiry.at)
+            !state.covers_max_hold() || state.min_holds.until() > Some(expiry.at)
         });
         state.renew_at = is_needed.then(|| self.retry_at(state, self.ttl / 6));
         if is_needed {
@@ -61,7 +61,7 @@ impl Grant {
             Some(until) => self.ttl.min(until - sent + self.stop_grace()),
             None => self.ttl,
         };
-        let min_hold_left = state.min_hold_until.map(|until| until - sent);
+        let min_hold_left = state.min_holds.until().map(|until| until - sent);
         (lease, lease.max(min_hold_left.unwrap_or_default()))
     }
 
