@@ -63,6 +63,29 @@ async fn needless_mut(mut text: String) -> Result<String, Error> {
     Ok(text)
 }
 
+#[distributed_lock(
+    key = ["lint:<name.len()>:<size>", "lint:<size>:item:<item>"],
+    with(size = items.len()),
+    each(item in &items),
+    when = !name.is_empty(),
+    min_hold = "10ms",
+    release_on_err,
+    detach,
+)]
+async fn computed(name: String, items: Vec<u8>, _ignored: String) -> Result<u8, Error> {
+    Ok(1)
+}
+
+#[distributed_lock(key = "lint:<next>", with(next = id + 1), min_hold = "10ms", release_on_err)]
+fn blocking(id: u8, text: String) -> Result<String, Error> {
+    Ok(text)
+}
+
+#[distributed_lock(key = "lint:blocking:unit", or_else = drop)]
+fn blocking_unit(out: &mut u8) {
+    *out = 2;
+}
+
 #[tokio::test]
 async fn strictly_linted_functions_run() -> Result<(), Error> {
     let service = Service(global().await.clone());
@@ -71,6 +94,10 @@ async fn strictly_linted_functions_run() -> Result<(), Error> {
     let mut out = 0;
     unit(&mut out).await;
     assert_eq!(out, 1);
+    blocking_unit(&mut out);
+    assert_eq!(out, 2);
+    assert_eq!(computed("a".into(), vec![1], String::new()).await?, 1);
+    assert_eq!(blocking(40, "a".into())?, "a");
     assert_eq!(careless(Some(2)).await?, 2);
     assert_eq!(unused_argument(String::new()).await?, 1);
     assert_eq!(needless_mut("a".into()).await?, "a");

@@ -58,3 +58,9 @@ impl Drop for LogOnDrop {
         self.log.push(self.name);
     }
 }
+
+/// The keys that are held now, in order.
+pub async fn held_keys(locks: &Locker) -> Vec<String> {
+    let held = locks.list("").await.unwrap();
+    held.into_iter().map(|status| status.key).collect()
+}

@@ -102,3 +102,22 @@ pub async fn a_waiter_does_not_inherit_the_holders_max_hold(fx: &Fixture) {
     // This fails unless both the lease and the store's lock have lasted.
     second.release().await.unwrap();
 }
+
+pub async fn time_left_is_within_the_limits_and_zero_after_the_release(fx: &Fixture) {
+    let minute = Duration::from_secs(60);
+    let outer = fx
+        .locker
+        .lock(KEY)
+        .max_hold(minute)
+        .run(|lease| async move {
+            let nested = fx.locker.lock(KEY).max_hold(minute / 4).await.unwrap();
+            let (left, nested_left) = (lease.time_left().unwrap(), nested.time_left().unwrap());
+            assert!(Duration::ZERO < left && left <= minute, "{left:?}");
+            assert!(
+                Duration::ZERO < nested_left && nested_left <= minute / 4,
+                "{nested_left:?}"
+            );
+            lease
+        });
+    assert_eq!(outer.await.unwrap().time_left(), Some(Duration::ZERO));
+}

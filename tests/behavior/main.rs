@@ -7,12 +7,16 @@
 mod suite;
 
 mod admin;
+mod blocking;
 mod deployments;
+mod detach;
+mod drain;
 mod exclusion;
 mod expiry;
 mod fairness;
 mod fencing;
 mod fixture;
+mod keep;
 mod keys;
 mod leases;
 mod memory_only;

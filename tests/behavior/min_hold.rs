@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use distlock::ErrorKind;
+use distlock::{ErrorKind, Locker, distributed_lock};
 use distlock_test_support::{
-    LONG, assert_busy, assert_fails, assert_freed, queue_up, waiters_reach,
+    LONG, assert_busy, assert_fails, assert_free, assert_freed, queue_up, waiters_reach,
 };
 use tokio::time::timeout;
 
 use crate::fixture::{Fixture, KEY};
 
 pub async fn a_quick_job_that_every_process_starts_runs_once(fx: &Fixture) {
-    let job = |locker: &distlock::Locker| locker.lock(KEY).min_hold(LONG);
+    let job = |locker: &Locker| locker.lock(KEY).min_hold(LONG);
     job(&fx.locker).run(|_| async {}).await.unwrap();
     for locker in [&fx.locker, &fx.peer] {
         let late = job(locker).wait(Duration::ZERO);
@@ -43,5 +43,24 @@ pub async fn the_key_comes_free_after_min_hold_and_not_before(fx: &Fixture) {
 pub async fn a_nested_min_hold_keeps_the_callers_key(fx: &Fixture) {
     let inner = |_| fx.locker.lock(KEY).min_hold(LONG).run(|_| async {});
     fx.locker.lock(KEY).run(inner).await.unwrap().unwrap();
+    assert_busy(&fx.peer, KEY).await;
+}
+
+pub async fn with_release_on_err_a_failure_frees_the_key_and_a_success_keeps_it(fx: &Fixture) {
+    #[distributed_lock(key = "<key>", with(key = KEY), min_hold = LONG, release_on_err, locker = locker)]
+    async fn submit(locker: Locker, form: &'static str) -> anyhow::Result<u8> {
+        assert_ne!(form, "panics");
+        Ok(form.parse()?)
+    }
+    assert!(submit(fx.locker.clone(), "wrong").await.is_err());
+    assert_free(&fx.peer, KEY).await;
+    assert!(
+        tokio::spawn(submit(fx.locker.clone(), "panics"))
+            .await
+            .is_err()
+    );
+    assert_freed(&fx.peer, KEY).await;
+    fx.assert_nothing_is_left().await;
+    assert_eq!(submit(fx.locker.clone(), "7").await.unwrap(), 7);
     assert_busy(&fx.peer, KEY).await;
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use distlock::{ErrorKind, Locker};
-use distlock_test_support::{assert_busy, assert_fails, assert_free, soon};
+use distlock_test_support::{assert_busy, assert_fails, assert_fails_with, assert_free, soon};
 use tokio::sync::oneshot;
 
 use crate::fixture::{Fixture, KEY, SHORT_LEASE};
@@ -119,4 +119,14 @@ pub async fn losing_the_outer_lease_cancels_the_nested_body(fx: &Fixture) {
     let result = soon("the call ends", call).await;
     assert!(started.load(SeqCst));
     assert_fails(result.and_then(|inner| inner), ErrorKind::Lost);
+}
+
+pub async fn a_caller_that_waits_for_its_own_guard_is_told_why(fx: &Fixture) {
+    let _guard = fx.locker.lock(KEY).await.unwrap();
+    let again = fx.locker.lock(KEY).wait(Duration::from_millis(10)).await;
+    let message = assert_fails_with(again, ErrorKind::Busy, "this process holds it");
+    assert!(
+        message.contains("re-enters") && message.contains("Guard"),
+        "{message}"
+    );
 }

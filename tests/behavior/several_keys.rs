@@ -76,3 +76,23 @@ pub async fn a_nested_call_re_enters_the_keys_that_it_shares(fx: &Fixture) {
     });
     outer.await.unwrap();
 }
+
+pub async fn computed_keys_are_held_together_and_a_false_condition_holds_none(fx: &Fixture) {
+    #[distlock::distributed_lock(
+        key = ["<shop>:user:<user.trim()>", "<shop>:sku:<sku>"],
+        with(shop = "{north}"),
+        each(sku in skus),
+        when = !skus.is_empty(),
+        locker = fx.locker,
+    )]
+    async fn checkout(fx: &Fixture, user: &str, skus: &[&str]) -> Result<usize, distlock::Error> {
+        let mut held = 0;
+        for key in ["{north}:user:ада", "{north}:sku:*", "{north}:sku:'; --"] {
+            held += usize::from(fx.peer.status(key).await?.is_some());
+        }
+        Ok(held)
+    }
+    assert_eq!(checkout(fx, " ада ", &["*", "'; --"]).await.unwrap(), 3);
+    assert_eq!(checkout(fx, " ада ", &[]).await.unwrap(), 0);
+    fx.assert_nothing_is_left().await;
+}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use distlock::{ErrorKind, Locker};
 use distlock_test_support::{
-    assert_busy, assert_fails, assert_free, queue_up, soon, waiters_reach,
+    assert_busy, assert_fails, assert_fails_with, assert_free, queue_up, soon, waiters_reach,
 };
 use tokio::task::JoinSet;
 
@@ -97,4 +97,10 @@ pub async fn one_readers_loss_leaves_the_others(fx: &Fixture) {
     assert_busy(&fx.peer, KEY).await;
     assert!(stays.fence().await.unwrap() > 0);
     stays.release().await.unwrap();
+}
+
+pub async fn a_writer_that_waits_for_its_own_read_guard_is_told_why(fx: &Fixture) {
+    let _reader = fx.locker.lock(KEY).shared().await.unwrap();
+    let writer = fx.locker.lock(KEY).wait(Duration::ZERO).await;
+    assert_fails_with(writer, ErrorKind::Busy, "this process holds it");
 }

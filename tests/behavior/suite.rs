@@ -65,6 +65,22 @@ macro_rules! group {
             shared_re_enters_inside_exclusive_and_keeps_the_writer,
             exclusive_inside_shared_names_the_deadlock,
         ]);
+        cases!(blocking: [
+            a_nested_call_re_enters_on_its_own_thread_only,
+            blocking_and_async_calls_re_enter_each_other,
+            a_task_that_has_used_up_its_budget_can_block,
+            a_body_that_outlives_its_lease_sees_that_and_returns_its_value,
+        ]);
+        cases!(keep: [
+            a_lease_that_has_ended_cannot_be_kept,
+            a_kept_re_entry_holds_the_key_and_keeps_other_nested_calls_out,
+        ]);
+        cases!(drain: [
+            a_waiter_with_some_of_its_keys_is_refused_and_frees_them,
+            it_counts_the_keys_that_are_still_held_at_the_limit,
+            it_waits_for_a_blocking_body_whose_lease_is_lost,
+            a_body_under_another_locker_is_a_new_call,
+        ]);
         cases!(shutdown: [
             every_clone_refuses_locks_after_shutdown,
         ]);
@@ -120,10 +136,12 @@ macro_rules! group {
             max_hold_cancels_the_body,
             max_hold_frees_the_lock_of_a_guard_that_is_kept,
             a_waiter_does_not_inherit_the_holders_max_hold,
+            time_left_is_within_the_limits_and_zero_after_the_release,
         ]);
         cases!(reentry: [
             a_nested_call_re_enters_and_leaves_the_outer_hold,
             siblings_exclude_each_other,
+            a_caller_that_waits_for_its_own_guard_is_told_why,
         ]);
         cases!(fencing: [
             numbers_rise_from_holder_to_holder_and_fit_an_i64,
@@ -144,6 +162,22 @@ macro_rules! group {
             one_busy_key_leaves_the_others_free,
             no_order_of_keys_deadlocks,
             a_nested_call_re_enters_the_keys_that_it_shares,
+            computed_keys_are_held_together_and_a_false_condition_holds_none,
+        ]);
+        cases!(blocking: [
+            callers_in_every_context_exclude_each_other,
+            the_lock_is_renewed_while_the_body_blocks_its_runtime,
+            a_panic_releases,
+        ]);
+        cases!(detach: [
+            the_body_keeps_the_lock_to_its_end_when_its_caller_is_dropped,
+            a_caller_that_is_dropped_while_it_waits_starts_nothing,
+        ]);
+        cases!(keep: [
+            the_key_is_held_until_the_last_guard_is_gone,
+        ]);
+        cases!(drain: [
+            running_bodies_finish_while_new_calls_are_refused_and_no_key_is_left,
         ]);
     };
     (separate_lockers) => {
@@ -184,6 +218,7 @@ macro_rules! group {
             contending_readers_and_writers_never_overlap,
             shared_re_enters_inside_shared_while_a_writer_waits,
             one_readers_loss_leaves_the_others,
+            a_writer_that_waits_for_its_own_read_guard_is_told_why,
         ]);
     };
     (shared_fairness) => {
@@ -206,6 +241,7 @@ macro_rules! group {
             the_lease_is_not_handed_off_to_a_waiting_task,
             the_key_comes_free_after_min_hold_and_not_before,
             a_nested_min_hold_keeps_the_callers_key,
+            with_release_on_err_a_failure_frees_the_key_and_a_success_keeps_it,
         ]);
     };
     (no_shared) => {

@@ -13,6 +13,8 @@ use crate::logs::Logs;
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 const TOO_LONG: [Duration; 2] = [Duration::from_secs(YEAR.as_secs() + 1), Duration::MAX];
+/// A wait of `Duration::MAX` itself has no limit.
+const TOO_LONG_TO_WAIT: [Duration; 2] = [TOO_LONG[0], Duration::from_secs(u64::MAX)];
 const TOO_SHORT: [Duration; 2] = [Duration::ZERO, Duration::from_millis(9)];
 
 async fn try_connect(url: &str) -> Result<Locker, Error> {
@@ -157,7 +159,7 @@ async fn a_zero_or_absurd_duration_is_invalid_and_never_sent() {
         assert_fails_with(lock().ttl(bad).await, ErrorKind::Invalid, "ttl");
         assert_fails_with(lock().max_hold(bad).await, ErrorKind::Invalid, "max_hold");
     }
-    for bad in TOO_LONG {
+    for bad in TOO_LONG_TO_WAIT {
         assert_fails_with(lock().wait(bad).await, ErrorKind::Invalid, "wait");
     }
     assert_eq!(
@@ -183,11 +185,36 @@ async fn a_bad_default_is_invalid_at_connect() {
     for (builder, cause) in [
         (builder().ttl(Duration::ZERO), "ttl"),
         (builder().ttl(Duration::MAX), "ttl"),
-        (builder().wait(Duration::MAX), "wait"),
+        (builder().wait(TOO_LONG_TO_WAIT[0]), "wait"),
+        (builder().outage_wait(TOO_LONG_TO_WAIT[1]), "outage_wait"),
         (builder().request_timeout(Duration::ZERO), "timeout"),
         (builder().request_timeout(Duration::MAX), "timeout"),
         (builder().local_handoff(Duration::MAX), "handoff"),
     ] {
         assert_fails_with(builder.connect().await, ErrorKind::Invalid, cause);
     }
+}
+
+#[tokio::test]
+async fn a_report_with_causes_shows_each_cause_once() {
+    let port = ReservedPort::any();
+    let error = try_connect(&format!("redis://{}", port.address()))
+        .await
+        .unwrap_err();
+    assert!(error.to_string().contains("refused"), "{error}");
+    let error = anyhow::Error::from(error);
+    for report in [format!("{error:#}"), format!("{error:?}")] {
+        assert_eq!(report.matches("refused").count(), 1, "{report}");
+    }
+}
+
+#[tokio::test]
+async fn an_empty_or_overlong_key_names_the_fix() {
+    let locker = connect("memory://").await;
+    assert_fails_with(locker.lock("").await, ErrorKind::Invalid, "put fixed text");
+    assert_fails_with(
+        locker.lock("k".repeat(4097)).await,
+        ErrorKind::Invalid,
+        "a hash",
+    );
 }

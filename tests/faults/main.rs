@@ -18,5 +18,6 @@ mod processes;
 mod renewal;
 mod resource_use;
 mod runtimes;
+mod service;
 mod user_code;
 mod worker;

@@ -70,3 +70,14 @@ async fn the_smallest_acl_needs_one_more_permission_for_the_warning() {
     logs.wait_for_warning("policy=\"allkeys-random\"").await;
     assert_eq!(logs.levels_of("allkeys-random"), [Level::WARN]);
 }
+
+#[tokio::test]
+async fn a_lazy_locker_warns_after_its_first_lock() {
+    let logs = Logs::collect();
+    let server = server("100mb", "volatile-lfu");
+    let locker = distlock::Locker::builder(server.url())
+        .connect_lazy()
+        .unwrap();
+    assert_free(&locker, KEY).await;
+    logs.wait_for_warning("volatile-lfu").await;
+}

@@ -2,7 +2,8 @@
 
 use distlock::{ErrorKind, Locker};
 use distlock_test_support::{
-    Proxy, ReservedPort, Store, assert_busy, assert_fails, assert_free, builder, queue_up, soon,
+    Proxy, ReservedPort, Store, assert_busy, assert_fails, assert_free,
+    assert_only_an_outage_ends_the_wait, assert_starts_and_degrades, builder, queue_up, soon,
     waiters_reach, with_option,
 };
 
@@ -22,6 +23,8 @@ on_stores!([mysql: MySql, postgres: Postgres, zookeeper: ZooKeeper], [
     fencing_numbers_rise_across_a_restart,
     concurrent_fences_differ,
     a_wrong_url_names_its_cause,
+    a_lazy_locker_starts_while_the_store_is_down_and_fails_fast,
+    outage_wait_does_not_shorten_the_wait_for_a_busy_lock,
 ]);
 
 async fn connect_with_short_timeout(url: &str) -> Locker {
@@ -203,4 +206,16 @@ async fn a_wrong_url_names_its_cause(store: Store) {
     assert_connect_fails(&misspelt, ErrorKind::Config, "conections").await;
     assert_connect_fails(&space.url_via(""), ErrorKind::Config, "host").await;
     assert_free(&connect(&format!(" {}\n", space.url())).await, KEY).await;
+}
+
+async fn a_lazy_locker_starts_while_the_store_is_down_and_fails_fast(store: Store) {
+    let space = store.shared();
+    let proxy = Proxy::start(space.address());
+    assert_starts_and_degrades(&proxy, &space.url_via(proxy.address())).await;
+}
+
+async fn outage_wait_does_not_shorten_the_wait_for_a_busy_lock(store: Store) {
+    let space = store.shared();
+    let (proxy, holder) = (Proxy::start(space.address()), connect(&space.url()).await);
+    assert_only_an_outage_ends_the_wait(&proxy, &space.url_via(proxy.address()), &holder).await;
 }

@@ -6,6 +6,7 @@ mod certificates;
 mod group;
 mod launch;
 mod locks;
+mod outage;
 mod port;
 mod process;
 mod programs;
@@ -28,6 +29,7 @@ pub use locks::{
     assert_outlasts, builder, connect, error_chain, past, queue_up, wait_for_renewal,
     wait_until_empty, waiters_reach,
 };
+pub use outage::{assert_only_an_outage_ends_the_wait, assert_starts_and_degrades};
 pub use port::ReservedPort;
 pub use process::{Process, TestProcess, is_child};
 pub use proxy::{Proxy, RequestFault};

@@ -1,7 +1,7 @@
 use distlock::{Error, distributed_lock};
 
 #[distributed_lock(key = "k")]
-fn blocking() -> Result<(), Error> {
+const fn constant() -> Result<(), Error> {
     Ok(())
 }
 
@@ -14,5 +14,5 @@ trait Service {
 }
 
 fn main() {
-    let _still_visible = (blocking(), NotAFunction);
+    let _still_visible = (constant(), NotAFunction);
 }
