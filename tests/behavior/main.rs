@@ -58,6 +58,7 @@ suite!(
     [
         separate_lockers,
         shared,
+        shared_admin,
         min_hold,
         no_permits,
         held_for,
@@ -137,6 +138,7 @@ suite!(
         session_store,
         shared,
         shared_fairness,
+        shared_admin,
         permits,
         held_for,
         admin

@@ -155,6 +155,7 @@ macro_rules! group {
         cases!(status: [
             a_free_lock_has_no_status,
             status_names_the_holder,
+            an_exclusive_lock_lists_its_holder_and_not_its_waiter,
             status_counts_each_waiting_task_once,
         ]);
         cases!(several_keys: [
@@ -213,6 +214,7 @@ macro_rules! group {
         ]);
     };
     (shared) => {
+        case!(status::every_reader_is_listed);
         cases!(shared: [
             readers_hold_together_and_never_beside_a_writer,
             contending_readers_and_writers_never_overlap,
@@ -227,7 +229,11 @@ macro_rules! group {
             a_stream_of_writers_does_not_starve_a_reader,
         ]);
     };
+    (shared_admin) => {
+        case!(status::list_and_force_release_show_every_reader);
+    };
     (permits) => {
+        case!(status::every_permit_is_listed);
         cases!(permits: [
             every_permit_is_given_out_and_no_more,
             contending_tasks_never_exceed_the_permits,
@@ -236,6 +242,7 @@ macro_rules! group {
         ]);
     };
     (min_hold) => {
+        case!(status::a_key_that_is_kept_for_min_hold_is_shown_as_released);
         cases!(min_hold: [
             a_quick_job_that_every_process_starts_runs_once,
             the_lease_is_not_handed_off_to_a_waiting_task,
@@ -256,8 +263,10 @@ macro_rules! group {
     (all_options) => {
         group!(shared);
         group!(shared_fairness);
+        group!(shared_admin);
         group!(permits);
         group!(min_hold);
+        case!(status::a_key_with_several_holders_is_released_once_all_have_ended);
     };
     // Redis with scripts and distlock's own layout of keys.
     (native_redis) => {

@@ -215,3 +215,28 @@ async fn a_wrong_password_is_a_config_error_once_it_rules_out_a_majority() {
     change(1);
     assert_config_error(&redlock.url(), "WRONGPASS").await;
 }
+
+#[tokio::test]
+async fn status_lists_each_reader_that_a_majority_has_and_no_other() {
+    let redlock = RedlockGroup::start(3);
+    let locker = connect(&redlock.url()).await;
+    let _first = locker.lock(KEY).shared().await.unwrap();
+    wait_for_copies(&redlock, 3).await;
+    // No server has all of the readers 1 to 3, and the readers 4 to 6 are on one server each.
+    let add = "for _, name in ipairs(redis.call('KEYS', '*')) do \
+               if redis.call('TYPE', name).ok == 'zset' then \
+               redis.call('ZADD', name, 1e14, ARGV[1]) end end";
+    for (server, pids) in redlock
+        .servers
+        .iter()
+        .zip([[1, 2, 4], [2, 3, 5], [3, 1, 6]])
+    {
+        for pid in pids {
+            server.run(&["EVAL", add, "0", &format!("dl1:a:{pid}:{pid}:host")]);
+        }
+    }
+    let status = locker.status(KEY).await.unwrap().unwrap();
+    let mut pids = Vec::from_iter(status.holders.iter().map(|holder| holder.pid));
+    pids.sort_unstable();
+    assert_eq!(pids, [1, 2, 3, std::process::id()]);
+}

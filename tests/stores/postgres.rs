@@ -150,3 +150,22 @@ async fn tls_follows_the_usual_options() {
     }
     assert_connect_fails(&url("sslmode=yes"), Config, "sslmode").await;
 }
+
+#[tokio::test]
+async fn a_reader_whose_statement_fails_leaves_the_others_and_no_lock_of_its_own() {
+    let space = Store::Postgres.shared();
+    let locker = connect(&space.url()).await;
+    let read = || locker.lock(KEY).shared().wait(Duration::ZERO);
+    let mut readers = vec![read().await.unwrap(), read().await.unwrap()];
+    let privilege = "EXECUTE ON FUNCTION pg_try_advisory_lock_shared(int4, int4)";
+    space.sql(&format!("REVOKE {privilege} FROM PUBLIC"));
+    assert_fails(read().await, Config);
+    space.sql(&format!("GRANT {privilege} TO PUBLIC"));
+
+    readers.push(read().await.unwrap());
+    assert_eq!(locker.status(KEY).await.unwrap().unwrap().holders.len(), 3);
+    for reader in readers {
+        reader.release().await.unwrap();
+    }
+    assert_eq!(space.locks(), [""; 0]);
+}

@@ -21,7 +21,7 @@ const PERMITS: &str = "two permits";
 
 /// Acquires a key that is free, or that will be once a failed attempt has been cleaned up.
 #[track_caller]
-fn acquire(peer: &Peer, key: &str, kind: &str) {
+pub fn acquire(peer: &Peer, key: &str, kind: &str) {
     peer.request_ok(&["wait", key, kind]);
     peer.request_until(&["poll", key], "ok");
 }
@@ -140,6 +140,8 @@ pub fn min_hold(&Peers { a, b, .. }: &Peers, key: &str) {
     acquire(a, key, "min_hold");
     a.request_ok(&["release", key]);
     b.assert_busy(key, EXCLUSIVE);
+    b.request_until(&["status", key], &a.status_as_holder(0));
+    assert_eq!(b.request(&["list", key]), key);
 }
 
 /// One release lists the other's lock and force-releases it. The holder then finds its lease lost.

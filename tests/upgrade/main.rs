@@ -7,6 +7,7 @@ mod features;
 mod interface;
 mod peer;
 mod releases;
+mod status;
 mod worker;
 
 use distlock_test_support::{

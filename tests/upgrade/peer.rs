@@ -92,6 +92,10 @@ impl Peer {
             .expect("a fencing number")
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+
     /// The reply to `status` while this process holds a key.
     pub fn status_as_holder(&self, waiters: usize) -> String {
         format!("holder Some({}), waiters {waiters}", self.process.pid())

@@ -88,9 +88,12 @@ impl KeyState {
 
     fn status(&mut self, key: &str) -> Option<Status> {
         let now = Clock::Tokio.now();
-        (self.count_taken(now) > 0).then(|| Status {
+        let taken = self.count_taken(now);
+        (taken > 0).then(|| Status {
             key: key.to_owned(),
             holder: Some(Holder::this_process().clone()),
+            holders: vec![Holder::this_process().clone(); taken],
+            is_released: self.holders.is_empty(),
             held_for: Some(now - self.since),
             time_left: (self.kept_until.iter().max())
                 .filter(|_| self.holders.is_empty())

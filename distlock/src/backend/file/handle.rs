@@ -5,7 +5,8 @@
 //! To acquire, a handle opens or creates the key's file and tries to lock it. It then checks that
 //! the file is still at its path, because the previous holder may have removed it after this handle
 //! opened it. If the file has gone, the handle starts again. Last, it writes its [`Record`], unless
-//! the old record says that the key is still kept for `min_hold`.
+//! the old record says that the key is still kept for `min_hold`. A reader first adds itself to
+//! the [`Readers`].
 //!
 //! To release, the last holder removes the file while it still has it locked. If the key must stay
 //! taken for `min_hold`, the holder writes the end of that time in the record and leaves the file.
@@ -34,6 +35,7 @@ use parking_lot::Mutex;
 
 use super::fence::next_fence;
 use super::os_lock::{OpenFile, lock_directory, retry, store_error, try_lock};
+use super::readers::{ReaderEntry, Readers};
 use super::record::Record;
 use crate::backend::{AcquireResult, BackendFuture, LockHandle, Validity};
 use crate::types::options::{LockOptions, Mode};
@@ -42,17 +44,27 @@ pub(super) struct FileHandle {
     path: PathBuf,
     prefixed_key: String,
     options: LockOptions,
+    readers: Arc<Readers>,
+    /// A reader's entry, while it holds the key. It must be dropped before `locked_file`.
+    reader_entry: Mutex<Option<ReaderEntry>>,
     /// The locked file, from the grant until the release. A renewal or `set_min_hold` keeps this
     /// mutex while it uses the file, so that a release cannot unlock the file under it.
     locked_file: Mutex<Option<OpenFile>>,
 }
 
 impl FileHandle {
-    pub(super) fn new(path: PathBuf, prefixed_key: String, options: &LockOptions) -> Self {
+    pub(super) fn new(
+        path: PathBuf,
+        prefixed_key: String,
+        options: &LockOptions,
+        readers: Arc<Readers>,
+    ) -> Self {
         Self {
             path,
             prefixed_key,
             options: *options,
+            readers,
+            reader_entry: Mutex::new(None),
             locked_file: Mutex::new(None),
         }
     }
@@ -109,7 +121,13 @@ impl FileHandle {
         }
         let mut record = self.new_record();
         record.keep_for(self.options.min_hold);
+        let inode = locked.inode().filter(|_| record.is_shared);
+        let reader_entry = inode.and_then(|inode| self.readers.add(inode).ok());
+        if reader_entry.is_some() {
+            record.set_has_reader_file();
+        }
         record.write(locked.as_file())?;
+        *self.reader_entry.lock() = reader_entry;
         *self.locked_file.lock() = Some(locked);
         Ok(Poll::Ready(AcquireResult::Granted(Validity::Unlimited)))
     }
@@ -119,10 +137,16 @@ impl FileHandle {
     }
 
     /// Records that the key stays taken for at least `keep`, and returns whether it is still ours.
-    fn write_min_hold(&self, locked: &OpenFile, keep: Duration) -> io::Result<bool> {
+    fn write_min_hold(
+        &self,
+        locked: &OpenFile,
+        keep: Duration,
+        is_released: bool,
+    ) -> io::Result<bool> {
         let file = locked.as_file();
         let mut record = Record::read(file).unwrap_or_else(|| self.new_record());
         record.keep_for(keep);
+        record.is_released = is_released;
         record.write(file)?;
         locked.is_at(&self.path)
     }
@@ -132,8 +156,10 @@ impl FileHandle {
         let Some(locked) = self.locked_file.lock().take() else {
             return Ok(false);
         };
+        // This is dropped just before `locked`, so `status` lists a reader while it holds the key.
+        let _reader_entry = self.reader_entry.lock().take();
         if !keep.is_zero() {
-            return self.write_min_hold(&locked, keep);
+            return self.write_min_hold(&locked, keep, true);
         }
         let directory_lock = lock_directory(&self.path, Mode::Shared);
         if !locked.is_at(&self.path)? {
@@ -182,7 +208,7 @@ impl LockHandle for FileHandle {
 
     fn set_min_hold(&self, min_hold: Duration) -> BackendFuture<'_, bool> {
         self.ready_future(match &*self.locked_file.lock() {
-            Some(locked) => self.write_min_hold(locked, min_hold),
+            Some(locked) => self.write_min_hold(locked, min_hold, false),
             None => Ok(false),
         })
     }

@@ -6,15 +6,18 @@
 //!
 //! - `handle.rs` acquires and releases a key. Its header gives the algorithm and its invariants.
 //! - `record.rs` is the text in a lock file, which describes the holder.
+//! - `readers.rs` records the readers of shared locks, so that `status` can name them all.
 //! - `fence.rs` is the counter for fencing numbers.
 //! - `os_lock.rs` wraps the system's file locks.
 
 mod fence;
 mod handle;
 mod os_lock;
+mod readers;
 mod record;
 
-use std::fs::{self, File};
+use std::collections::HashMap;
+use std::fs;
 use std::future::ready;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -22,7 +25,8 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use self::handle::FileHandle;
-use self::os_lock::{lock_directory, none_if_missing, retry, store_error, try_lock};
+use self::os_lock::{OpenFile, lock_directory, none_if_missing, retry, store_error, try_lock};
+use self::readers::Readers;
 use self::record::Record;
 use super::url::StoreUrl;
 use super::{Backend, BackendFuture, Capabilities, LockHandle, digest};
@@ -38,15 +42,31 @@ pub(super) fn open(store_url: &StoreUrl, prefix: String) -> Result<Box<dyn Backe
     fs::create_dir_all(&dir).map_err(|cause| {
         Error::config(format!("cannot create the lock directory {dir:?}")).with_source(cause)
     })?;
-    Ok(Box::new(FileBackend { dir, prefix }))
+    Ok(Box::new(FileBackend::new(dir, prefix)))
 }
 
 struct FileBackend {
     dir: PathBuf,
     prefix: String,
+    readers: Arc<Readers>,
+}
+
+/// What was read from the file of a key that is held or is kept for `min_hold`.
+struct HeldFile {
+    record: Record,
+    inode: Option<u64>,
 }
 
 impl FileBackend {
+    fn new(dir: PathBuf, prefix: String) -> Self {
+        let readers = Readers::new(&dir);
+        Self {
+            dir,
+            prefix,
+            readers,
+        }
+    }
+
     fn path(&self, key: &str) -> PathBuf {
         let name = hex::encode(digest(&self.prefix, key));
         self.dir.join(name + ".lock")
@@ -58,14 +78,46 @@ impl FileBackend {
         for entry in self.dir.read_dir()? {
             let path = entry?.path();
             if path.extension().is_some_and(|ending| ending == "lock")
-                && let Some(record) = record_if_held(&path)?
-                && let Some(key) = record.prefixed_key.strip_prefix(&self.prefix)
+                && let Some(found) = read_if_held(&path)?
+                && let Some(key) = found.record.prefixed_key.strip_prefix(&self.prefix)
                 && key.starts_with(start)
             {
-                held.push(record.status(key));
+                held.push((key.to_owned(), found));
             }
         }
-        Ok(held)
+        self.statuses(held)
+    }
+
+    /// The status of each of these keys. It reads the reader files at most once.
+    fn statuses(&self, held: Vec<(String, HeldFile)>) -> io::Result<Vec<Status>> {
+        let mut readers = match held.iter().any(|(_, found)| found.record.is_shared) {
+            true => self.readers.by_inode()?,
+            false => HashMap::new(),
+        };
+        let statuses = held.into_iter().map(|(key, HeldFile { record, inode })| {
+            let inode = inode.filter(|_| record.is_shared);
+            let readers = inode.and_then(|inode| readers.remove(&inode));
+            record.status(&key, readers.unwrap_or_default())
+        });
+        Ok(statuses.collect())
+    }
+
+    fn status_if_held(&self, path: &Path, key: &str) -> io::Result<Option<Status>> {
+        let held = read_if_held(path)?.map(|found| (key.to_owned(), found));
+        Ok(self.statuses(Vec::from_iter(held))?.pop())
+    }
+
+    /// Removes the file of a held key, and returns its status. It is pending while a release or
+    /// another force release has the directory locked.
+    fn remove_if_held(&self, path: &Path, key: &str) -> io::Result<Poll<Option<Status>>> {
+        let Poll::Ready(_directory_lock) = lock_directory(path, Mode::Exclusive) else {
+            return Ok(Poll::Pending);
+        };
+        let status = self.status_if_held(path, key)?;
+        if status.is_some() {
+            none_if_missing(fs::remove_file(path))?;
+        }
+        Ok(Poll::Ready(status))
     }
 }
 
@@ -95,15 +147,14 @@ impl Backend for FileBackend {
 
     fn handle(&self, key: &Arc<str>, options: &LockOptions) -> Arc<dyn LockHandle> {
         let prefixed_key = format!("{}{key}", self.prefix);
-        Arc::new(FileHandle::new(self.path(key), prefixed_key, options))
+        let (path, readers) = (self.path(key), self.readers.clone());
+        Arc::new(FileHandle::new(path, prefixed_key, options, readers))
     }
 
     fn status<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         let path = self.path(key);
-        let status = record_if_held(&path)
-            .map(|record| record.map(|record| record.status(key)))
-            .map_err(|cause| store_error(&path, cause));
-        Box::pin(ready(status))
+        let status = self.status_if_held(&path, key);
+        Box::pin(ready(status.map_err(|cause| store_error(&path, cause))))
     }
 
     fn list<'a>(&'a self, start: &'a str) -> BackendFuture<'a, Vec<Status>> {
@@ -115,46 +166,37 @@ impl Backend for FileBackend {
     fn force_release<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async move {
             let path = self.path(key);
-            let record = retry(&path, || remove_if_held(&path)).await?;
-            Ok(record.map(|record| record.status(key)))
+            retry(&path, || self.remove_if_held(&path, key)).await
         })
     }
 }
 
-/// The record in the file at `path`, if its key is held or is kept for `min_hold`.
+/// Reads the file at `path`, if its key is held or is kept for `min_hold`.
 ///
 /// The only way to learn whether a file is locked is to try to lock it. This tries the mode that
 /// the record does not name. That mode conflicts with the holder's lock, and it lets an acquire
 /// tell this brief lock from a holder's.
-fn record_if_held(path: &Path) -> io::Result<Option<Record>> {
-    let Some(file) = none_if_missing(File::open(path))? else {
+fn read_if_held(path: &Path) -> io::Result<Option<HeldFile>> {
+    let Some(opened) = none_if_missing(OpenFile::open(path))? else {
         return Ok(None);
     };
-    let Some(record) = Record::read(&file) else {
+    let (file, inode) = (opened.as_file(), opened.inode());
+    let Some(mut record) = Record::read(file) else {
         return Ok(None);
     };
     let other_mode = match record.is_shared {
         true => Mode::Exclusive,
         false => Mode::Shared,
     };
-    if record.is_kept() || !try_lock(&file, other_mode)? {
-        return Ok(Some(record));
+    let is_kept = record.is_kept();
+    record.is_released &= is_kept;
+    if record.is_released || !try_lock(file, other_mode)? {
+        return Ok(Some(HeldFile { record, inode }));
     }
-    // Nobody had the file locked, so the record was left by a holder that is gone.
-    file.unlock().map(|()| None)
-}
-
-/// Removes the file of a held key, and returns its record. It is pending while a release or
-/// another force release has the directory locked.
-fn remove_if_held(path: &Path) -> io::Result<Poll<Option<Record>>> {
-    let Poll::Ready(_directory_lock) = lock_directory(path, Mode::Exclusive) else {
-        return Ok(Poll::Pending);
-    };
-    let record = record_if_held(path)?;
-    if record.is_some() {
-        none_if_missing(fs::remove_file(path))?;
-    }
-    Ok(Poll::Ready(record))
+    // Nobody had the file locked, so the record was left by a holder that is gone. One that was
+    // killed, or that uses release 0.1.0, has not marked it as released.
+    record.is_released = true;
+    Ok(is_kept.then_some(HeldFile { record, inode }))
 }
 
 #[cfg(test)]
@@ -172,7 +214,7 @@ mod tests {
         let dir = std::env::temp_dir().join(format!("distlock-{}", uuid::Uuid::new_v4()));
         fs::create_dir(&dir).unwrap();
         let prefix = String::new();
-        let store = FileBackend { dir, prefix };
+        let store = FileBackend::new(dir, prefix);
         let options = LockOptions {
             mode: Mode::Exclusive,
             ttl: HOUR,

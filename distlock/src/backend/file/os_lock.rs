@@ -29,8 +29,21 @@ impl OpenFile {
         same_file::Handle::from_file(file).map(Self)
     }
 
+    /// Opens the file for reading. It does not lock it.
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
+        same_file::Handle::from_path(path).map(Self)
+    }
+
     pub(super) fn as_file(&self) -> &File {
         self.0.as_file()
+    }
+
+    /// It is `None` on a system that has no inode numbers.
+    pub(super) fn inode(&self) -> Option<u64> {
+        #[cfg(unix)]
+        return Some(self.0.ino());
+        #[cfg(not(unix))]
+        None
     }
 
     /// Whether `path` still names this file, which may have been removed or replaced.

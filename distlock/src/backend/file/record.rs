@@ -1,12 +1,15 @@
 //! The text in a lock file, which says who acquired the key and how long it must stay taken.
 //!
 //! ```text
-//! dl1 <x or s> <since> <keep until> <pid> <host>
+//! dl1 <x, s or r> <since> <keep until> <pid> <host>
 //! <prefixed key>
 //! ```
 //!
-//! `x` means exclusive and `s` means shared. Times are microseconds since 1970. Each holder writes
-//! the record when it acquires the key, so that of a shared lock names the one that came last.
+//! `x` means exclusive, `s` means shared, and `r` means an exclusive lock that has been released and
+//! is kept for `min_hold`. Times are microseconds since 1970. Each holder writes the record when it
+//! acquires the key, so that of a shared lock names the one that came last.
+//!
+//! Release 0.1.0 reads `r` as `x`, and takes the whole rest of the file for the key.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -16,8 +19,14 @@ use crate::runtime::clock::wall_clock;
 use crate::types::options::Mode;
 use crate::types::status::{Holder, Status};
 
+/// The `keep_until` of a reader that is in a reader file. A shared lock has no `min_hold`, and
+/// release 0.1.0 takes this for one that ended long ago.
+const HAS_READER_FILE: Duration = Duration::from_micros(1);
+
 pub(super) struct Record {
     pub(super) is_shared: bool,
+    /// Whether the holder has released the key, which is kept only for `min_hold`.
+    pub(super) is_released: bool,
     /// When the key was acquired.
     since: Duration,
     /// The end of `min_hold`, or zero if there is none. Until then the key stays taken even if
@@ -32,6 +41,7 @@ impl Record {
     pub(super) fn new(prefixed_key: &str, mode: Mode) -> Self {
         Self {
             is_shared: mode == Mode::Shared,
+            is_released: false,
             since: wall_clock(),
             keep_until: Duration::ZERO,
             holder: Holder::this_process().clone(),
@@ -45,10 +55,11 @@ impl Record {
         file.rewind().and(file.read_to_string(&mut text)).ok()?;
         let (first_line, prefixed_key) = text.strip_prefix("dl1 ")?.split_once('\n')?;
         let mut fields = first_line.splitn(5, ' ');
-        let is_shared = fields.next()? == "s";
+        let mode = fields.next()?;
         let mut next_time = || fields.next()?.parse().ok().map(Duration::from_micros);
         Some(Self {
-            is_shared,
+            is_shared: mode == "s",
+            is_released: mode == "r",
             since: next_time()?,
             keep_until: next_time()?,
             holder: Holder {
@@ -62,7 +73,11 @@ impl Record {
     pub(super) fn write(&self, mut file: &File) -> io::Result<()> {
         let (since, keep_until) = (self.since.as_micros(), self.keep_until.as_micros());
         let Holder { host, pid } = &self.holder;
-        let mode = if self.is_shared { "s" } else { "x" };
+        let mode = match (self.is_shared, self.is_released) {
+            (true, _) => "s",
+            (false, true) => "r",
+            (false, false) => "x",
+        };
         let text = format!(
             "dl1 {mode} {since} {keep_until} {pid} {host}\n{}",
             self.prefixed_key
@@ -79,6 +94,14 @@ impl Record {
         }
     }
 
+    pub(super) fn set_has_reader_file(&mut self) {
+        self.keep_until = HAS_READER_FILE;
+    }
+
+    pub(super) fn has_reader_file(&self) -> bool {
+        self.keep_until == HAS_READER_FILE
+    }
+
     /// Whether the key must still stay taken for `min_hold`.
     pub(super) fn is_kept(&self) -> bool {
         self.min_hold_left().is_some()
@@ -88,12 +111,22 @@ impl Record {
         self.keep_until.checked_sub(wall_clock())
     }
 
-    pub(super) fn status(&self, key: &str) -> Status {
+    /// `readers` are those in the reader files. If there are none, the record's holder is the best
+    /// that is known.
+    pub(super) fn status(&self, key: &str, readers: Vec<Holder>) -> Status {
+        let mut holders = readers;
+        if !self.has_reader_file() || holders.is_empty() {
+            holders.push(self.holder.clone());
+        }
+        // The reader that came last may have left before the others.
+        let holder = holders.iter().find(|holder| **holder == self.holder);
         Status {
             key: key.to_owned(),
             held_for: wall_clock().checked_sub(self.since),
             time_left: self.min_hold_left(),
-            holder: Some(self.holder.clone()),
+            holder: holder.or(holders.first()).cloned(),
+            holders,
+            is_released: self.is_released,
             waiters: 0,
         }
     }

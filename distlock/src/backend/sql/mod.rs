@@ -124,7 +124,9 @@ impl<D: Dialect> Backend for SqlBackend<D> {
             let info = self.pool.on_multiplexed(|session| session.inspect(name));
             Ok(info.await?.map(|info| Status {
                 key: key.to_owned(),
-                holder: info.holder,
+                holder: info.holders.first().cloned(),
+                holders: info.holders,
+                is_released: false,
                 held_for: None,
                 time_left: None,
                 waiters: self.pool.count_other_waiters(&info.waiters),

@@ -31,7 +31,7 @@ use zookeeper_client::Error::NoNode;
 
 use self::handle::ZooKeeperHandle;
 use self::lock_node::LockNode;
-use self::queue::Queue;
+use self::queue::{Entry, Queue};
 use self::sessions::{STORE, Sessions, store_error};
 use super::url::StoreUrl;
 use super::{Backend, BackendFuture, Capabilities, LockHandle, digest};
@@ -107,6 +107,8 @@ impl ZooKeeperBackend {
         let status = Status {
             key: key.to_owned(),
             holder: queue.first_holder(),
+            holders: queue.holders().iter().filter_map(Entry::holder).collect(),
+            is_released: false,
             held_for: Some(wall_clock().saturating_sub(granted_at)),
             time_left: None,
             waiters: other_waiters.count(),

@@ -53,7 +53,7 @@ impl Entry {
         !(0..i32::MAX).contains(&self.sequence)
     }
 
-    fn holder(&self) -> Option<Holder> {
+    pub(super) fn holder(&self) -> Option<Holder> {
         let mut fields = self.name.split('_').skip(2);
         Some(Holder {
             pid: fields.next()?.parse().ok()?,

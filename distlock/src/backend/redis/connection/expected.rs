@@ -149,7 +149,7 @@ fn op_accepts(kind: OpKind, value: &Value) -> bool {
         (OpKind::Acquire | OpKind::Enqueue | OpKind::Vote, _) => {
             matches!(value, Value::Int(1 | 2)) || matches!(fields, 2 | 3)
         }
-        (OpKind::Status | OpKind::ForceRelease, _) => *value == Value::Int(0) || fields == 4,
+        (OpKind::Status | OpKind::ForceRelease, _) => *value == Value::Int(0) || fields == 5,
         (OpKind::Fence, _) => matches!(value, Value::Int(0..)),
         _ => matches!(value, Value::Int(0 | 1)),
     }

@@ -16,6 +16,7 @@ mod commands;
 mod contention_hint;
 mod node;
 mod router;
+mod status;
 mod topology;
 
 use std::sync::Arc;
@@ -23,24 +24,24 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::select_ok;
-use redis::{InfoDict, Value, cmd};
+use redis::{InfoDict, cmd};
 
 pub(super) use self::commands::submit_commands;
 pub(super) use self::contention_hint::ContentionHint;
 pub(super) use self::node::{ConnectionRole, Node, NodeFactory};
 pub(super) use self::router::{Response, Route, Router, unexpected_reply};
+pub(super) use self::status::ServerStatus;
 #[cfg(feature = "cluster")]
 pub(super) use self::topology::Cluster;
 #[cfg(feature = "sentinel")]
 pub(super) use self::topology::Sentinels;
 pub(super) use self::topology::{Single, Topology};
 use super::connection::{Access, Connection, Notifications, Payload};
-use super::protocol::{KeySpace, LockOwner, Op, OpKind, parse_holder};
+use super::protocol::{KeySpace, LockOwner, Op, OpKind};
 use crate::runtime::logging;
 use crate::runtime::thread;
 use crate::types::error::{Error, Result};
 use crate::types::options::{LockOptions, Mode};
-use crate::types::status::Status;
 
 /// One server, one Sentinel group or one cluster.
 pub(super) struct Deployment {
@@ -106,14 +107,14 @@ impl Deployment {
         kind: OpKind,
         keyspace: &Arc<KeySpace>,
         key: &str,
-    ) -> Result<Option<Status>> {
+    ) -> Result<Option<ServerStatus>> {
         let owner = LockOwner::new(keyspace, &key.into(), 0, Mode::Exclusive);
         let route = match kind {
             OpKind::ForceRelease => Route::for_force_release(owner.slot()),
             _ => Route::new(owner.slot(), Access::Read),
         };
         let payload = |_: &Arc<Connection>| Payload::Op(Op::new(kind, &owner, 0));
-        parse_status(key, &self.router.send(route, payload).await?.value)
+        ServerStatus::parse(key, &self.router.send(route, payload).await?.value)
     }
 }
 
@@ -143,21 +144,4 @@ async fn check_node(node: Arc<Node>, has_warned: Arc<AtomicBool>) -> Result<()> 
 pub(super) fn risky_eviction_policy(info: &InfoDict) -> Option<String> {
     let policy = info.get::<String>("maxmemory_policy")?;
     (policy != "noeviction" && info.get("maxmemory") != Some(0_u64)).then_some(policy)
-}
-
-/// Reads the reply of `status` in `lock.lua`.
-fn parse_status(key: &str, value: &Value) -> Result<Option<Status>> {
-    use Value::{BulkString, Int};
-    let duration = |ms: &i64| u64::try_from(*ms).ok().map(Duration::from_millis);
-    match (value, value.as_sequence()) {
-        (Int(0), _) => Ok(None),
-        (_, Some([BulkString(holder), Int(left), Int(held), Int(waiters)])) => Ok(Some(Status {
-            key: key.to_owned(),
-            holder: parse_holder(holder),
-            held_for: duration(held),
-            time_left: duration(left),
-            waiters: usize::try_from(*waiters).unwrap_or(0),
-        })),
-        _ => Err(unexpected_reply(value)),
-    }
 }

@@ -126,10 +126,21 @@ impl KeySpace {
     }
 }
 
+/// The owner token at the start of `value`. It is `None` for a value that distlock did not write.
+pub(crate) fn owner_token(value: &[u8]) -> Option<&str> {
+    let token = str::from_utf8(value).ok()?.split(['@', '~']).next()?;
+    token.starts_with("dl1:").then_some(token)
+}
+
+/// Whether the owner token at the start of `value` is followed by `~`, which says that its holder
+/// has released the lock and that it is kept only for `min_hold`.
+pub(crate) fn is_released(value: &[u8]) -> bool {
+    owner_token(value).is_some_and(|token| value.get(token.len()) == Some(&b'~'))
+}
+
 /// The serial, the pid and the host of the owner token at the start of `value`.
 fn token_fields(value: &[u8]) -> Option<impl Iterator<Item = &str>> {
-    let token = str::from_utf8(value).ok()?.split(['@', '~']).next()?;
-    Some(token.strip_prefix("dl1:")?.splitn(4, ':').skip(1))
+    Some(owner_token(value)?.splitn(5, ':').skip(2))
 }
 
 pub(crate) fn parse_serial(token: &[u8]) -> Option<u64> {

@@ -12,7 +12,8 @@ mod op;
 
 pub(super) use self::encode::{Script, script_call, set_nx};
 pub(super) use self::keys::{
-    AuxKey, KeySpace, aux_key, parse_holder, parse_serial, slot, with_slot_suffix,
+    AuxKey, KeySpace, aux_key, is_released, owner_token, parse_holder, parse_serial, slot,
+    with_slot_suffix,
 };
 pub(super) use self::op::{LockOwner, Op, OpKind, QueueEntry, millis};
 

@@ -28,6 +28,34 @@ pub(super) struct ServerLock {
     pub(super) is_shared: bool,
 }
 
+/// A change to the number of extra readers that a session shows for a shared lock.
+///
+/// The server lists a session once, however many claims share its lock. So for `status`, the session
+/// also holds one lock for each bit that is set in the number of claims beyond the first.
+#[derive(Clone, Copy)]
+pub(super) struct ExtraReaders {
+    pub(super) from: u32,
+    pub(super) to: u32,
+}
+
+impl ExtraReaders {
+    /// How many bits the number has. A higher number is shown as the highest that fits.
+    pub(super) const BITS: u32 = 20;
+
+    pub(super) fn new(from: u32, to: usize) -> Self {
+        let to = to.min((1 << Self::BITS) - 1) as u32;
+        Self { from, to }
+    }
+
+    /// The change that unlocks every bit that this one locks or unlocks.
+    pub(super) fn cleanup(self) -> Self {
+        Self {
+            from: self.from | self.to,
+            to: self.from & self.to,
+        }
+    }
+}
+
 /// One column of a `SELECT`. Each step except `ReadClock` gives 1 if it succeeds.
 #[derive(Clone, Copy)]
 pub(super) enum Step {
@@ -37,19 +65,25 @@ pub(super) enum Step {
     Wait(ServerLock),
     /// Checks that one more claim may use a shared lock that this session already holds. It fails
     /// if any session waits for the lock, so that new shared holders cannot starve that waiter.
-    JoinShared(ServerLock),
+    /// It makes the change only if it succeeds.
+    JoinShared(ServerLock, ExtraReaders),
+    /// Makes the change for a claim that leaves a shared lock, which the session goes on holding.
+    LeaveShared(ServerLock, ExtraReaders),
     Unlock(ServerLock),
     /// Gives the server's time, in microseconds since 1970.
     ReadClock,
 }
 
 impl Step {
-    /// The step to run if this one's statement has failed. It leaves the session without the lock,
-    /// whether or not this step ran.
+    /// The step to run if this one's statement has failed. It leaves the session without the locks
+    /// that this step acquires or frees, whether or not it ran.
     pub(super) fn cleanup(&self) -> Option<Self> {
         match *self {
             Self::Try(lock) | Self::Wait(lock) | Self::Unlock(lock) => Some(Self::Unlock(lock)),
-            Self::JoinShared(_) | Self::ReadClock => None,
+            Self::JoinShared(lock, change) | Self::LeaveShared(lock, change) => {
+                Some(Self::LeaveShared(lock, change.cleanup()))
+            }
+            Self::ReadClock => None,
         }
     }
 }
@@ -65,7 +99,8 @@ pub(super) struct SessionIdentity {
 
 /// What the server shows about a lock that is held.
 pub(super) struct LockInfo {
-    pub(super) holder: Option<Holder>,
+    /// One entry for each hold whose process the server can name.
+    pub(super) holders: Vec<Holder>,
     /// The ids of the sessions that wait for it.
     pub(super) waiters: Vec<u64>,
 }

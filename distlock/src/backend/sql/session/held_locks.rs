@@ -9,18 +9,27 @@
 //!   refused here, unless both it and the holders are shared. One unlock therefore always frees the
 //!   name, and a second one is harmless.
 //! - A name has either one exclusive claim, or one or more shared claims.
+//! - The number of extra readers that the server shows is below the number of claims, so the last
+//!   claim has no bits to unlock. It is exactly one below, except after a statement has failed.
 //! - Dropping the table ends every claim in it, which tells the holders that their locks are lost.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::claim::{Claim, ClaimKind, ClaimState};
-use crate::backend::sql::dialect::{LockName, Step};
+use crate::backend::sql::dialect::{ExtraReaders, LockName, Step};
 
 /// Only the session's task uses this, so it needs no mutex. A claim that has ended stays here until
 /// the task runs its release.
 #[derive(Default)]
-pub(super) struct HeldLocks(HashMap<LockName, Vec<Arc<Claim>>>);
+pub(super) struct HeldLocks(HashMap<LockName, HeldLock>);
+
+#[derive(Default)]
+struct HeldLock {
+    claims: Vec<Arc<Claim>>,
+    /// The number that the server shows. See [`ExtraReaders`].
+    extra_readers: u32,
+}
 
 impl HeldLocks {
     pub(super) fn is_empty(&self) -> bool {
@@ -28,7 +37,7 @@ impl HeldLocks {
     }
 
     pub(super) fn claims(&self) -> impl Iterator<Item = &Arc<Claim>> {
-        self.0.values().flatten()
+        self.0.values().flat_map(|held| &held.claims)
     }
 
     /// Whether closing the session would take a lock from a handle that still relies on it.
@@ -47,27 +56,42 @@ impl HeldLocks {
             return None;
         }
         let lock = claim.lock;
-        match self.0.get(&lock.name).and_then(|claims| claims.first()) {
+        match self.0.get(&lock.name) {
             None if claim.kind == ClaimKind::Wait => Some(Step::Wait(lock)),
             None => Some(Step::Try(lock)),
-            Some(holder) if lock.is_shared && holder.lock.is_shared => Some(Step::JoinShared(lock)),
+            Some(held) if lock.is_shared && held.claims.first()?.lock.is_shared => {
+                let change = ExtraReaders::new(held.extra_readers, held.claims.len());
+                Some(Step::JoinShared(lock, change))
+            }
             Some(_) => None,
         }
     }
 
     /// Adds a claim whose step has succeeded, and grants it.
     pub(super) fn add(&mut self, claim: &Arc<Claim>) {
-        let claims = self.0.entry(claim.lock.name).or_default();
-        claims.push(claim.clone());
+        let held = self.0.entry(claim.lock.name).or_default();
+        held.claims.push(claim.clone());
         claim.grant();
     }
 
-    /// Removes `claim`. If it was the last claim on its name, this returns the unlock to send.
+    /// Records the number of extra readers that `step` has left on the server. It does nothing for
+    /// a step that does not change that number.
+    pub(super) fn record_extra_readers(&mut self, step: Step) {
+        if let Step::JoinShared(lock, change) | Step::LeaveShared(lock, change) = step
+            && let Some(held) = self.0.get_mut(&lock.name)
+        {
+            held.extra_readers = change.to;
+        }
+    }
+
+    /// Removes `claim`, and returns the step to send. That is an unlock if it was the last claim on
+    /// its name.
     pub(super) fn remove(&mut self, claim: &Arc<Claim>) -> Option<Step> {
-        let claims = self.0.get_mut(&claim.lock.name)?;
-        claims.retain(|other| !Arc::ptr_eq(other, claim));
-        if !claims.is_empty() {
-            return None;
+        let held = self.0.get_mut(&claim.lock.name)?;
+        held.claims.retain(|other| !Arc::ptr_eq(other, claim));
+        if !held.claims.is_empty() {
+            let change = ExtraReaders::new(held.extra_readers, held.claims.len() - 1);
+            return (change.from != change.to).then_some(Step::LeaveShared(claim.lock, change));
         }
         self.0.remove(&claim.lock.name);
         crate::runtime::collections::shrink_if_sparse(&mut self.0);

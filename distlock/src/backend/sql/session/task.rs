@@ -183,6 +183,9 @@ impl<D: Dialect> SessionTask<'_, D> {
             let unlocks: Vec<_> = steps.iter().filter_map(Step::cleanup).collect();
             let unlocked = self.execute(async |it| it.run(&unlocks).await).await?;
             unlocked.map_err(|_| error.clone())?;
+            for step in unlocks {
+                self.held_locks.record_extra_readers(step);
+            }
         }
         self.finish_batch(batch, result);
         Ok(())
@@ -261,6 +264,9 @@ impl<D: Dialect> SessionTask<'_, D> {
                 Err(_) if matches!(operation, Operation::Release { .. } | Operation::Ping) => Ok(0),
                 Err(error) => Err(error.clone()),
             };
+            if let (Some(step), Ok(1)) = (step, &value) {
+                self.held_locks.record_extra_readers(step);
+            }
             match operation {
                 Operation::Acquire(claim) if matches!(value, Ok(1)) => self.held_locks.add(&claim),
                 Operation::Acquire(claim) => drop(claim.end()),

@@ -30,6 +30,11 @@ impl Native {
             keyspace,
         }
     }
+
+    async fn inspect(&self, kind: OpKind, key: &str) -> Result<Option<Status>> {
+        let found = self.deployment.inspect(kind, &self.keyspace, key).await?;
+        Ok(found.map(|it| it.status))
+    }
 }
 
 impl Backend for Native {
@@ -57,7 +62,7 @@ impl Backend for Native {
     }
 
     fn status<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
-        Box::pin(self.deployment.inspect(OpKind::Status, &self.keyspace, key))
+        Box::pin(self.inspect(OpKind::Status, key))
     }
 
     fn list<'a>(&'a self, start: &'a str) -> BackendFuture<'a, Vec<Status>> {
@@ -69,8 +74,7 @@ impl Backend for Native {
             if !admin::can_force_release(self.status(key).await?)? {
                 return Ok(None);
             }
-            let kind = OpKind::ForceRelease;
-            self.deployment.inspect(kind, &self.keyspace, key).await
+            self.inspect(OpKind::ForceRelease, key).await
         })
     }
 

@@ -14,7 +14,7 @@ use self::handle::NoScriptsHandle;
 use crate::backend::redis::admin;
 use crate::backend::redis::connection::Access;
 use crate::backend::redis::deployment::{Deployment, Route};
-use crate::backend::redis::protocol::{KeySpace, LockOwner, parse_holder, slot};
+use crate::backend::redis::protocol::{KeySpace, LockOwner, is_released, parse_holder, slot};
 use crate::backend::{Backend, BackendFuture, Capabilities, LockHandle};
 use crate::runtime::clock::wall_clock;
 use crate::types::diagnostic::Diagnostic;
@@ -115,6 +115,8 @@ fn parse_status(key: &str, replies: &Value) -> Option<Status> {
     (ms_left != -2).then(|| Status {
         key: key.to_owned(),
         holder: parse_holder(value),
+        holders: Vec::from_iter(parse_holder(value)),
+        is_released: is_released(value),
         held_for: granted_at.map(|ms| wall_clock().saturating_sub(Duration::from_millis(ms))),
         time_left: u64::try_from(ms_left).ok().map(Duration::from_millis),
         waiters: 0,

@@ -8,7 +8,7 @@ use redis::{Cmd, Value, cmd};
 use crate::backend::redis::connection::{Access, Connection, PubSubMode};
 use crate::backend::redis::deployment::{Deployment, Response, Route, unexpected_reply};
 use crate::backend::redis::protocol::{
-    AuxKey, KeySpace, REDISSON_SCRIPT, aux_key, millis, parse_holder, slot,
+    AuxKey, KeySpace, REDISSON_SCRIPT, aux_key, is_released, millis, parse_holder, slot,
 };
 use crate::types::error::Result;
 use crate::types::status::Status;
@@ -102,6 +102,8 @@ pub(super) fn parse_status(key: &str, value: &Value) -> Result<Option<KeyStatus>
     let status = Status {
         key: key.to_owned(),
         holder: parse_holder(owner),
+        holders: Vec::from_iter(parse_holder(owner)),
+        is_released: is_released(owner),
         held_for: None,
         time_left: u64::try_from(ms_left).ok().map(Duration::from_millis),
         waiters: 0,

@@ -2,9 +2,10 @@
 //!
 //! `handle.rs` keeps one native handle for each server. It sends each request to all of them at
 //! once, and `votes.rs` collects the replies. There is no wait queue, because the servers' queues
-//! could disagree, so waiters poll.
+//! could disagree, so waiters poll. `status.rs` combines what the servers say about one lock.
 
 mod handle;
+mod status;
 mod votes;
 
 use std::sync::Arc;
@@ -37,8 +38,7 @@ impl Redlock {
         }
     }
 
-    /// Runs `Status` or `ForceRelease` on every server, and returns the status of the holder that
-    /// most servers name.
+    /// Runs `Status` or `ForceRelease` on every server, and combines their replies.
     async fn inspect(&self, kind: OpKind, key: &str) -> Result<Option<Status>> {
         let requests = self.servers.iter().cloned().map(|server| {
             let (keyspace, key) = (self.keyspace.clone(), key.to_owned());
@@ -50,10 +50,7 @@ impl Redlock {
             return Ok(None);
         }
         votes.require_quorum()?;
-        let support = |status: &&Status| {
-            votes.count(|other| other.as_ref().is_some_and(|it| it.holder == status.holder))
-        };
-        Ok(votes.replies().flatten().max_by_key(support).cloned())
+        Ok(status::combine(&votes))
     }
 }
 

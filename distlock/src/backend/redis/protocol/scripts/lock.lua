@@ -426,7 +426,8 @@ local function fence(token, mode, minimum)
   return number
 end
 
--- Returns {holder, milliseconds left, milliseconds held or -1, waiters}, or 0 if the lock is free.
+-- Returns {holder, milliseconds left, milliseconds held or -1, waiters, tokens}, or 0 if the lock is
+-- free. `tokens` lists the readers or permit holders, and is empty for an exclusive lock.
 -- The entries of the caller's own Locker are not counted, because it counts its waiting tasks itself.
 local function status(token)
   local value = read_lock()
@@ -437,11 +438,14 @@ local function status(token)
     if not entry:find(own_prefix, 1, true) then other_waiters = other_waiters + 1 end
   end
   local granted_at = value:match('^dl1.*@(%d+)%+?$')
+  local tokens =
+    marker_mode(value) and call('ZRANGEBYSCORE', holders, format('(%d', now_ms()), '+inf') or {}
   return {
-    (next_to_expire(value)),
+    tokens[1] or value:sub(1, 512),
     ms_left,
     granted_at and math.max(now_ms() - granted_at, 0) or -1,
     other_waiters,
+    tokens,
   }
 end
 

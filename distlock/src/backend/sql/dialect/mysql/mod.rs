@@ -176,7 +176,7 @@ impl Connection for MySqlConnection {
         let (held, waiting): (Vec<_>, Vec<_>) =
             rows.iter().partition(|row| number_at(row, 0) == id);
         Ok(Some(LockInfo {
-            holder: held.first().and_then(|row| parse_holder(row)),
+            holders: Vec::from_iter(held.first().and_then(|row| parse_holder(row))),
             waiters: waiting.iter().map(|row| number_at(row, 0)).collect(),
         }))
     }
@@ -208,8 +208,8 @@ fn column(step: &Step) -> String {
         Step::Try(lock) => format!("GET_LOCK({}, 0)", quoted_name(lock.name)),
         Step::Wait(lock) => format!("GET_LOCK({}, {MAX_WAIT_SECS})", quoted_name(lock.name)),
         Step::Unlock(lock) => format!("RELEASE_LOCK({})", quoted_name(lock.name)),
-        // MySQL has no shared locks, so this step is never planned.
-        Step::JoinShared(_) => "0".to_owned(),
+        // MySQL has no shared locks, so these steps are never planned.
+        Step::JoinShared(..) | Step::LeaveShared(..) => "0".to_owned(),
         Step::ReadClock => "CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS UNSIGNED)".to_owned(),
     }
 }

@@ -5,10 +5,16 @@
 //! then acquire the locks that the others hold. To detect that, a new connection stores a random
 //! marker in the setting `distlock.session`, and fails if one is already there. Each batch then
 //! runs only on a session that has this marker.
+//!
+//! The locks for the bits of [`ExtraReaders`] are shared advisory locks with two 32-bit keys, which
+//! never conflict with those that have one key. The keys are the two halves of the lock's id, with
+//! the number of the bit in place of the lowest five bits.
 
 mod tls;
 
+use std::collections::HashMap;
 use std::error::Error as _;
+use std::iter::repeat_n;
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
@@ -17,7 +23,8 @@ use tokio_postgres::{Client, Config, SimpleQueryMessage, SimpleQueryRow};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{
-    Connection, Dialect, LockInfo, LockName, ServerLock, SessionIdentity, Step, new_nonce,
+    Connection, Dialect, ExtraReaders, LockInfo, LockName, ServerLock, SessionIdentity, Step,
+    new_nonce,
 };
 use crate::backend::url::{StoreUrl, host};
 use crate::types::error::{Error, ErrorKind, Result};
@@ -26,6 +33,10 @@ use crate::types::status::Holder;
 /// The SQL expression for when a session in `pg_stat_activity` started, in microseconds. It serves
 /// as the session's nonce.
 const SESSION_START: &str = "(extract(epoch FROM backend_start) * 1000000)::int8";
+
+/// The condition that selects this database's advisory locks in `pg_locks`.
+const IS_ADVISORY: &str = "locktype = 'advisory' \
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
 
 pub(crate) struct Postgres {
     config: Config,
@@ -170,14 +181,27 @@ impl Connection for PostgresConnection {
 
     async fn inspect(&mut self, name: LockName) -> Result<Option<LockInfo>> {
         let statement = format!(
-            "SELECT granted::int, pid, application_name \
-             FROM pg_locks LEFT JOIN pg_stat_activity USING (pid) WHERE {}",
-            pg_locks_filter(name)
+            "SELECT granted::int, pid, application_name, objsubid, objid::int8 % 32 \
+             FROM pg_locks LEFT JOIN pg_stat_activity USING (pid) WHERE ({}) OR ({})",
+            pg_locks_filter(name),
+            extra_readers_filter(name)
         );
         let rows = self.query(&statement).await?;
-        let (held, waiting): (Vec<_>, Vec<_>) = rows.iter().partition(|row| number_at(row, 0) == 1);
-        Ok(held.first().map(|row| LockInfo {
-            holder: row.try_get(2).ok().flatten().and_then(parse_holder),
+        let (bits, rows): (Vec<_>, Vec<_>) = rows.iter().partition(|row| number_at(row, 3) == 2);
+        let mut extra_readers = HashMap::<u64, usize>::new();
+        for row in bits {
+            let bit = number_at(row, 4) % u64::from(ExtraReaders::BITS);
+            *extra_readers.entry(number_at(row, 1)).or_default() |= 1 << bit;
+        }
+        let (held, waiting): (Vec<&SimpleQueryRow>, Vec<_>) =
+            rows.into_iter().partition(|row| number_at(row, 0) == 1);
+        let holds = held.iter().filter_map(|row| {
+            let holder = parse_holder(row.try_get(2).ok()??)?;
+            let extra = extra_readers.get(&number_at(row, 1)).unwrap_or(&0);
+            Some(repeat_n(holder, 1 + extra))
+        });
+        Ok((!held.is_empty()).then(|| LockInfo {
+            holders: holds.flatten().collect(),
             waiters: waiting.iter().map(|row| number_at(row, 1)).collect(),
         }))
     }
@@ -199,14 +223,46 @@ fn advisory_id(name: LockName) -> i64 {
     i64::from_be_bytes(std::array::from_fn(|index| name[index]))
 }
 
-/// The condition that selects a lock's rows in `pg_locks`. That view shows the two halves of the id
-/// in separate columns.
+/// The two halves of a lock's id, which `pg_locks` shows in separate columns.
+fn id_halves(name: LockName) -> (u32, u32) {
+    ((advisory_id(name) >> 32) as u32, advisory_id(name) as u32)
+}
+
+/// The two keys of the lock for one bit of [`ExtraReaders`].
+fn bit_keys(name: LockName, bit: u32) -> (u32, u32) {
+    let (high, low) = id_halves(name);
+    (high, low & !31 | bit)
+}
+
+/// The condition that selects a lock's rows in `pg_locks`.
 fn pg_locks_filter(name: LockName) -> String {
-    let (high, low) = ((advisory_id(name) >> 32) as u32, advisory_id(name) as u32);
+    let (high, low) = id_halves(name);
+    format!("{IS_ADVISORY} AND classid = {high} AND objid = {low} AND objsubid = 1")
+}
+
+/// The condition that selects the rows for the bits of a lock's [`ExtraReaders`].
+fn extra_readers_filter(name: LockName) -> String {
+    let ((high, first), (_, last)) = (bit_keys(name, 0), bit_keys(name, ExtraReaders::BITS - 1));
     format!(
-        "locktype = 'advisory' AND classid = {high} AND objid = {low} AND objsubid = 1 \
-         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+        "{IS_ADVISORY} AND classid = {high} AND objid BETWEEN {first} AND {last} AND objsubid = 2"
     )
+}
+
+/// The SQL expression that locks and unlocks the bits that `change` changes. Its value is 1.
+fn change_bits(name: LockName, change: ExtraReaders) -> String {
+    let changed = (0..ExtraReaders::BITS).filter(|bit| (change.from ^ change.to) >> bit & 1 == 1);
+    let calls = changed.map(|bit| {
+        let function = match change.to >> bit & 1 {
+            1 => "pg_try_advisory_lock_shared",
+            _ => "pg_advisory_unlock_shared",
+        };
+        let (high, low) = bit_keys(name, bit);
+        format!(
+            ", {function}('{}'::int4, '{}'::int4)",
+            high as i32, low as i32
+        )
+    });
+    format!("num_nulls(NULL::bool{})", calls.collect::<String>())
 }
 
 /// The SQL expression that performs `step`.
@@ -219,10 +275,12 @@ fn column(step: &Step) -> String {
         Step::Try(lock) => format!("{}::int", call("pg_try_advisory_lock", lock)),
         Step::Wait(lock) => format!("({} IS NOT NULL)::int", call("pg_advisory_lock", lock)),
         Step::Unlock(lock) => format!("{}::int", call("pg_advisory_unlock", lock)),
-        Step::JoinShared(lock) => format!(
-            "(NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND {}))::int",
-            pg_locks_filter(lock.name)
+        Step::JoinShared(lock, change) => format!(
+            "CASE WHEN EXISTS (SELECT FROM pg_locks WHERE NOT granted AND {}) THEN 0 ELSE {} END",
+            pg_locks_filter(lock.name),
+            change_bits(lock.name, *change)
         ),
+        Step::LeaveShared(lock, change) => change_bits(lock.name, *change),
         Step::ReadClock => "(extract(epoch FROM clock_timestamp()) * 1000000)::int8".to_owned(),
     }
 }
