@@ -84,7 +84,11 @@ impl Record {
         );
         file.rewind()?;
         file.write_all(text.as_bytes())?;
-        file.set_len(text.len() as u64)
+        // Reading the length costs far less than setting it, and the file is usually new.
+        if file.metadata()?.len() > text.len() as u64 {
+            file.set_len(text.len() as u64)?;
+        }
+        Ok(())
     }
 
     /// Makes the key stay taken for at least `keep` from now. It never shortens that time.
