@@ -1,6 +1,8 @@
 //! `distlock status`, `distlock list` and `distlock release`.
 
-use distlock_test_support::{Cluster, RedisServer, queue_up, soon, waiters_reach, with_option};
+use distlock_test_support::{
+    Cluster, LONG, RedisServer, queue_up, soon, waiters_reach, with_option,
+};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -34,6 +36,56 @@ async fn status_shows_the_holder_and_release_hands_the_lock_to_the_waiter() {
         held.fence().await.unwrap_err().kind(),
         distlock::ErrorKind::Lost
     );
+}
+
+#[tokio::test]
+async fn status_and_list_show_every_reader_and_permit_holder() {
+    let server = RedisServer::start();
+    let (url, pid) = (&server.url(), std::process::id());
+    let locker = connect(url).await;
+    let mut held = Vec::new();
+    for _ in 0..2 {
+        held.push(locker.lock("permits").permits(3).await.unwrap());
+        held.push(locker.lock("readers").shared().await.unwrap());
+    }
+
+    let listed = json_of(url, &["list"]);
+    for (index, key) in ["permits", "readers"].into_iter().enumerate() {
+        for status in [&json_of(url, &["status", key]), &listed[index]] {
+            let holder = json!({ "host": status["host"], "pid": pid });
+            assert_eq!(status["holders"], json!([holder, holder]));
+            assert_eq!(status["is_released"], false);
+        }
+        for table in [stdout_of(url, &["status", key]), stdout_of(url, &["list"])] {
+            let is_holder = |row: &&str| row.starts_with(key) && row.contains(&format!(" {pid} "));
+            assert_eq!(table.lines().filter(is_holder).count(), 2, "{table}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_is_kept_for_min_hold_is_shown_as_released() {
+    let server = RedisServer::start();
+    let url = &server.url();
+    let held = connect(url).await.lock("job").min_hold(LONG).await.unwrap();
+    assert!(stdout_of(url, &["status", "job"]).ends_with("  held\n"));
+    held.release().await.unwrap();
+    for command in ["status", "list"] {
+        let table = stdout_of(url, &[command, "job"]);
+        assert!(table.ends_with("released, kept for min_hold\n"), "{table}");
+    }
+    assert_eq!(json_of(url, &["status", "job"])["is_released"], true);
+    assert_eq!(json_of(url, &["list"])[0]["is_released"], true);
+}
+
+#[test]
+fn a_key_whose_holder_is_unknown_has_a_row_and_no_holders() {
+    let server = RedisServer::start();
+    server.run(&["SET", "lock:job", "theirs~@1", "PX", "120000"]);
+    let status = json_of(&server.url(), &["status", "job"]);
+    assert_eq!(status["holders"], json!([]));
+    assert_eq!(status["is_released"], false);
+    assert!(stdout_of(&server.url(), &["list"]).contains("\njob  -  "));
 }
 
 #[tokio::test]
