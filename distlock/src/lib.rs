@@ -48,7 +48,7 @@ pub use api::macro_support as __private;
 
 pub use distlock_macros::distributed_lock;
 
-pub use api::{LockRequest, Locker, LockerBuilder, OnLost, global, set_global};
+pub use api::{LockRequest, Locker, LockerBuilder, OnLost, global, set_global, testing};
 pub use call::{Guard, Lease};
 pub use types::error::{Error, ErrorKind};
 pub use types::status::{Holder, Status};

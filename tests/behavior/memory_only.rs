@@ -3,13 +3,15 @@
 use std::cell::Cell;
 use std::future::{pending, poll_fn};
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
+use distlock::testing::set_down;
 use distlock::{ErrorKind, Locker};
-use distlock_test_support::{assert_busy, assert_fails, assert_free};
+use distlock_test_support::{assert_busy, assert_fails, assert_free, queue_up, waiters_reach};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, advance, sleep, timeout};
 
 use crate::fixture::KEY;
 
@@ -93,4 +95,139 @@ async fn lost_resolves_for_a_released_nested_lock_while_the_outer_one_is_held() 
         assert!(outer.is_held());
     });
     outer.await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_request_fails_while_the_store_is_down() {
+    let (locker, other) = (connect().await, connect().await);
+    let held = locker.lock("held").await.unwrap();
+    set_down(&locker.clone(), true);
+    assert_fails(locker.lock(KEY).await, ErrorKind::Unavailable);
+    assert_fails(locker.status(KEY).await, ErrorKind::Unavailable);
+    assert_fails(locker.list("").await, ErrorKind::Unavailable);
+    assert_fails(locker.force_release("held").await, ErrorKind::Unavailable);
+    assert_fails(held.fence().await, ErrorKind::Unavailable);
+    assert_free(&other, KEY).await;
+
+    set_down(&locker, false);
+    assert_free(&locker, KEY).await;
+    held.fence().await.unwrap();
+    held.release().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_finds_the_outage_and_gets_the_lock_after_it() {
+    let locker = connect().await;
+    let held = locker.lock(KEY).permits(1).ttl(HOUR).await.unwrap();
+    let start = Instant::now();
+    let request = locker.lock(KEY).wait(Duration::from_secs(5));
+    let gives_up = tokio::spawn(request.into_future());
+    waiters_reach(&locker, KEY, 1).await;
+    let stays = queue_up(&locker, KEY);
+    waiters_reach(&locker, KEY, 2).await;
+
+    set_down(&locker, true);
+    assert_fails(gives_up.await.unwrap(), ErrorKind::Unavailable);
+    assert_eq!(start.elapsed().as_secs(), 5);
+    assert_fails(held.release().await, ErrorKind::Unavailable);
+    set_down(&locker, false);
+    let next = timeout(Duration::from_secs(1), stays).await.unwrap();
+    assert!(next.unwrap().is_held());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_is_not_handed_off_while_the_store_is_down() {
+    let builder = Locker::builder("memory://").local_handoff(HOUR);
+    let locker = builder.connect().await.unwrap();
+    let held = locker.lock(KEY).await.unwrap();
+    let waiter = tokio::spawn(locker.lock(KEY).into_future());
+    waiters_reach(&locker, KEY, 1).await;
+    set_down(&locker, true);
+    assert_fails(held.release().await, ErrorKind::Unavailable);
+    assert_fails(waiter.await.unwrap(), ErrorKind::Unavailable);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_was_released_in_an_outage_is_free_as_soon_as_the_store_is_back() {
+    let locker = connect().await;
+    // A retry on the background thread would lose the race against the paused clock in some round.
+    for round in 0..200 {
+        let held = locker.lock(KEY).await.unwrap();
+        set_down(&locker, true);
+        match round % 2 {
+            0 => drop(held),
+            _ => drop(assert_fails(held.release().await, ErrorKind::Unavailable)),
+        }
+        if round % 4 > 1 {
+            sleep(HOUR).await;
+        }
+        set_down(&locker, false);
+        let start = Instant::now();
+        assert_free(&locker, KEY).await;
+        assert_eq!(start.elapsed(), Duration::ZERO);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_survives_each_outage_that_is_shorter_than_its_ttl() {
+    let locker = connect().await;
+    let held = locker.lock(KEY).ttl(HOUR).await.unwrap();
+    for _ in 0..3 {
+        set_down(&locker, true);
+        sleep(HOUR * 9 / 10).await;
+        set_down(&locker, false);
+    }
+    sleep(HOUR).await;
+    held.release().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_as_long_as_the_ttl_cancels_the_body_and_frees_the_key() {
+    let locker = connect().await;
+    let longer = locker.lock("longer").ttl(HOUR * 2).await.unwrap();
+    let start = Instant::now();
+    let call = locker.lock(KEY).ttl(HOUR).run(async |_| {
+        set_down(&locker, true);
+        sleep(HOUR / 2).await;
+        set_down(&locker, true);
+        sleep(HOUR).await;
+    });
+    assert_fails(call.await, ErrorKind::Lost);
+    assert!((HOUR * 9 / 10..HOUR).contains(&start.elapsed()));
+    set_down(&locker, false);
+    assert_free(&locker, KEY).await;
+    assert!(longer.is_held());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_an_outage_ends_keeps_its_min_hold() {
+    let locker = connect().await;
+    let one = locker.lock(KEY).min_hold(HOUR).await.unwrap();
+    let several = locker.lock_all(["a", "b"]).min_hold(HOUR).await.unwrap();
+    set_down(&locker, true);
+    advance(HOUR / 2).await;
+    set_down(&locker, false);
+    assert!(!one.is_held() && !several.is_held());
+    let kept = locker.list("").await.unwrap();
+    assert!(kept.len() == 3 && kept.iter().all(|status| status.is_released));
+    sleep(HOUR / 2).await;
+    assert_eq!(locker.list("").await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn set_down_on_another_store_logs_an_error_and_changes_nothing() {
+    let (dir, log) = (
+        tempfile::tempdir().unwrap(),
+        tempfile::NamedTempFile::new().unwrap(),
+    );
+    let url = format!("file://{}", dir.path().display());
+    let locker = Locker::connect(url).await.unwrap();
+    let subscriber = tracing_subscriber::fmt().with_writer(Arc::new(log.reopen().unwrap()));
+    tracing::subscriber::with_default(subscriber.finish(), || set_down(&locker, true));
+    let text = std::fs::read_to_string(log).unwrap();
+    assert!(
+        text.contains("ERROR") && text.contains("memory://"),
+        "{text}"
+    );
+    assert_free(&locker, KEY).await;
 }

@@ -8,6 +8,7 @@ pub mod macro_support;
 mod request;
 #[cfg(any(feature = "actix", feature = "axum", feature = "tonic"))]
 mod response;
+pub mod testing;
 
 pub use self::builder::LockerBuilder;
 pub use self::global::{global, set_global};

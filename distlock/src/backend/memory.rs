@@ -9,6 +9,16 @@
 //! The store has no wait queue. The `Locker`'s own queue already orders its tasks, and lets only
 //! the head waiter come here, so each key needs room for one waker.
 //!
+//! # A simulated outage
+//!
+//! While the store is down, every request fails. Two things still change the table, which nobody can
+//! read until the store is back:
+//!
+//! - A release takes effect although it fails. A retry would run on the background thread, which a
+//!   paused clock does not wait for.
+//! - A timer removes each holder once the outage has lasted for its lease, as if the holder's
+//!   renewals had failed.
+//!
 //! # Invariants
 //!
 //! - All the holders of a key have the same mode, and together with the end times that have not
@@ -17,9 +27,9 @@
 //!   been unlocked. It is the mutex of `runtime::sync`, so that the model check can switch threads
 //!   at each use.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::future::ready;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -30,7 +40,9 @@ use super::{
 };
 use crate::runtime::clock::{Clock, CompactInstant};
 use crate::runtime::sync::Mutex;
-use crate::types::error::Result;
+use crate::runtime::thread;
+use crate::runtime::timer::{Timer, TimerCallback};
+use crate::types::error::{Error, Result};
 use crate::types::options::{LockOptions, Mode};
 use crate::types::status::{Holder, Status};
 
@@ -54,6 +66,8 @@ struct Shared {
     table: Mutex<Table>,
     /// The source of both handle ids and fencing numbers. It is used without the mutex.
     counter: AtomicU64,
+    /// Whether requests fail. It changes only under the mutex.
+    is_down: AtomicBool,
 }
 
 #[derive(Default)]
@@ -62,6 +76,53 @@ struct Table {
     /// Nothing removes a key at the moment its `min_hold` ends. An acquire removes all such keys
     /// once the table has grown to this size.
     sweep_at: usize,
+    outage: Option<Outage>,
+}
+
+struct Outage {
+    since: CompactInstant,
+    /// One timer for each time at which a lease is lost.
+    timers: Vec<Timer>,
+}
+
+/// One handle that holds a key.
+struct Hold {
+    handle_id: u64,
+    ttl: Duration,
+    /// The key stays taken until then if an outage ends the lease.
+    min_hold_until: CompactInstant,
+    /// Is called by a force release or an outage, because no renewal runs that would find the loss.
+    listener: Option<Weak<dyn LossListener>>,
+}
+
+impl Hold {
+    /// When an outage that began at `since` ends the lease. As on a server, that is one percent and
+    /// 2 ms before `ttl` has passed.
+    fn lost_at(&self, since: CompactInstant) -> CompactInstant {
+        since + self.ttl - self.ttl / 100 - Duration::from_millis(2)
+    }
+
+    fn report_loss(self) {
+        let listener = self.listener.and_then(|listener| listener.upgrade());
+        listener.into_iter().for_each(LossListener::on_lost);
+    }
+}
+
+impl Table {
+    /// Removes the holders whose lease the outage has ended, and returns them.
+    fn take_lost(&mut self) -> Vec<Hold> {
+        let Some(outage) = &self.outage else {
+            return Vec::new();
+        };
+        let (now, mut lost) = (Clock::Tokio.now(), Vec::new());
+        for lock in self.locks.values_mut() {
+            for hold in (lock.holders).extract_if(.., |hold| hold.lost_at(outage.since) <= now) {
+                lock.kept_until.push(hold.min_hold_until);
+                lost.push(hold);
+            }
+        }
+        lost
+    }
 }
 
 /// One key of the table. The table's mutex protects every field.
@@ -69,13 +130,11 @@ struct KeyState {
     mode: Mode,
     /// When the key last went from free to taken.
     since: CompactInstant,
-    /// The id of each holder's handle, and its listener once it has one. A force release calls the
-    /// listeners, because no renewal runs here that would find the loss.
-    holders: Vec<(u64, Option<Weak<dyn LossListener>>)>,
+    holders: Vec<Hold>,
     /// The end of `min_hold` for each holder that released the key before then.
     kept_until: Vec<CompactInstant>,
-    /// Is set by a refused acquire and taken by a release. To a waiter, `None` therefore means that
-    /// there has been a release since its last try.
+    /// Is set by a refused acquire and taken by a release or an outage. To a waiter, `None`
+    /// therefore means that there has been one of those since its last try.
     waiter: Option<Waker>,
 }
 
@@ -103,7 +162,9 @@ impl KeyState {
     }
 
     fn holder_index(&self, handle_id: u64) -> Option<usize> {
-        self.holders.iter().position(|(id, _)| *id == handle_id)
+        self.holders
+            .iter()
+            .position(|hold| hold.handle_id == handle_id)
     }
 
     fn has_room_for(&mut self, mode: Mode, now: CompactInstant) -> bool {
@@ -115,6 +176,74 @@ impl KeyState {
 impl Shared {
     fn next_number(&self) -> u64 {
         self.counter.fetch_add(1, Ordering::SeqCst) + 1
+    }
+
+    fn is_down(&self) -> bool {
+        self.is_down.load(Ordering::SeqCst)
+    }
+
+    fn require_up(&self) -> Result<()> {
+        match self.is_down() {
+            true => Err(Error::unavailable("the memory:// store is set down")),
+            false => Ok(()),
+        }
+    }
+
+    /// Runs `request` under the mutex, unless the store is down.
+    fn request<T>(&self, request: impl FnOnce(&mut Table) -> T) -> Result<T> {
+        let mut table = self.table.lock();
+        self.require_up().map(|()| request(&mut table))
+    }
+
+    fn begin_outage(self: &Arc<Self>) {
+        let mut table = self.table.lock();
+        if table.outage.is_some() {
+            return;
+        }
+        self.is_down.store(true, Ordering::SeqCst);
+        let since = Clock::Tokio.now();
+        let holds = table.locks.values().flat_map(|lock| &lock.holders);
+        let losses: BTreeSet<_> = holds.map(|hold| hold.lost_at(since)).collect();
+        // The background thread is running, because a `Locker` cannot be built without it.
+        let timers = losses.into_iter().filter_map(|at| {
+            Some(Timer::set(
+                Clock::Tokio,
+                thread::runtime().ok()?,
+                at,
+                self.clone(),
+            ))
+        });
+        let timers = timers.collect();
+        table.outage = Some(Outage { since, timers });
+        let waiters = table
+            .locks
+            .values_mut()
+            .filter_map(|lock| lock.waiter.take());
+        let waiters: Vec<_> = waiters.collect();
+        drop(table);
+        waiters.into_iter().for_each(Waker::wake);
+    }
+
+    fn end_outage(&self) {
+        let mut table = self.table.lock();
+        // A timer that is due may not have run yet.
+        let lost = table.take_lost();
+        let outage = table.outage.take();
+        // The holders must be told before anyone can acquire their keys.
+        drop(table);
+        lost.into_iter().for_each(Hold::report_loss);
+        let table = self.table.lock();
+        self.is_down.store(table.outage.is_some(), Ordering::SeqCst);
+        drop(table);
+        let timers = outage.into_iter().flat_map(|outage| outage.timers);
+        timers.for_each(Timer::cancel);
+    }
+}
+
+impl TimerCallback for Shared {
+    fn fire(self: Arc<Self>) {
+        let lost = self.table.lock().take_lost();
+        lost.into_iter().for_each(Hold::report_loss);
     }
 }
 
@@ -129,7 +258,7 @@ impl Backend for MemoryBackend {
     }
 
     fn ping(&self) -> BackendFuture<'_, ()> {
-        Box::pin(ready(Ok(())))
+        Box::pin(ready(self.0.require_up()))
     }
 
     fn handle(&self, key: &Arc<str>, options: &LockOptions) -> Arc<dyn LockHandle> {
@@ -138,35 +267,43 @@ impl Backend for MemoryBackend {
             key: key.clone(),
             id: self.0.next_number(),
             mode: options.mode,
+            ttl: options.ttl,
+            min_hold: options.min_hold,
+            has_no_caller: AtomicBool::new(false),
         })
     }
 
     fn status<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
-        let mut table = self.0.table.lock();
-        let status = table.locks.get_mut(key).and_then(|lock| lock.status(key));
-        Box::pin(ready(Ok(status)))
+        let status = self
+            .0
+            .request(|table| table.locks.get_mut(key)?.status(key));
+        Box::pin(ready(status))
     }
 
     fn list<'a>(&'a self, start: &'a str) -> BackendFuture<'a, Vec<Status>> {
-        let mut table = self.0.table.lock();
-        let locks = (table.locks.iter_mut()).filter(|(key, _)| key.starts_with(start));
-        let statuses = locks.filter_map(|(key, lock)| lock.status(key));
-        Box::pin(ready(Ok(statuses.collect())))
+        Box::pin(ready(self.0.request(|table| {
+            let locks = (table.locks.iter_mut()).filter(|(key, _)| key.starts_with(start));
+            locks.filter_map(|(key, lock)| lock.status(key)).collect()
+        })))
     }
 
     fn force_release<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
-        let lock = self.0.table.lock().locks.remove(key);
-        let status = lock.and_then(|mut lock| {
+        let lock = self.0.request(|table| table.locks.remove(key));
+        Box::pin(ready(lock.map(|lock| {
+            let mut lock = lock?;
             let status = lock.status(key);
-            let listeners = lock
-                .holders
-                .into_iter()
-                .filter_map(|(_, listener)| listener?.upgrade());
-            listeners.for_each(LossListener::on_lost);
+            lock.holders.into_iter().for_each(Hold::report_loss);
             lock.waiter.into_iter().for_each(Waker::wake);
             status
-        });
-        Box::pin(ready(Ok(status)))
+        })))
+    }
+
+    fn set_down(&self, is_down: bool) -> bool {
+        match is_down {
+            true => self.0.begin_outage(),
+            false => self.0.end_outage(),
+        }
+        true
     }
 }
 
@@ -175,6 +312,11 @@ struct MemoryHandle {
     key: Arc<str>,
     id: u64,
     mode: Mode,
+    ttl: Duration,
+    min_hold: Duration,
+    /// Whether nobody awaits the result of the release, as for a guard that is dropped. Such a
+    /// release reports no outage, because that would only lead to a retry.
+    has_no_caller: AtomicBool,
 }
 
 impl MemoryHandle {
@@ -184,9 +326,23 @@ impl MemoryHandle {
         lock.is_some_and(|lock| lock.holder_index(self.id).is_some())
     }
 
-    fn acquire_now(&self) -> AcquireResult {
+    /// Calls `change` with our hold, and returns whether there is one.
+    fn request_as_holder(&self, change: impl FnOnce(&mut Hold)) -> Result<bool> {
+        self.shared.request(|table| {
+            let mut holds = table
+                .locks
+                .get_mut(&self.key)
+                .into_iter()
+                .flat_map(|lock| &mut lock.holders);
+            holds
+                .find(|hold| hold.handle_id == self.id)
+                .map(change)
+                .is_some()
+        })
+    }
+
+    fn acquire_now(&self, table: &mut Table) -> AcquireResult {
         let now = Clock::Tokio.now();
-        let mut table = self.shared.table.lock();
         if table.locks.len() >= table.sweep_at {
             table.locks.retain(|_, lock| lock.count_taken(now) > 0);
             table.sweep_at = MIN_SWEEP_SIZE.max(table.locks.len() * 2);
@@ -211,7 +367,12 @@ impl MemoryHandle {
         if lock.count_taken(now) == 0 {
             (lock.mode, lock.since) = (self.mode, now);
         }
-        lock.holders.push((self.id, None));
+        lock.holders.push(Hold {
+            handle_id: self.id,
+            ttl: self.ttl,
+            min_hold_until: now + self.min_hold,
+            listener: None,
+        });
         AcquireResult::Granted(Validity::Unlimited)
     }
 
@@ -239,7 +400,7 @@ impl MemoryHandle {
 
 impl LockHandle for MemoryHandle {
     fn try_acquire(self: Arc<Self>, _enqueue: bool) -> BackendFuture<'static, AcquireResult> {
-        Box::pin(async move { Ok(self.acquire_now()) })
+        Box::pin(async move { self.shared.request(|table| self.acquire_now(table)) })
     }
 
     fn poll_notification(&self, cx: &mut Context<'_>) -> Poll<()> {
@@ -257,15 +418,24 @@ impl LockHandle for MemoryHandle {
         }
     }
 
+    /// No lease is honoured during an outage. That prevents a local hand-off, which would let a
+    /// release and an acquire succeed.
+    fn max_ttl(&self) -> Duration {
+        match self.shared.is_down() {
+            true => Duration::ZERO,
+            false => Duration::MAX,
+        }
+    }
+
     fn on_loss(&self, listener: Weak<dyn LossListener>) {
         let mut table = self.shared.table.lock();
         if let Some(lock) = table.locks.get_mut(&self.key)
             && let Some(index) = lock.holder_index(self.id)
         {
-            lock.holders[index].1 = Some(listener);
+            lock.holders[index].listener = Some(listener);
             return;
         }
-        // A force release came between the grant and this call.
+        // A force release or an outage came between the grant and this call.
         drop(table);
         if let Some(listener) = listener.upgrade() {
             listener.on_lost();
@@ -273,21 +443,33 @@ impl LockHandle for MemoryHandle {
     }
 
     fn renew(&self, _expiry: Duration) -> BackendFuture<'_, bool> {
-        Box::pin(ready(Ok(self.holds_key())))
+        Box::pin(ready(self.request_as_holder(|_| {})))
+    }
+
+    fn set_min_hold(&self, min_hold: Duration) -> BackendFuture<'_, bool> {
+        let until = Clock::Tokio.now() + min_hold;
+        let extend = |hold: &mut Hold| hold.min_hold_until = hold.min_hold_until.max(until);
+        Box::pin(ready(self.request_as_holder(extend)))
     }
 
     fn fence(&self) -> BackendFuture<'_, Option<u64>> {
         // The number is taken first. If the key is still ours after that, every later holder gets
         // a higher one.
         let number = self.shared.next_number();
-        Box::pin(ready(Ok(self.holds_key().then_some(number))))
+        let is_ours = self.request_as_holder(|_| {});
+        Box::pin(ready(is_ours.map(|is_ours| is_ours.then_some(number))))
     }
 
     fn release(self: Arc<Self>, keep: Duration) -> BackendFuture<'static, bool> {
-        Box::pin(ready(Ok(self.release_now(keep))))
+        let was_ours = self.release_now(keep);
+        Box::pin(ready(match self.has_no_caller.load(Ordering::Relaxed) {
+            true => Ok(was_ours),
+            false => self.shared.require_up().map(|()| was_ours),
+        }))
     }
 
     fn needs_release(&self) -> bool {
+        self.has_no_caller.store(true, Ordering::Relaxed);
         self.holds_key()
     }
 }

@@ -90,6 +90,11 @@ pub(crate) trait Backend: Send + Sync {
     fn diagnose(&self) -> BackendFuture<'_, Vec<Diagnostic>> {
         Box::pin(async { Ok(Vec::new()) })
     }
+
+    /// Begins or ends a simulated outage. It returns false if the store cannot simulate one.
+    fn set_down(&self, _is_down: bool) -> bool {
+        false
+    }
 }
 
 /// One owner's handle on one key, from its first request to its release.
@@ -139,6 +144,8 @@ pub(crate) trait LockHandle: Send + Sync {
 
     /// Whether the store may have anything of this handle: the key, a place in its queue, or an
     /// acquire that is still in flight. When in doubt, this is true.
+    ///
+    /// The layer above asks this only before a release whose result no caller awaits.
     fn needs_release(&self) -> bool;
 }
 
