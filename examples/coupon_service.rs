@@ -1,5 +1,8 @@
 //! A coupon service that does not oversell, however many instances of it run.
 //!
+//! It starts even while Redis is down. On SIGTERM or Ctrl-C it stops accepting connections, lets the
+//! running requests finish, and leaves no lock behind.
+//!
 //! ```sh
 //! redis-cli set coupon:7:stock 100
 //! REDIS_URL=redis://127.0.0.1:6379 LISTEN=127.0.0.1:3000 cargo run --example coupon_service
@@ -7,6 +10,7 @@
 //! ```
 
 use std::env;
+use std::time::Duration;
 
 use anyhow::Context;
 use axum::Router;
@@ -15,10 +19,11 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response, Result};
 use axum::routing::get;
 use distlock::{Locker, distributed_lock};
-use redis::aio::ConnectionManager;
+use redis::aio::{ConnectionManager, ConnectionManagerConfig};
 use redis::{AsyncCommands, RedisError};
 use serde::Deserialize;
 use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Deserialize)]
 struct Claim {
@@ -26,7 +31,8 @@ struct Claim {
 }
 
 // With distlock's `axum` feature a lock error is a response: 409 when busy, 503 in an outage.
-#[distributed_lock(key = "coupon:<coupon_id>", ttl = "30s", wait = "5s")]
+// `detach` keeps the lock until the stock is written, even if the client disconnects.
+#[distributed_lock(key = "coupon:<coupon_id>", ttl = "30s", wait = "5s", detach)]
 async fn add_coupon(
     State(mut redis): State<ConnectionManager>,
     Query(Claim { coupon_id }): Query<Claim>,
@@ -54,8 +60,22 @@ async fn main() -> anyhow::Result<()> {
     let url = env::var("REDIS_URL")
         .ok()
         .context("set REDIS_URL, such as redis://127.0.0.1:6379")?;
-    distlock::set_global(Locker::connect(&url).await?)?;
-    let redis = ConnectionManager::new(redis::Client::open(url)?).await?;
+    // While Redis is down, a request gets its 503 after a second, and not after its whole `wait`.
+    let locker = Locker::builder(&url)
+        .outage_wait(Duration::from_secs(1))
+        .connect_lazy()?;
+    distlock::set_global(locker.clone())?;
+    let config = ConnectionManagerConfig::new().set_response_timeout(Some(Duration::from_secs(20)));
+    let redis = ConnectionManager::new_lazy_with_config(redis::Client::open(url)?, config)?;
+
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let stop = async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
 
     let app = Router::new()
         .route("/api/v1/coupon/add", get(add_coupon))
@@ -63,5 +83,13 @@ async fn main() -> anyhow::Result<()> {
     let address = env::var("LISTEN").unwrap_or_else(|_| "127.0.0.1:3000".into());
     let listener = TcpListener::bind(address).await?;
     println!("listening on http://{}", listener.local_addr()?);
-    Ok(axum::serve(listener, app).await?)
+    axum::serve(listener, app)
+        .with_graceful_shutdown(stop)
+        .await?;
+
+    // Every client has its response. This waits for the bodies whose clients have disconnected.
+    println!("draining");
+    let held = locker.drain(Duration::from_secs(25)).await;
+    anyhow::ensure!(held == 0, "{held} locks are left to expire");
+    Ok(())
 }

@@ -7,13 +7,20 @@ use tonic::codegen::http::uri::PathAndQuery;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Channel, Server};
 use tonic::{Code, Request, Response, Status, client, server};
-use tonic_prost::ProstCodec;
+use tonic_prost::{ProstCodec, prost};
 use tower::service_fn;
+
+#[derive(Clone, PartialEq, prost::Message)]
+#[prost(prost_path = "prost")]
+struct Claim {
+    #[prost(string, tag = "1")]
+    coupon_id: String,
+}
 
 /// A trait like those that tonic generates. Generating a real one would need protoc.
 #[tonic::async_trait]
 trait Coupons {
-    async fn claim(&self, request: Request<String>) -> Result<Response<String>, Status>;
+    async fn claim(&self, request: Request<Claim>) -> Result<Response<String>, Status>;
 }
 
 #[derive(Clone)]
@@ -23,22 +30,9 @@ struct Shop {
 
 #[tonic::async_trait]
 impl Coupons for Shop {
-    async fn claim(&self, request: Request<String>) -> Result<Response<String>, Status> {
-        self.claim_locked(request.into_inner()).await
-    }
-}
-
-/// A key template can refer to a field but cannot call a method, and `Request` has only methods. So
-/// a key that depends on the message needs a second method, which takes the message itself.
-#[tonic::async_trait]
-trait Locked {
-    async fn claim_locked(&self, id: String) -> Result<Response<String>, Status>;
-}
-
-#[tonic::async_trait]
-impl Locked for Shop {
-    #[distributed_lock(key = "coupon:<id>", wait = "0s", locker = self.locks)]
-    async fn claim_locked(&self, id: String) -> Result<Response<String>, Status> {
+    #[distributed_lock(key = "coupon:<request.get_ref().coupon_id>", wait = "0s", locker = self.locks)]
+    async fn claim(&self, request: Request<Claim>) -> Result<Response<String>, Status> {
+        let id = request.into_inner().coupon_id;
         let is_held = self.locks.status(format!("coupon:{id}")).await?.is_some();
         Ok(Response::new(format!("{id} {is_held}")))
     }
@@ -74,7 +68,12 @@ async fn a_method_runs_under_its_lock_and_an_error_hides_the_key() {
     let mut claim = async |id: &str| {
         grpc.ready().await.unwrap();
         let path = PathAndQuery::from_static("/shop.Coupons/Claim");
-        let call = grpc.unary(Request::new(id.to_owned()), path, ProstCodec::default());
+        let coupon_id = id.to_owned();
+        let call = grpc.unary(
+            Request::new(Claim { coupon_id }),
+            path,
+            ProstCodec::default(),
+        );
         call.await.map(Response::<String>::into_inner)
     };
     assert_eq!(claim("7").await.unwrap(), "7 true");
