@@ -29,4 +29,4 @@ pub use plan::Plan;
 pub use report::{Report, summary};
 pub use store::Deployment;
 pub use worker::Flaw;
-pub use workload::Kind;
+pub use workload::{Call, Kind};

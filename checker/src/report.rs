@@ -10,7 +10,7 @@ use crate::check::exclusion::Overlaps;
 use crate::fault::{Fault, FaultRecord};
 use crate::round::Round;
 use crate::store::Deployment;
-use crate::workload::Kind;
+use crate::workload::{Call, Kind};
 
 const VIOLATIONS_SHOWN: usize = 5;
 
@@ -20,6 +20,8 @@ pub struct Report {
     pub deployment: Deployment,
     /// The number of grants. It has an entry for each kind of lock that the workers used.
     pub acquisitions: BTreeMap<Kind, usize>,
+    /// The calls that have acquired a lock.
+    pub calls: BTreeSet<Call>,
     /// The most holders that one key legitimately had at once.
     pub max_holders: BTreeMap<Kind, usize>,
     /// The number of faults that were injected.
@@ -61,6 +63,7 @@ impl Report {
         Self {
             deployment,
             acquisitions: round.kinds.iter().map(count).collect(),
+            calls: leases().map(|lease| lease.call).collect(),
             max_holders: overlaps.max_holders,
             faults: round.faults.len(),
             faults_on_held_lock: faults().filter(is_on_held_lock).count(),

@@ -1,4 +1,5 @@
-//! The workload: the kinds of lock that the workers acquire, their keys, and how long each is held.
+//! The workload: the kinds of lock that the workers acquire, their keys, how long each is held, and
+//! the calls that acquire them.
 
 use std::time::Duration;
 
@@ -19,6 +20,30 @@ pub const PERMITS: usize = 3;
 pub const UNPOLLED_WAIT: Duration = Duration::from_millis(1200);
 
 const MIN_HOLD: Duration = Duration::from_millis(300);
+
+/// How a body gets its lock and gives it up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Call {
+    /// The task awaits a guard, and then releases it or drops it.
+    Guard,
+    /// The body is detached. Its caller is often dropped while it runs.
+    Detached,
+    /// The call returns a guard from `lease.keep()`, and the body runs after that.
+    Kept,
+    /// The body runs on another thread, with `run_blocking`.
+    Blocking,
+}
+
+impl Call {
+    pub(crate) fn pick(rng: &mut Rng) -> Self {
+        match rng.u8(..8) {
+            0 | 1 => Self::Detached,
+            2 => Self::Kept,
+            3 | 4 => Self::Blocking,
+            _ => Self::Guard,
+        }
+    }
+}
 
 /// A way of using a lock. Each task of a worker keeps to one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]

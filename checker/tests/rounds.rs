@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-use distlock_checker::{Deployment, Fault, Flaw, Kind, Plan, Report, Rule, summary};
+use distlock_checker::{Call, Deployment, Fault, Flaw, Kind, Plan, Report, Rule, summary};
 
 /// Every Redis deployment of the native layout with scripts supports these, apart from Redlock.
 const ALL_KINDS: [Kind; 3] = [Kind::Reader, Kind::Permit, Kind::MinHold];
@@ -55,6 +55,11 @@ fn missing_coverage(report: &Report, kinds: &[Kind]) -> Option<String> {
     for kind in kinds.iter().filter(|&&kind| kind != Kind::MinHold) {
         if report.max_holders.get(kind) <= Some(&1) {
             return Some(format!("no two {kind:?} locks were held at once"));
+        }
+    }
+    for call in [Call::Guard, Call::Detached, Call::Kept, Call::Blocking] {
+        if !report.calls.contains(&call) {
+            return Some(format!("no {call:?} call acquired a lock"));
         }
     }
     if report.faults_on_held_lock * 3 <= report.faults {

@@ -25,6 +25,7 @@ fn leases(spans: &[(Kind, u64, u64)]) -> History {
         let granted = Event::Granted {
             lease: 0,
             kind,
+            call: crate::Call::Guard,
             requested: ms(from),
             at: ms(from),
             keys,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 
 use crate::clock::Time;
-use crate::workload::Kind;
+use crate::workload::{Call, Kind};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -15,6 +15,7 @@ pub enum Event {
     Granted {
         lease: u64,
         kind: Kind,
+        call: Call,
         requested: Time,
         at: Time,
         keys: Vec<String>,
@@ -49,14 +50,16 @@ impl fmt::Display for Event {
             Self::Granted {
                 lease,
                 kind,
+                call,
                 requested,
                 at,
                 keys,
             } => {
                 write!(
                     f,
-                    "granted {lease} {} {} {} {}",
+                    "granted {lease} {} {} {} {} {}",
                     kind.to_possible_value().ok_or(fmt::Error)?.get_name(),
+                    call.to_possible_value().ok_or(fmt::Error)?.get_name(),
                     ns(requested),
                     ns(at),
                     keys.join(" ")
@@ -86,9 +89,10 @@ impl Event {
     pub fn parse(line: &str) -> Option<Self> {
         let time = |word: &str| word.parse().ok().map(Duration::from_nanos);
         Some(match line.split(' ').collect::<Vec<_>>()[..] {
-            ["granted", lease, kind, requested, at, ref keys @ ..] => Self::Granted {
+            ["granted", lease, kind, call, requested, at, ref keys @ ..] => Self::Granted {
                 lease: lease.parse().ok()?,
                 kind: Kind::from_str(kind, true).ok()?,
+                call: Call::from_str(call, true).ok()?,
                 requested: time(requested)?,
                 at: time(at)?,
                 keys: keys.iter().map(|&key| key.to_owned()).collect(),

@@ -10,7 +10,7 @@ pub use self::event::Event;
 pub use self::journal::{Journal, JournalReader};
 pub use self::loss::KeyLoss;
 use crate::clock::Time;
-use crate::workload::Kind;
+use crate::workload::{Call, Kind};
 
 /// Identifies a worker process within a round. The replacement of a killed worker gets a new id.
 pub type ProcessId = usize;
@@ -20,6 +20,7 @@ pub type ProcessId = usize;
 pub struct Lease {
     pub process: ProcessId,
     pub kind: Kind,
+    pub call: Call,
     pub keys: Vec<String>,
     /// When the acquire began.
     pub requested: Time,
@@ -69,6 +70,7 @@ impl History {
             Event::Granted {
                 lease,
                 kind,
+                call,
                 requested,
                 at,
                 keys,
@@ -77,6 +79,7 @@ impl History {
                 self.leases.push(Lease {
                     process,
                     kind,
+                    call,
                     keys,
                     requested,
                     from: at,

@@ -2,21 +2,28 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
-use distlock::{Error, ErrorKind, Guard, Locker};
+use anyhow::{Result, ensure};
+use distlock::{Error, ErrorKind, Lease, Locker};
 
 use super::broken::{BrokenGuard, BrokenLock, Flaw};
 use crate::wait::{HARD_LIMIT, POLL_INTERVAL};
-use crate::workload::Kind;
 
 pub enum AnyLocker {
     Real(Locker),
     Broken(BrokenLock),
 }
 
-pub enum AnyGuard {
-    Real(Guard),
-    Broken(BrokenGuard),
+/// A body's view of its lock.
+pub trait AnyLease {
+    fn is_held(&self) -> bool;
+
+    /// Returns `None` if the lock was lost or the store cannot be reached.
+    async fn fence(&self, key: &str) -> Result<Option<u64>>;
+
+    /// Fails if the lease has ended by a release, and not by a loss.
+    async fn ensure_not_released(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Returns whether contention or a fault can explain the error. Any other error ends the worker.
@@ -28,7 +35,7 @@ fn is_expected(error: &Error) -> bool {
 }
 
 /// Turns an expected error into `None`.
-fn ignore_expected<T>(result: Result<T, Error>) -> Result<Option<T>> {
+pub fn ignore_expected<T>(result: Result<T, Error>) -> Result<Option<T>> {
     match result {
         Ok(value) => Ok(Some(value)),
         Err(error) if is_expected(&error) => Ok(None),
@@ -56,49 +63,35 @@ impl AnyLocker {
             None => Self::Real(connect(url).await?),
         })
     }
+}
 
-    /// Returns `None` if contention or a fault prevented it.
-    pub async fn acquire(&self, kind: Kind, keys: &[String]) -> Result<Option<AnyGuard>> {
-        Ok(match self {
-            Self::Real(locker) => {
-                ignore_expected(kind.request(locker, keys).await)?.map(AnyGuard::Real)
-            }
-            Self::Broken(lock) => lock
-                .acquire(&keys[0], kind.wait())
-                .await?
-                .map(AnyGuard::Broken),
-        })
+impl AnyLease for Lease {
+    fn is_held(&self) -> bool {
+        Lease::is_held(self)
+    }
+
+    async fn fence(&self, key: &str) -> Result<Option<u64>> {
+        ignore_expected(self.fence_key(key).await)
+    }
+
+    async fn ensure_not_released(&self) -> Result<()> {
+        // The fence of a lease that has ended fails with the reason, and makes no request.
+        if !Lease::is_held(self)
+            && let Err(reason) = Lease::fence(self).await
+        {
+            let is_released = reason.to_string().contains("it was released");
+            ensure!(!is_released, "a lock was released before its body ended");
+        }
+        Ok(())
     }
 }
 
-impl AnyGuard {
-    pub fn is_held(&self) -> bool {
-        match self {
-            Self::Real(guard) => guard.is_held(),
-            Self::Broken(guard) => guard.is_held(),
-        }
+impl AnyLease for BrokenGuard {
+    fn is_held(&self) -> bool {
+        BrokenGuard::is_held(self)
     }
 
-    /// Returns `None` if the lock was lost or the store cannot be reached.
-    pub async fn fence(&self, key: &str) -> Result<Option<u64>> {
-        match self {
-            Self::Real(guard) => ignore_expected(guard.fence_key(key).await),
-            Self::Broken(guard) => guard.fence().await.map(Some),
-        }
-    }
-
-    pub async fn release(self) -> Result<()> {
-        match self {
-            Self::Real(guard) => ignore_expected(guard.release().await).map(drop),
-            Self::Broken(guard) => guard.release().await,
-        }
-    }
-
-    /// Releases by dropping the guard. The broken lock has no `Drop`, so it releases explicitly.
-    pub async fn release_by_drop(self) -> Result<()> {
-        match self {
-            Self::Real(_) => Ok(()),
-            Self::Broken(guard) => guard.release().await,
-        }
+    async fn fence(&self, _key: &str) -> Result<Option<u64>> {
+        BrokenGuard::fence(self).await.map(Some)
     }
 }

@@ -3,8 +3,10 @@
 //! It then stays alive until its standard input closes. A lease that distlock leaked would
 //! therefore keep being renewed, and the check for leftover keys would find it.
 
+mod body;
 mod broken;
 mod lock;
+mod shared;
 mod task;
 mod unpolled;
 
@@ -21,7 +23,8 @@ use tokio::task::JoinSet;
 pub use self::broken::Flaw;
 use self::lock::AnyLocker;
 pub(crate) use self::lock::connect;
-use self::task::{Shared, Task};
+use self::shared::Shared;
+use self::task::Task;
 use self::unpolled::Unpolled;
 use crate::history::{Event, Journal};
 use crate::register::Register;

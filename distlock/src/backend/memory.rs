@@ -269,7 +269,6 @@ impl Backend for MemoryBackend {
             mode: options.mode,
             ttl: options.ttl,
             min_hold: options.min_hold,
-            has_no_caller: AtomicBool::new(false),
         })
     }
 
@@ -314,9 +313,6 @@ struct MemoryHandle {
     mode: Mode,
     ttl: Duration,
     min_hold: Duration,
-    /// Whether nobody awaits the result of the release, as for a guard that is dropped. Such a
-    /// release reports no outage, because that would only lead to a retry.
-    has_no_caller: AtomicBool,
 }
 
 impl MemoryHandle {
@@ -462,14 +458,10 @@ impl LockHandle for MemoryHandle {
 
     fn release(self: Arc<Self>, keep: Duration) -> BackendFuture<'static, bool> {
         let was_ours = self.release_now(keep);
-        Box::pin(ready(match self.has_no_caller.load(Ordering::Relaxed) {
-            true => Ok(was_ours),
-            false => self.shared.require_up().map(|()| was_ours),
-        }))
+        Box::pin(ready(self.shared.require_up().map(|()| was_ours)))
     }
 
     fn needs_release(&self) -> bool {
-        self.has_no_caller.store(true, Ordering::Relaxed);
         self.holds_key()
     }
 }

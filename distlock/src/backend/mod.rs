@@ -144,8 +144,6 @@ pub(crate) trait LockHandle: Send + Sync {
 
     /// Whether the store may have anything of this handle: the key, a place in its queue, or an
     /// acquire that is still in flight. When in doubt, this is true.
-    ///
-    /// The layer above asks this only before a release whose result no caller awaits.
     fn needs_release(&self) -> bool;
 }
 

@@ -256,6 +256,10 @@ impl Scheduler for BoundedPreemption {
         yielding: bool,
     ) -> Option<TaskId> {
         let running = runnable.iter().find(|task| Some(task.id()) == current);
+        // A thread yields to wait for the others. Choosing it again would add only endless schedules.
+        if yielding && let Some(other) = runnable.iter().find(|task| Some(task.id()) != current) {
+            return self.search.next_task(&[other], current, yielding);
+        }
         let choices = match running {
             Some(task) if self.used == self.limit => std::slice::from_ref(task),
             _ => runnable,

@@ -89,10 +89,14 @@ impl Drop for Release {
             return pending.finish();
         }
         let expected_to_hold = pending.expects_to_hold;
-        if pending.locker.capabilities.is_serverless
-            && let Some(Ok(was_ours)) = pending.send().now_or_never()
-        {
-            return pending.succeed_without_caller(expected_to_hold && !was_ours);
+        if pending.locker.capabilities.is_serverless {
+            match pending.send().now_or_never() {
+                Some(Ok(was_ours)) => {
+                    return pending.succeed_without_caller(expected_to_hold && !was_ours);
+                }
+                Some(Err(_)) if !pending.handle.needs_release() => return pending.finish(),
+                Some(Err(_)) | None => {}
+            }
         }
         let exit_delay = ExitDelay::begin(pending.locker.shutdown_timeout());
         pending.locker.background.spawn(pending.retry(exit_delay));
