@@ -1,7 +1,8 @@
 //! A distributed lock in one attribute.
 //!
 //! The key comes from the function's arguments and is checked at compile time. The lock is taken
-//! before the body starts, renewed while it runs, and released however it ends.
+//! before the body starts, renewed while it runs, and released however it ends. The function can be
+//! async, or it can block.
 //!
 //! ```
 //! use distlock::{Locker, distributed_lock};
