@@ -194,7 +194,8 @@ impl Locked<'_> {
             true => quote_spanned!(site=> release_on_err_blocking),
             false => quote_spanned!(site=> release_on_err),
         };
-        quote_spanned!(site=> #capture |lease| #krate::__private::#run(lease, #body))
+        let has_failed = quote_spanned!(site=> |output| #krate::__private::has_failed(output));
+        quote_spanned!(site=> #capture |lease| #krate::__private::#run(lease, #body, #has_failed))
     }
 
     /// Generates code that gives the body's value from `outcome`, or the value that reports its error.

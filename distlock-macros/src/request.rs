@@ -60,7 +60,7 @@ fn key_list(lock: &Lock, krate: &TokenStream) -> TokenStream {
     for Definition { name, value } in each {
         let statement = push(&|key| key.uses(name));
         statements.extend(quote_spanned! {site=>
-            for #name in #krate::__private::items(#value) { #statement }
+            #krate::__private::for_each(#value, |#name| { #statement });
         });
     }
     let statements = with_definitions(&lock.options.with, quote_spanned!(site=> { #statements }));

@@ -86,6 +86,45 @@ async fn the_body_re_enters_its_callers_locks_only_while_the_caller_awaits_it() 
     assert_fails(afterwards, ErrorKind::Busy);
 }
 
+/// Holds the key `outer`, drops `call` after a second, and holds the key until `call` has reported.
+async fn drop_inside_outer<F: Future>(
+    locks: &Locker,
+    call: impl FnOnce(oneshot::Sender<Result<(), Error>>) -> F,
+) -> Result<(), Error> {
+    let (report, reported) = oneshot::channel();
+    let outer = locks.lock("outer").run(|_| async {
+        assert!(timeout(SECOND, call(report)).await.is_err());
+        reported.await.unwrap()
+    });
+    outer.await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_caller_takes_its_locks_from_every_detached_body_below_it() {
+    let locks = locker().await;
+    let call = |report: oneshot::Sender<_>| {
+        let try_outer = locks.lock("outer").wait(Duration::ZERO);
+        let second = detached(locks.clone(), "second", async {
+            sleep(SECOND * 2).await;
+            report.send(try_outer.run(|_| async {}).await).unwrap();
+        });
+        detached(locks.clone(), "first", second)
+    };
+    assert_fails(drop_inside_outer(&locks, call).await, ErrorKind::Busy);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_re_entry_that_is_waiting_when_the_caller_is_dropped_waits_for_the_outer_body() {
+    let locks = locker().await;
+    let call = |report: oneshot::Sender<_>| {
+        let sibling = locks.lock("outer").run(|_| pending::<()>());
+        let try_outer = locks.lock("outer").wait(SECOND * 5);
+        let body = async { report.send(try_outer.run(|_| async {}).await) };
+        futures_util::future::join(sibling, detached(locks.clone(), "k", body))
+    };
+    assert_fails(drop_inside_outer(&locks, call).await, ErrorKind::Busy);
+}
+
 #[tokio::test(start_paused = true)]
 async fn stacked_locks_are_all_kept_for_the_body() {
     #[distributed_lock(key = "a", detach, locker = locks)]

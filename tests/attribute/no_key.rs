@@ -87,7 +87,8 @@ async fn a_drain_waits_for_a_body_that_began_before_it_and_refuses_none() {
     let mut draining = Box::pin(locks.drain(Duration::MAX));
     assert!(tokio::time::timeout(LONG, &mut draining).await.is_err());
 
-    let later = call(locks.clone(), oneshot::channel().1).await;
+    let (_, not_paused) = oneshot::channel();
+    let later = call(locks.clone(), not_paused).await;
     assert!(
         !later.unwrap(),
         "a body that began during the drain got a lock"

@@ -1,12 +1,14 @@
 //! Calls that block their thread, with and without a runtime around them.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use distlock::{Error, ErrorKind, Locker, distributed_lock};
+use distlock::{Error, ErrorKind, Guard, Locker, distributed_lock};
 use distlock_test_support::{
     Flavor, assert_fails, assert_free, assert_freed, eventually_blocking, on_new_runtime, past,
+    waiters_reach,
 };
 use futures_util::future::join_all;
 use futures_util::{FutureExt, future::BoxFuture};
@@ -147,6 +149,37 @@ pub async fn a_task_that_has_used_up_its_budget_can_block(fx: &Fixture) {
         let outcome = on_new_runtime(flavor, async { tokio::spawn(task).await.unwrap() });
         assert_fails(outcome.await, ErrorKind::Busy);
     }
+}
+
+pub async fn a_call_that_blocks_a_worker_lets_the_task_ahead_of_it_run(fx: &Fixture) {
+    let locker = fx.locker.clone();
+    let task = async move {
+        let held = locker.lock(KEY).await.unwrap();
+        let ahead = tokio::spawn(locker.lock(KEY).wait_forever().run(|_| async {}));
+        waiters_reach(&locker, KEY, 1).await;
+        drop(held);
+        locked(&locker, || ()).unwrap();
+        ahead.await.unwrap().unwrap();
+    };
+    on_new_runtime(Flavor::MultiThread, async {
+        tokio::spawn(task).await.unwrap()
+    })
+    .await;
+}
+
+pub async fn a_release_in_a_thread_local_destructor_does_not_panic(fx: &Fixture) {
+    struct ReleaseOnDrop(RefCell<Option<Guard>>);
+    impl Drop for ReleaseOnDrop {
+        fn drop(&mut self) {
+            let _ = self.0.take().unwrap().release_blocking();
+        }
+    }
+    thread_local!(static HELD: ReleaseOnDrop = const { ReleaseOnDrop(RefCell::new(None)) });
+
+    let request = fx.locker.lock(KEY);
+    // This is used before tokio's own thread-local, so it is destroyed after that.
+    on_thread(|| HELD.with(|held| drop(held.0.replace(request.blocking().ok())))).await;
+    assert_freed(&fx.peer, KEY).await;
 }
 
 pub async fn a_body_that_outlives_its_lease_sees_that_and_returns_its_value(fx: &Fixture) {

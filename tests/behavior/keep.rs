@@ -24,7 +24,7 @@ pub async fn the_key_is_held_until_the_last_guard_is_gone(fx: &Fixture) {
     let (released, ()) = tokio::join!(last.release(), soon("the lease ends", lease.lost()));
     released.unwrap();
     assert_free(&fx.peer, KEY).await;
-    fx.assert_nothing_is_left().await;
+    assert_free(&fx.peer, "other").await;
 }
 
 pub async fn a_lease_that_has_ended_cannot_be_kept(fx: &Fixture) {

@@ -66,6 +66,8 @@ macro_rules! group {
             exclusive_inside_shared_names_the_deadlock,
         ]);
         cases!(blocking: [
+            a_call_that_blocks_a_worker_lets_the_task_ahead_of_it_run,
+            a_release_in_a_thread_local_destructor_does_not_panic,
             a_nested_call_re_enters_on_its_own_thread_only,
             blocking_and_async_calls_re_enter_each_other,
             a_task_that_has_used_up_its_budget_can_block,

@@ -20,9 +20,4 @@ async fn touching(a: u8, b: u8) -> Result<(), Error> {
     Ok(())
 }
 
-#[distributed_lock(key = "<name.len()>")]
-async fn call(name: &str) -> Result<(), Error> {
-    Ok(())
-}
-
 fn main() {}

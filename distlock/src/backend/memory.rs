@@ -68,6 +68,9 @@ struct Shared {
     counter: AtomicU64,
     /// Whether requests fail. It changes only under the mutex.
     is_down: AtomicBool,
+    /// Is locked before `table`, from when an outage removes holders until they have been told. So
+    /// the store cannot come back, and grant their keys, while their leases still seem valid.
+    reporting: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -225,11 +228,11 @@ impl Shared {
     }
 
     fn end_outage(&self) {
+        let _reporting = self.reporting.lock();
         let mut table = self.table.lock();
         // A timer that is due may not have run yet.
         let lost = table.take_lost();
         let outage = table.outage.take();
-        // The holders must be told before anyone can acquire their keys.
         drop(table);
         lost.into_iter().for_each(Hold::report_loss);
         let table = self.table.lock();
@@ -242,6 +245,7 @@ impl Shared {
 
 impl TimerCallback for Shared {
     fn fire(self: Arc<Self>) {
+        let _reporting = self.reporting.lock();
         let lost = self.table.lock().take_lost();
         lost.into_iter().for_each(Hold::report_loss);
     }

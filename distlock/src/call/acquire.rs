@@ -32,7 +32,7 @@ use crate::runtime::clock::{CompactInstant, earliest};
 use crate::runtime::wakers::isolated;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::key::Keys;
-use crate::types::options::LockOptions;
+use crate::types::options::{LockOptions, Mode};
 
 /// At the end of its wait, a caller is woken and must be polled within this time. Otherwise it
 /// counts as no longer waiting.
@@ -146,11 +146,14 @@ fn acquire_keys(
                 let request_timeout = locker.settings.request_timeout;
                 deadline = WaitDeadline::new(Instant::now(), deadline.wait_until, request_timeout);
             }
-            let hold = match reentry::find(&locker, key) {
-                Some((outer, outer_until)) => {
+            let reentered = match reentry::find(&locker, key).is_some() {
+                true => Box::pin(reenter(&locker, key, options.mode, &deadline)).await,
+                false => None,
+            };
+            let hold = match reentered {
+                Some((hold, outer_until)) => {
                     max_hold_until = earliest(max_hold_until, outer_until);
-                    let mut reentering = Box::pin(outer.reenter(options.mode, &deadline));
-                    wait_for_key(&locker, key, &deadline, reentering.as_mut()).await
+                    hold
                 }
                 None if is_shut_down => Err(Error::unavailable("the Locker is shut down")),
                 None => {
@@ -185,6 +188,27 @@ fn acquire_keys(
             return Err(error);
         }
         Ok(guard)
+    }
+}
+
+/// Re-enters a caller's hold on `key`, and also returns the end of that caller's `max_hold` if it has
+/// re-entered too. It returns `None` if no caller has the key.
+async fn reenter(
+    locker: &Arc<LockerState>,
+    key: &str,
+    mode: Mode,
+    deadline: &WaitDeadline,
+) -> Option<(Result<Arc<KeyHold>>, Option<CompactInstant>)> {
+    loop {
+        let (outer, outer_until) = reentry::find(locker, key)?;
+        let reentering = pin!(outer.clone().reenter(mode, deadline));
+        let hold = wait_for_key(locker, key, deadline, reentering).await;
+        // While this waited for another nested call, a detached body may have lost its caller.
+        let is_still_inside =
+            || reentry::find(locker, key).is_some_and(|it| Arc::ptr_eq(&it.0, &outer));
+        if hold.is_err() || is_still_inside() {
+            return Some((hold, outer_until));
+        }
     }
 }
 

@@ -24,7 +24,7 @@ pub(crate) fn run_blocking<T>(
 }
 
 fn release(guard: Guard, body_finished: bool) {
-    // `block_on` fails only if it cannot start the background thread, which the acquire has done.
+    // If this fails, the guard is dropped, which releases in the background.
     let _ = block_on(async {
         release_after_body(guard, body_finished).await;
         Ok(())

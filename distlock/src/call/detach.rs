@@ -40,13 +40,7 @@ where
     let inherited = Arc::downgrade(&callers);
     let task = async move {
         let mut locked = pin!(run_locked(Box::pin(ready(Ok(guard))), cancel_on_loss, body));
-        poll_fn(|cx| {
-            let callers = inherited.upgrade();
-            reentry::with_leases(callers.as_deref().unwrap_or_default(), || {
-                locked.as_mut().poll(cx)
-            })
-        })
-        .await
+        poll_fn(|cx| reentry::with_callers(&inherited, || locked.as_mut().poll(cx))).await
     };
     let joined = spawn(&runtime, task.in_current_span()).await;
     joined.unwrap_or_else(|error| match error.try_into_panic() {

@@ -18,7 +18,7 @@ pub trait Detachable {}
 impl<T: Send> Detachable for T {}
 
 /// Checks an argument of a function with `detach`.
-pub fn detachable<T: Detachable + 'static>(_argument: &T) {}
+pub fn detachable<T: Detachable>(_argument: &T) {}
 
 /// The same as `Copy`, with a compile error that is about `detach`.
 #[diagnostic::on_unimplemented(

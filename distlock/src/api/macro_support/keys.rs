@@ -47,10 +47,28 @@ impl<T: Display + ?Sized> KeyPart for T {
     }
 }
 
-/// The items of an `each`. It stops after one more than a request may have, so that an endless
+/// The same as `IntoIterator`, with a compile error that is about `each`.
+#[diagnostic::on_unimplemented(
+    message = "`each` needs something to iterate over, and `{Self}` is not `IntoIterator`",
+    label = "this gives no items",
+    note = "give it a list or an `Option`, or use `with(name = ..)` for a single value"
+)]
+pub trait Items<T> {
+    /// Starts the iteration.
+    fn items(self) -> impl Iterator<Item = T>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<I: IntoIterator> Items<I::Item> for I {
+    fn items(self) -> impl Iterator<Item = I::Item> {
+        self.into_iter()
+    }
+}
+
+/// Visits the items of an `each`. It stops after one more than a request may have, so that an endless
 /// iterator makes the request fail.
-pub fn items<I: IntoIterator>(items: I) -> std::iter::Take<I::IntoIter> {
-    items.into_iter().take(MAX_KEYS + 1)
+pub fn for_each<T>(items: impl Items<T>, visit: impl FnMut(T)) {
+    items.items().take(MAX_KEYS + 1).for_each(visit);
 }
 
 /// Why a call makes no request.

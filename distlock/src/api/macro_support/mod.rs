@@ -11,8 +11,8 @@ mod run;
 
 pub use self::checks::{Copyable, Detachable, Returned, copyable, detachable};
 pub use self::errors::{CarriesError, recover};
-pub use self::keys::{Key, KeyList, KeyPart, Keys, NoRequest, items};
-pub use self::release_on_err::{Fallible, release_on_err, release_on_err_blocking};
+pub use self::keys::{Items, Key, KeyList, KeyPart, Keys, NoRequest, for_each};
+pub use self::release_on_err::{Fallible, has_failed, release_on_err, release_on_err_blocking};
 pub use self::run::{run, run_blocking, run_detached};
 pub use crate::types::diagnostic::Diagnostic;
 use crate::{Error, Locker};

@@ -26,19 +26,30 @@ impl<T, E> Fallible for Result<T, E> {
     }
 }
 
+/// The expansion passes this to the functions below. If they had the bound themselves, the compiler
+/// would report a wrong return type twice.
+pub fn has_failed<T: Fallible>(output: &T) -> bool {
+    output.has_failed()
+}
+
 /// Runs an async body.
-pub async fn release_on_err<Fut: Future<Output: Fallible>>(
+pub async fn release_on_err<Fut: Future>(
     lease: Lease,
     body: impl FnOnce(Lease) -> Fut,
+    has_failed: fn(&Fut::Output) -> bool,
 ) -> Fut::Output {
     let mut body = pin!(body(lease.clone()));
-    let has_failed = |poll: &Poll<Fut::Output>| matches!(poll, Poll::Ready(it) if it.has_failed());
+    let has_failed = |poll: &Poll<Fut::Output>| matches!(poll, Poll::Ready(it) if has_failed(it));
     poll_fn(|cx| cancel_on_failure(&lease, || body.as_mut().poll(cx), has_failed)).await
 }
 
 /// Runs a blocking body.
-pub fn release_on_err_blocking<T: Fallible>(lease: Lease, body: impl FnOnce(Lease) -> T) -> T {
-    cancel_on_failure(&lease, || body(lease.clone()), T::has_failed)
+pub fn release_on_err_blocking<T>(
+    lease: Lease,
+    body: impl FnOnce(Lease) -> T,
+    has_failed: fn(&T) -> bool,
+) -> T {
+    cancel_on_failure(&lease, || body(lease.clone()), has_failed)
 }
 
 fn cancel_on_failure<T>(

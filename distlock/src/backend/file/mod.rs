@@ -85,26 +85,28 @@ impl FileBackend {
                 held.push((key.to_owned(), found));
             }
         }
-        self.statuses(held)
+        Ok(self.statuses(held))
     }
 
     /// The status of each of these keys. It reads the reader files at most once.
-    fn statuses(&self, held: Vec<(String, HeldFile)>) -> io::Result<Vec<Status>> {
+    fn statuses(&self, held: Vec<(String, HeldFile)>) -> Vec<Status> {
         let mut readers = match held.iter().any(|(_, found)| found.record.is_shared) {
-            true => self.readers.by_inode()?,
+            true => self.readers.by_inode().unwrap_or_default(),
             false => HashMap::new(),
         };
         let statuses = held.into_iter().map(|(key, HeldFile { record, inode })| {
-            let inode = inode.filter(|_| record.is_shared);
+            // If the key has been released since, another key's file may now have its inode number.
+            let current = || OpenFile::open(&self.path(&key)).ok()?.inode();
+            let inode = inode.filter(|_| record.is_shared && current() == inode);
             let readers = inode.and_then(|inode| readers.remove(&inode));
             record.status(&key, readers.unwrap_or_default())
         });
-        Ok(statuses.collect())
+        statuses.collect()
     }
 
     fn status_if_held(&self, path: &Path, key: &str) -> io::Result<Option<Status>> {
         let held = read_if_held(path)?.map(|found| (key.to_owned(), found));
-        Ok(self.statuses(Vec::from_iter(held))?.pop())
+        Ok(self.statuses(Vec::from_iter(held)).pop())
     }
 
     /// Removes the file of a held key, and returns its status. It is pending while a release or

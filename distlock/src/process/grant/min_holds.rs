@@ -7,31 +7,45 @@ use std::collections::BTreeMap;
 
 use crate::runtime::clock::CompactInstant;
 
-/// How many calls keep the key until each time. The box makes it one word for the many grants that
-/// have no `min_hold`.
+/// The box makes it one word for the many grants that have no `min_hold`.
 #[derive(Default)]
-#[expect(clippy::box_collection)]
-pub(super) struct MinHolds(Option<Box<BTreeMap<CompactInstant, usize>>>);
+pub(super) struct MinHolds(Option<Box<Ends>>);
+
+struct Ends {
+    /// How many calls keep the key until each time.
+    calls: BTreeMap<CompactInstant, usize>,
+    /// The latest end so far, even if it was cancelled.
+    latest: CompactInstant,
+}
 
 impl MinHolds {
     /// The end of the one that lasts longest.
     pub(super) fn until(&self) -> Option<CompactInstant> {
-        self.0.as_ref()?.keys().next_back().copied()
+        self.0.as_ref()?.calls.keys().next_back().copied()
+    }
+
+    /// Until when the store may keep the key. It learns of a cancellation only from the release.
+    pub(super) fn stored_until(&self) -> Option<CompactInstant> {
+        self.0.as_ref().map(|ends| ends.latest)
     }
 
     /// Adds one that ends at `until`, and forgets those that ended before `now`.
     pub(super) fn add(&mut self, until: CompactInstant, now: CompactInstant) {
-        let ends = self.0.get_or_insert_default();
-        **ends = ends.split_off(&now);
-        *ends.entry(until).or_default() += 1;
+        let (calls, latest) = (BTreeMap::new(), until);
+        let ends = self
+            .0
+            .get_or_insert_with(|| Box::new(Ends { calls, latest }));
+        ends.latest = ends.latest.max(until);
+        ends.calls = ends.calls.split_off(&now);
+        *ends.calls.entry(until).or_default() += 1;
     }
 
     /// Removes one that ends at `until`.
     pub(super) fn cancel(&mut self, until: CompactInstant) {
         if let Some(ends) = &mut self.0
-            && let Some(calls @ 2..) = ends.remove(&until)
+            && let Some(calls @ 2..) = ends.calls.remove(&until)
         {
-            ends.insert(until, calls - 1);
+            ends.calls.insert(until, calls - 1);
         }
     }
 }

@@ -134,6 +134,7 @@ impl Grant {
         // A key that is no longer ours must not be kept, nor be restored after a server's restart.
         let min_hold_until =
             (state.min_holds.until()).filter(|_| !matches!(loss, Some(Loss::NotOurs)));
+        let stored_until = state.min_holds.stored_until();
         state.on_release_tried = matches!(loss, Some(Loss::MaxHold)).then(Arc::<Notify>::default);
         let on_tried = state.on_release_tried.clone();
         self.reset_timer(&mut state);
@@ -151,7 +152,7 @@ impl Grant {
             queue: self.queue.clone(),
             handle: self.handle.clone(),
             min_hold_until,
-            expiry: min_hold_until.map_or(self.ttl, |until| self.ttl.max(until - self.received_at)),
+            expiry: stored_until.map_or(self.ttl, |until| self.ttl.max(until - self.received_at)),
             in_flight_acquire: None,
             expects_to_hold: loss.is_none(),
             is_tried: false,

@@ -31,20 +31,34 @@ pub(super) struct ServerLock {
 /// A change to the number of extra readers that a session shows for a shared lock.
 ///
 /// The server lists a session once, however many claims share its lock. So for `status`, the session
-/// also holds one lock for each bit that is set in the number of claims beyond the first.
+/// also holds one lock for each bit that is set in the Gray code of the number of claims beyond the
+/// first. In that code, one claim more or less changes only one bit, so another session never sees a
+/// number that is half changed.
 #[derive(Clone, Copy)]
 pub(super) struct ExtraReaders {
+    /// The bits before the change.
     pub(super) from: u32,
+    /// The bits after it.
     pub(super) to: u32,
 }
 
 impl ExtraReaders {
-    /// How many bits the number has. A higher number is shown as the highest that fits.
+    /// How many bits there are. A higher number is shown as the highest that fits.
     pub(super) const BITS: u32 = 20;
 
-    pub(super) fn new(from: u32, to: usize) -> Self {
-        let to = to.min((1 << Self::BITS) - 1) as u32;
-        Self { from, to }
+    /// The change from the bits `from` to those of `count`.
+    pub(super) fn new(from: u32, count: usize) -> Self {
+        let count = count.min((1 << Self::BITS) - 1) as u32;
+        Self {
+            from,
+            to: count ^ (count >> 1),
+        }
+    }
+
+    /// The number that `bits` stand for.
+    #[cfg(feature = "postgres")]
+    pub(super) fn count(bits: usize) -> usize {
+        (0..Self::BITS).fold(0, |count, shift| count ^ (bits >> shift))
     }
 
     /// The change that unlocks every bit that this one locks or unlocks.

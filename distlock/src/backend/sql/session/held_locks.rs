@@ -9,8 +9,7 @@
 //!   refused here, unless both it and the holders are shared. One unlock therefore always frees the
 //!   name, and a second one is harmless.
 //! - A name has either one exclusive claim, or one or more shared claims.
-//! - The number of extra readers that the server shows is below the number of claims, so the last
-//!   claim has no bits to unlock. It is exactly one below, except after a statement has failed.
+//! - A name with one claim has no bits of [`ExtraReaders`], so its unlock leaves no lock behind.
 //! - Dropping the table ends every claim in it, which tells the holders that their locks are lost.
 
 use std::collections::HashMap;
@@ -27,7 +26,7 @@ pub(super) struct HeldLocks(HashMap<LockName, HeldLock>);
 #[derive(Default)]
 struct HeldLock {
     claims: Vec<Arc<Claim>>,
-    /// The number that the server shows. See [`ExtraReaders`].
+    /// The bits that the session holds. See [`ExtraReaders`].
     extra_readers: u32,
 }
 
@@ -74,8 +73,8 @@ impl HeldLocks {
         claim.grant();
     }
 
-    /// Records the number of extra readers that `step` has left on the server. It does nothing for
-    /// a step that does not change that number.
+    /// Records the bits of [`ExtraReaders`] that `step` has left on the server. It does nothing for
+    /// a step that does not change them.
     pub(super) fn record_extra_readers(&mut self, step: Step) {
         if let Step::JoinShared(lock, change) | Step::LeaveShared(lock, change) = step
             && let Some(held) = self.0.get_mut(&lock.name)

@@ -108,7 +108,7 @@ async fn refresh_loop(cluster: Weak<Cluster>, mut timer: RefreshTimer) {
     // The same node is asked each time, so that the map does not alternate between two nodes'
     // views. After a request has asked for a refresh, the other nodes are asked first.
     let mut last_source: Option<Endpoint> = None;
-    let mut was_requested = false;
+    let mut was_requested = timer.wait_for_first_request().await;
     loop {
         let Some(cluster) = cluster.upgrade() else {
             return;

@@ -1,7 +1,7 @@
 //! Knows which server has a key.
 //!
 //! [`Single`] is one fixed server. For Sentinel and Cluster, tasks on the background thread poll
-//! the deployment and keep the answer current, so a request only reads it. A request that fails
+//! the deployment from its first use on, so a request only reads the answer. A request that fails
 //! asks for an early refresh, and `refresh.rs` limits how often that happens.
 //!
 //! # Why discovery is written by hand

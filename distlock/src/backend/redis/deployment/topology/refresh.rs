@@ -54,6 +54,12 @@ impl Refresh {
 }
 
 impl RefreshTimer {
+    /// Waits until a refresh is requested, so that a `Locker` that is not used makes no request. It
+    /// also returns if the topology is dropped first, and then returns false.
+    pub(super) async fn wait_for_first_request(&mut self) -> bool {
+        self.0.changed().await.is_ok()
+    }
+
     /// Waits for `MIN_INTERVAL`, and then until `interval` has passed or a refresh is requested.
     /// It returns whether the wait ended early.
     pub(super) async fn wait(&mut self, interval: Duration) -> bool {

@@ -126,6 +126,9 @@ async fn refresh_loop(
     sentinel: Arc<Node>,
     name: String,
 ) {
+    if !timer.wait_for_first_request().await {
+        return;
+    }
     loop {
         let view = fetch_view(&sentinel, &name).await;
         match topology.upgrade() {

@@ -19,12 +19,13 @@ struct Tally {
     is_released: bool,
 }
 
-/// The times come from a server that names the same holder as most others do.
+/// The times come from a server that has the same mode, and then the same holder, as most others.
 pub(super) fn combine(votes: &Votes<Option<ServerStatus>>) -> Option<Status> {
     let replies = || votes.replies().flatten();
     let leader = replies().max_by_key(|reply| {
-        let agreeing = replies().filter(|other| other.status.holder == reply.status.holder);
-        agreeing.count()
+        let same_mode = || replies().filter(|other| other.is_shared == reply.is_shared);
+        let same_holder = same_mode().filter(|other| other.status.holder == reply.status.holder);
+        (same_mode().count(), same_holder.count())
     })?;
     let mut status = leader.status.clone();
 

@@ -197,11 +197,11 @@ impl Connection for PostgresConnection {
             rows.into_iter().partition(|row| number_at(row, 0) == 1);
         let holds = held.iter().filter_map(|row| {
             let holder = parse_holder(row.try_get(2).ok()??)?;
-            let extra = extra_readers.get(&number_at(row, 1)).unwrap_or(&0);
-            Some(repeat_n(holder, 1 + extra))
+            let bits = extra_readers.get(&number_at(row, 1)).unwrap_or(&0);
+            Some(repeat_n(holder, 1 + ExtraReaders::count(*bits)))
         });
         Ok((!held.is_empty()).then(|| LockInfo {
-            holders: holds.flatten().collect(),
+            holders: holds.flatten().take(1 << ExtraReaders::BITS).collect(),
             waiters: waiting.iter().map(|row| number_at(row, 1)).collect(),
         }))
     }
