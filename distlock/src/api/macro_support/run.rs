@@ -38,17 +38,19 @@ where
     call::run_locked(acquiring, cancel_on_loss, body)
 }
 
-/// [`run`] for the option `detach`.
-pub fn run_detached<F, Fut>(
+/// [`run`] for the option `detach`. If it returned `impl Future`, the compiler would report an
+/// argument that is not `'static` a second time, at the `.await`.
+pub fn run_detached<F, Fut, T>(
     request: Result<LockRequest, NoRequest>,
     body: F,
-) -> impl Future<Output = Result<Fut::Output, Error>>
+) -> BoxFuture<'static, Result<T, Error>>
 where
     F: FnOnce(Lease) -> Fut + Send + 'static,
-    Fut: Future<Output: Send> + Send + 'static,
+    Fut: Future<Output = T> + Send + 'static,
+    T: Send + 'static,
 {
     let (acquiring, cancel_on_loss) = start(request);
-    call::run_detached(acquiring, cancel_on_loss, body)
+    Box::pin(call::run_detached(acquiring, cancel_on_loss, body))
 }
 
 /// Does what [`LockRequest::run_blocking`] does.
