@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use distlock::{ErrorKind, Locker};
+use distlock::{ErrorKind, Locker, distributed_lock};
 use distlock_test_support::{
     LONG, Proxy, RedisServer, ReservedPort, assert_fails, assert_only_an_outage_ends_the_wait,
     assert_starts_and_degrades, builder, queue_up, soon, within,
 };
 
-use crate::fixture::{Fixture, KEY, SHORT_TIMEOUT, connect};
+use crate::fixture::{Fixture, KEY, SHORT_TIMEOUT, SHORT_TTL, connect};
 use crate::logs::Logs;
 
 const FORMS: [&str; 3] = ["", "?scripts=off", "?layout=redisson"];
@@ -90,6 +90,24 @@ async fn a_drain_counts_a_release_that_the_store_has_not_answered_and_waits_for_
     fx.proxy.refuse();
     drop(guard);
     assert_eq!(fx.faulty.drain(Duration::from_millis(300)).await, 1);
+    fx.proxy.heal();
+    assert_eq!(soon("the drain ends", fx.faulty.drain(LONG)).await, 0);
+    assert_eq!(fx.server.keys(), [""; 0]);
+}
+
+#[tokio::test]
+async fn release_on_err_frees_the_key_after_an_outage_that_is_longer_than_ttl() {
+    #[distributed_lock(key = "form", ttl = SHORT_TTL, min_hold = "1h", release_on_err, locker = fx.faulty)]
+    async fn submit(fx: &Fixture) -> anyhow::Result<()> {
+        fx.proxy.refuse();
+        anyhow::bail!("the body failed")
+    }
+    let fx = Fixture::start().await;
+    assert_eq!(
+        submit(&fx).await.unwrap_err().to_string(),
+        "the body failed"
+    );
+    assert_eq!(fx.faulty.drain(SHORT_TTL * 2).await, 1);
     fx.proxy.heal();
     assert_eq!(soon("the drain ends", fx.faulty.drain(LONG)).await, 0);
     assert_eq!(fx.server.keys(), [""; 0]);

@@ -240,3 +240,24 @@ async fn status_lists_each_reader_that_a_majority_has_and_no_other() {
     pids.sort_unstable();
     assert_eq!(pids, [1, 2, 3, std::process::id()]);
 }
+
+#[tokio::test]
+async fn status_does_not_take_a_writer_on_one_server_for_the_holder_of_a_shared_lock() {
+    let redlock = RedlockGroup::start(3);
+    let locker = connect(&redlock.url()).await;
+    let _reader = locker.lock(KEY).shared().await.unwrap();
+    wait_for_copies(&redlock, 3).await;
+    // The two servers name different readers, because a different one expires first on each.
+    let add = "for _, name in ipairs(redis.call('KEYS', '*')) do \
+               if redis.call('TYPE', name).ok == 'zset' then \
+               redis.call('ZADD', name, redis.call('ZRANGE', name, 0, 0, 'WITHSCORES')[2] - 1, ARGV[1]) \
+               end end";
+    redlock.servers[0].run(&["EVAL", add, "0", "dl1:a:1:1:host"]);
+    redlock.servers[2].run(&["FLUSHALL"]);
+    redlock.servers[2].run(&["SET", STORED_KEY, "dl1:a:2:2:host", "PX", "600000"]);
+    let holders = locker.status(KEY).await.unwrap().unwrap().holders;
+    assert_eq!(
+        Vec::from_iter(holders.iter().map(|it| it.pid)),
+        [std::process::id()]
+    );
+}

@@ -182,3 +182,14 @@ async fn concurrent_fences_differ() {
     let held = directory.locker().await.lock(KEY).await.unwrap();
     assert_fences_differ(&held).await;
 }
+
+#[tokio::test]
+async fn a_shared_lock_is_listed_and_force_released_if_the_reader_files_are_unusable() {
+    let directory = Directory::new();
+    fs::write(directory.path("readers"), "not a directory").unwrap();
+    let locker = directory.locker().await;
+    let _reader = locker.lock(KEY).shared().await.unwrap();
+    assert_eq!(locker.list("").await.unwrap()[0].holders.len(), 1);
+    assert!(locker.force_release(KEY).await.unwrap().is_some());
+    assert_free(&directory.locker().await, KEY).await;
+}
