@@ -11,13 +11,13 @@
 //! Some functions here return an `async` block, because an `async fn` would keep a second copy of
 //! each argument in its future. That saves about 200 bytes for each waiting task.
 
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::sync::futures::Notified;
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -146,21 +146,21 @@ fn acquire_keys(
                 let request_timeout = locker.settings.request_timeout;
                 deadline = WaitDeadline::new(Instant::now(), deadline.wait_until, request_timeout);
             }
-            let reentered = match reentry::find(&locker, key).is_some() {
-                true => Box::pin(reenter(&locker, key, options.mode, &deadline)).await,
-                false => None,
-            };
-            let hold = match reentered {
-                Some((hold, outer_until)) => {
+            let hold = 'hold: {
+                if reentry::find(&locker, key).is_some()
+                    && let Some((hold, outer_until)) =
+                        Box::pin(reenter(&locker, key, options.mode, &deadline)).await
+                {
                     max_hold_until = earliest(max_hold_until, outer_until);
-                    hold
+                    break 'hold hold;
                 }
-                None if is_shut_down => Err(Error::unavailable("the Locker is shut down")),
-                None => {
-                    let acquiring = pin!(acquire_key(&locker, key, &key_options, &deadline));
-                    let grant = wait_for_key(&locker, key, &deadline, acquiring).await;
-                    grant.map(|grant| KeyHold::direct(grant, options.mode))
+                if is_shut_down {
+                    break 'hold Err(Error::unavailable("the Locker is shut down"));
                 }
+                let acquiring = pin!(acquire_key(&locker, key, &key_options, &deadline));
+                let drain_begun = pin!(locker.drain.notified());
+                let grant = wait_for_key(&locker, key, &deadline, acquiring, drain_begun).await;
+                grant.map(|grant| KeyHold::direct(grant, options.mode))
             };
             match hold {
                 Ok(hold) => holds.push(hold),
@@ -202,7 +202,8 @@ async fn reenter(
     loop {
         let (outer, outer_until) = reentry::find(locker, key)?;
         let reentering = pin!(outer.clone().reenter(mode, deadline));
-        let hold = wait_for_key(locker, key, deadline, reentering).await;
+        let drain_begun = pin!(locker.drain.notified());
+        let hold = wait_for_key(locker, key, deadline, reentering, drain_begun).await;
         // While this waited for another nested call, a detached body may have lost its caller.
         let is_still_inside =
             || reentry::find(locker, key).is_some_and(|it| Arc::ptr_eq(&it.0, &outer));
@@ -213,34 +214,33 @@ async fn reenter(
 }
 
 /// Awaits one key, unless a drain refuses the call first. It warns if a wait without limit lasts long.
-#[expect(clippy::manual_async_fn)]
+/// The caller pins both futures, so that this one stays small.
 fn wait_for_key<T>(
     locker: &Arc<LockerState>,
     key: &str,
     deadline: &WaitDeadline,
     mut acquiring: Pin<&mut impl Future<Output = Result<T>>>,
+    mut drain_begun: Pin<&mut Notified<'_>>,
 ) -> impl Future<Output = Result<T>> {
-    async move {
-        let mut refused = pin!(async move {
-            locker.drain.until_begun().await;
-            if reentry::is_nested(locker) {
-                pending::<()>().await;
+    let is_unlimited = deadline.wait_until.is_none();
+    let mut warning = is_unlimited.then(|| Box::pin(warn_after_long_wait(locker, key).fuse()));
+    poll_fn(move |cx| {
+        let refuse_unless_nested = || match reentry::is_nested(locker) {
+            true => Ok(()),
+            false => Err(Error::unavailable("the Locker is draining")),
+        };
+        if locker.drain.has_begun() {
+            refuse_unless_nested()?;
+        }
+        let poll = acquiring.as_mut().poll(cx);
+        if poll.is_pending() {
+            if drain_begun.as_mut().poll(cx).is_ready() {
+                refuse_unless_nested()?;
             }
-        });
-        let is_unlimited = deadline.wait_until.is_none();
-        let mut warning = is_unlimited.then(|| Box::pin(warn_after_long_wait(locker, key).fuse()));
-        poll_fn(move |cx| {
-            if refused.as_mut().poll(cx).is_ready() {
-                return Poll::Ready(Err(Error::unavailable("the Locker is draining")));
-            }
-            let poll = acquiring.as_mut().poll(cx);
-            if let (Poll::Pending, Some(warning)) = (&poll, &mut warning) {
-                let _ = warning.poll_unpin(cx);
-            }
-            poll
-        })
-        .await
-    }
+            let _ = warning.as_mut().map(|warning| warning.poll_unpin(cx));
+        }
+        poll
+    })
 }
 
 /// Makes the guard, and starts `max_hold` from when the last key was acquired.

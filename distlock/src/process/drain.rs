@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
 
 use super::LockerState;
 use crate::runtime::sync::AtomicBool;
@@ -36,12 +37,10 @@ impl Drain {
         self.has_begun.load(Ordering::SeqCst)
     }
 
-    pub(crate) async fn until_begun(&self) {
-        // Listen before checking, or a drain that begins between the two steps would be missed.
-        let begun = self.begun.notified();
-        if !self.has_begun() {
-            begun.await;
-        }
+    /// Resolves if a drain begins after this call. So call it before [`has_begun`](Self::has_begun), or
+    /// a drain that begins between the two would be missed.
+    pub(crate) fn notified(&self) -> Notified<'_> {
+        self.begun.notified()
     }
 }
 
