@@ -30,7 +30,7 @@ pub(crate) fn wall_clock() -> Duration {
 
 /// An [`Instant`] in 8 bytes instead of 16, as a count of nanoseconds. Its arithmetic saturates.
 ///
-/// With `Instant` in its place, a held lock would take 1,002 bytes instead of 930.
+/// With `Instant` in its place, a held lock would take about 70 bytes more.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct CompactInstant(NonZeroU64);
 

@@ -75,7 +75,7 @@ struct State {
     allows_handoff: bool,
     /// The task that runs a body under this grant alone, which is the usual case. It is woken at a
     /// loss. Waiting on `listeners` instead would be as fast, but a held lock would take about
-    /// 1,500 bytes instead of 930.
+    /// 570 bytes more.
     body_waker: Option<Waker>,
     /// Everyone else who waits for a loss. It is allocated for the first of them.
     listeners: Option<Arc<Notify>>,
