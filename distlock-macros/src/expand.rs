@@ -75,7 +75,7 @@ fn with_locks(function: &mut Function, attributes: &[(Options, Span)]) -> Result
     let (captures, mut statements) = match &body {
         Body::AsyncFn(block) | Body::Blocking(block) => {
             let captures = Captures::of_whole_body(function, &usage, is_detached);
-            let statements = as_function_body(block, &captures, &output, first);
+            let statements = as_function_body(block, &captures, function, first);
             (captures, statements)
         }
         Body::Returned { block, .. } => {
@@ -119,22 +119,25 @@ fn usage(locks: &[Lock], variable: &Ident) -> Use {
 fn as_function_body(
     block: &Group,
     captures: &Captures,
-    output: &Type,
+    function: &Function,
     options: &Options,
 ) -> TokenStream {
-    let krate = options.krate();
+    let (krate, output) = (options.krate(), function.output(false));
     let Captures {
         declarations,
         owned_receiver,
         ..
     } = captures;
     let receiver = owned_receiver.iter();
+    let allow =
+        (function.never_returns()).then(|| quote!(#[allow(clippy::diverging_sub_expression)]));
     // The `if false` branch never runs. It tells the compiler the return type, which `?` and
     // coercions need, and it makes the block capture all of `self` and not just some fields.
     //
     // The user's block is a match arm, so that its temporaries drop before the arguments in every
     // edition, and so that its braces are not linted as unused.
     quote_spanned! {Span::mixed_site()=>
+        #allow
         if false {
             #(let _whole = #receiver;)*
             return #krate::__private::stand_in::<#output>();
@@ -215,7 +218,7 @@ impl Locked<'_> {
         };
         // A body that never returns has no type to check.
         let returned = match &self.function.signature.output {
-            ReturnType::Type(_, it) if self.is_blocking && !matches!(**it, Type::Never(_)) => it,
+            ReturnType::Type(_, it) if self.is_blocking && !self.function.never_returns() => it,
             _ => {
                 let failure = match or_else {
                     Some(call) => {

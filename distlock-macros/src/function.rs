@@ -101,6 +101,11 @@ impl Function {
         output
     }
 
+    /// Whether the return type is `!`.
+    pub(crate) fn never_returns(&self) -> bool {
+        matches!(&self.signature.output, ReturnType::Type(_, it) if matches!(**it, Type::Never(_)))
+    }
+
     /// Generates the function with `statements` as its body.
     pub(crate) fn with_body(&self, statements: &TokenStream) -> TokenStream {
         let Self {
