@@ -37,8 +37,8 @@ pub fn copyable<T: Copyable>(_argument: &T) {}
 /// Finds out whether the `T` that a plain `fn` returns is a future, or a `Result` or `Option` of one.
 ///
 /// `Returned::of(&outcome).kind()` calls the first method named `kind` whose bounds hold, along the
-/// chain of `Deref`s from this type to [`Wrapped`] and then [`IsValue`]. The expansion handles a lock
-/// error with a method of the result, which does not compile for [`IsFuture`].
+/// chain of `Deref`s from this type to `Wrapped` and then `IsValue`. The expansion handles a lock
+/// error with a method of the result, which does not compile for `IsFuture`.
 #[derive(Debug)]
 pub struct Returned<T>(Wrapped<T>);
 
