@@ -104,3 +104,9 @@ pub(crate) fn check_wait(name: &str, wait: Duration) -> Result<Option<Duration>>
         _ => check_duration(name, wait, Duration::ZERO).map(|()| Some(wait)),
     }
 }
+
+/// How long before its end a holder treats a lease as lost. It is one percent for clocks that run at
+/// different rates, and 2 ms for the resolution of timers.
+pub(crate) fn drift_margin(lease: Duration) -> Duration {
+    lease / 100 + Duration::from_millis(2)
+}

@@ -43,7 +43,7 @@ use crate::runtime::logging;
 use crate::runtime::sync::Mutex;
 use crate::runtime::timer::{Timer, TimerCallback};
 use crate::types::error::{Error, ErrorKind, Result};
-use crate::types::options::{LockOptions, Mode};
+use crate::types::options::{LockOptions, Mode, drift_margin};
 
 /// Every field except `state` is constant.
 pub(crate) struct Grant {
@@ -122,11 +122,6 @@ impl Expiry {
             at: sent + lease,
         }
     }
-}
-
-/// One percent for clocks that run at different rates, and 2 ms for the resolution of timers.
-fn drift_margin(lease: Duration) -> Duration {
-    lease / 100 + Duration::from_millis(2)
 }
 
 impl Loss {
