@@ -75,7 +75,7 @@ fn with_locks(function: &mut Function, attributes: &[(Options, Span)]) -> Result
     let (captures, mut statements) = match &body {
         Body::AsyncFn(block) | Body::Blocking(block) => {
             let captures = Captures::of_whole_body(function, &usage, is_detached);
-            let statements = as_function_body(block, &captures, function, first);
+            let statements = as_function_body(block, &captures, function, &output, first);
             (captures, statements)
         }
         Body::Returned { block, .. } => {
@@ -120,9 +120,10 @@ fn as_function_body(
     block: &Group,
     captures: &Captures,
     function: &Function,
+    output: &Type,
     options: &Options,
 ) -> TokenStream {
-    let (krate, output) = (options.krate(), function.output(false));
+    let krate = options.krate();
     let Captures {
         declarations,
         owned_receiver,

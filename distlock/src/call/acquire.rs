@@ -146,21 +146,26 @@ fn acquire_keys(
                 let request_timeout = locker.settings.request_timeout;
                 deadline = WaitDeadline::new(Instant::now(), deadline.wait_until, request_timeout);
             }
-            let hold = 'hold: {
-                if reentry::find(&locker, key).is_some()
-                    && let Some((hold, outer_until)) =
-                        Box::pin(reenter(&locker, key, options.mode, &deadline)).await
-                {
-                    max_hold_until = earliest(max_hold_until, outer_until);
-                    break 'hold hold;
+            let hold = loop {
+                match reentry::find(&locker, key) {
+                    Some((outer, outer_until)) => {
+                        let reentering = reenter(&locker, key, outer, options.mode, &deadline);
+                        if let Some(hold) = Box::pin(reentering).await.transpose() {
+                            max_hold_until = earliest(max_hold_until, outer_until);
+                            break hold;
+                        }
+                    }
+                    None if is_shut_down => {
+                        break Err(Error::unavailable("the Locker is shut down"));
+                    }
+                    None => {
+                        let acquiring = pin!(acquire_key(&locker, key, &key_options, &deadline));
+                        let drain_begun = pin!(locker.drain.notified());
+                        let grant =
+                            wait_for_key(&locker, key, &deadline, acquiring, drain_begun).await;
+                        break grant.map(|grant| KeyHold::direct(grant, options.mode));
+                    }
                 }
-                if is_shut_down {
-                    break 'hold Err(Error::unavailable("the Locker is shut down"));
-                }
-                let acquiring = pin!(acquire_key(&locker, key, &key_options, &deadline));
-                let drain_begun = pin!(locker.drain.notified());
-                let grant = wait_for_key(&locker, key, &deadline, acquiring, drain_begun).await;
-                grant.map(|grant| KeyHold::direct(grant, options.mode))
             };
             match hold {
                 Ok(hold) => holds.push(hold),
@@ -191,26 +196,20 @@ fn acquire_keys(
     }
 }
 
-/// Re-enters a caller's hold on `key`, and also returns the end of that caller's `max_hold` if it has
-/// re-entered too. It returns `None` if no caller has the key.
+/// Re-enters `outer`. It returns `None` if that is no longer a caller's hold, because a detached body
+/// lost its caller while this waited for another nested call.
 async fn reenter(
     locker: &Arc<LockerState>,
     key: &str,
+    outer: Arc<KeyHold>,
     mode: Mode,
     deadline: &WaitDeadline,
-) -> Option<(Result<Arc<KeyHold>>, Option<CompactInstant>)> {
-    loop {
-        let (outer, outer_until) = reentry::find(locker, key)?;
-        let reentering = pin!(outer.clone().reenter(mode, deadline));
-        let drain_begun = pin!(locker.drain.notified());
-        let hold = wait_for_key(locker, key, deadline, reentering, drain_begun).await;
-        // While this waited for another nested call, a detached body may have lost its caller.
-        let is_still_inside =
-            || reentry::find(locker, key).is_some_and(|it| Arc::ptr_eq(&it.0, &outer));
-        if hold.is_err() || is_still_inside() {
-            return Some((hold, outer_until));
-        }
-    }
+) -> Result<Option<Arc<KeyHold>>> {
+    let reentering = pin!(outer.clone().reenter(mode, deadline));
+    let drain_begun = pin!(locker.drain.notified());
+    let hold = wait_for_key(locker, key, deadline, reentering, drain_begun).await?;
+    let is_still_inside = reentry::find(locker, key).is_some_and(|it| Arc::ptr_eq(&it.0, &outer));
+    Ok(is_still_inside.then_some(hold))
 }
 
 /// Awaits one key, unless a drain refuses the call first. It warns if a wait without limit lasts long.
