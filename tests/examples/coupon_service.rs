@@ -108,7 +108,7 @@ async fn assert_running_request_finishes_after(signal: &str) {
     let (redis, proxy, service) = start_with_stalled_read().await;
     let stop = async {
         proxy.wait_for_fault().await;
-        service.program.signal(signal).await;
+        service.program.signal(signal);
         eventually("the service refuses connections", async || {
             TcpStream::connect(&service.address).await.is_err()
         })
@@ -139,7 +139,7 @@ async fn coupon_service_drains_a_claim_whose_client_has_disconnected() {
     proxy.wait_for_fault().await;
     drop(client);
 
-    service.program.signal("TERM").await;
+    service.program.signal("TERM");
     service.program.read_after("draining").await;
     assert!(redis.exists(STORED_KEY));
     proxy.heal();

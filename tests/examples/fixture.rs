@@ -6,7 +6,7 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use distlock_test_support::{SLOW_WORK_TIMEOUT, within};
+use distlock_test_support::{SLOW_WORK_TIMEOUT, send_signal, within};
 use reqwest::{Client, Response};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::TcpStream;
@@ -111,10 +111,8 @@ impl Program {
     }
 
     /// Sends a signal, which is named without `SIG`.
-    pub async fn signal(&self, name: &str) {
-        let script = format!("kill -s {name} {}", self.child.id().unwrap());
-        let (succeeded, printed) = run(command("sh").args(["-c", &script])).await;
-        assert!(succeeded, "{printed}");
+    pub fn signal(&self, name: &str) {
+        send_signal(self.child.id().unwrap(), name);
     }
 
     pub async fn exit_status(&mut self) -> ExitStatus {

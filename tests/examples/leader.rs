@@ -27,7 +27,7 @@ async fn a_leader_whose_lease_is_taken_away_steps_down_and_leads_again_after_its
     let second = next_term(&mut south).await;
     north.read_after("stepping down").await;
 
-    south.signal("INT").await;
+    south.signal("INT");
     assert!(south.exit_status().await.success());
     let third = next_term(&mut north).await;
     assert!(first < second && second < third);
@@ -43,7 +43,7 @@ async fn a_candidate_waits_for_a_store_that_is_down_and_releases_the_lock_on_ctr
     next_term(&mut candidate).await;
     assert!(redis.exists("lock:leader"));
 
-    candidate.signal("INT").await;
+    candidate.signal("INT");
     assert!(candidate.exit_status().await.success());
     assert!(!redis.exists("lock:leader"));
 }

@@ -216,6 +216,16 @@ async fn a_wrong_password_is_a_config_error_once_it_rules_out_a_majority() {
     assert_config_error(&redlock.url(), "WRONGPASS").await;
 }
 
+/// Stores one more reader on `server`, which expires `later_ms` after the first of those that it has.
+fn add_reader(server: &RedisServer, pid: u32, later_ms: i64) {
+    let add = "for _, name in ipairs(redis.call('KEYS', '*')) do \
+               if redis.call('TYPE', name).ok == 'zset' then \
+               local first = redis.call('ZRANGE', name, 0, 0, 'WITHSCORES')[2] \
+               redis.call('ZADD', name, first + ARGV[2], ARGV[1]) end end";
+    let token = format!("dl1:a:{pid}:{pid}:host");
+    server.run(&["EVAL", add, "0", &token, &later_ms.to_string()]);
+}
+
 #[tokio::test]
 async fn status_lists_each_reader_that_a_majority_has_and_no_other() {
     let redlock = RedlockGroup::start(3);
@@ -223,16 +233,13 @@ async fn status_lists_each_reader_that_a_majority_has_and_no_other() {
     let _first = locker.lock(KEY).shared().await.unwrap();
     wait_for_copies(&redlock, 3).await;
     // No server has all of the readers 1 to 3, and the readers 4 to 6 are on one server each.
-    let add = "for _, name in ipairs(redis.call('KEYS', '*')) do \
-               if redis.call('TYPE', name).ok == 'zset' then \
-               redis.call('ZADD', name, 1e14, ARGV[1]) end end";
     for (server, pids) in redlock
         .servers
         .iter()
         .zip([[1, 2, 4], [2, 3, 5], [3, 1, 6]])
     {
         for pid in pids {
-            server.run(&["EVAL", add, "0", &format!("dl1:a:{pid}:{pid}:host")]);
+            add_reader(server, pid, 3_600_000);
         }
     }
     let status = locker.status(KEY).await.unwrap().unwrap();
@@ -248,11 +255,7 @@ async fn status_does_not_take_a_writer_on_one_server_for_the_holder_of_a_shared_
     let _reader = locker.lock(KEY).shared().await.unwrap();
     wait_for_copies(&redlock, 3).await;
     // The two servers name different readers, because a different one expires first on each.
-    let add = "for _, name in ipairs(redis.call('KEYS', '*')) do \
-               if redis.call('TYPE', name).ok == 'zset' then \
-               redis.call('ZADD', name, redis.call('ZRANGE', name, 0, 0, 'WITHSCORES')[2] - 1, ARGV[1]) \
-               end end";
-    redlock.servers[0].run(&["EVAL", add, "0", "dl1:a:1:1:host"]);
+    add_reader(&redlock.servers[0], 1, -1);
     redlock.servers[2].run(&["FLUSHALL"]);
     redlock.servers[2].run(&["SET", STORED_KEY, "dl1:a:2:2:host", "PX", "600000"]);
     let holders = locker.status(KEY).await.unwrap().unwrap().holders;

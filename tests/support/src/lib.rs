@@ -31,7 +31,7 @@ pub use locks::{
 };
 pub use outage::{assert_only_an_outage_ends_the_wait, assert_starts_and_degrades};
 pub use port::ReservedPort;
-pub use process::{Process, TestProcess, is_child};
+pub use process::{Process, TestProcess, is_child, send_signal};
 pub use proxy::{Proxy, RequestFault};
 pub use redis_server::RedisServer;
 pub use runtime::{Flavor, on_new_runtime};

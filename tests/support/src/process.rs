@@ -20,6 +20,14 @@ pub(crate) fn read_log(path: &Path) -> String {
     String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
 }
 
+/// Sends a signal, which is named without `SIG`.
+pub fn send_signal(pid: u32, name: &str) {
+    // The shell has a built-in `kill`, so this works where procps is not installed.
+    let script = format!("kill -s {name} {pid}");
+    let status = Command::new("sh").args(["-c", &script]).status();
+    assert!(status.expect("run sh").success(), "`{script}` failed");
+}
+
 /// A child process, killed on drop.
 pub struct Process(Child);
 
@@ -67,10 +75,7 @@ impl Process {
 
     /// Sends a signal, which is named without `SIG`.
     pub fn signal(&self, name: &str) {
-        // The shell has a built-in `kill`, so this works where procps is not installed.
-        let script = format!("kill -s {name} {}", self.pid());
-        let status = Command::new("sh").args(["-c", &script]).status();
-        assert!(status.expect("run sh").success(), "`{script}` failed");
+        send_signal(self.pid(), name);
     }
 }
 
