@@ -21,6 +21,9 @@ mod checker {}
 #[doc = include_str!("../../docs/design.md")]
 mod design {}
 
+#[doc = include_str!("../../docs/file.md")]
+mod file {}
+
 #[cfg(all(feature = "frameworks", feature = "stores"))]
 #[doc = include_str!("../../docs/frameworks.md")]
 mod frameworks {}
@@ -36,11 +39,17 @@ mod kinds {}
 #[doc = include_str!("../../docs/migrating.md")]
 mod migrating {}
 
+#[doc = include_str!("../../docs/mysql.md")]
+mod mysql {}
+
 #[doc = include_str!("../../docs/operating.md")]
 mod operating {}
 
 #[doc = include_str!("../../docs/performance.md")]
 mod performance {}
+
+#[doc = include_str!("../../docs/postgresql.md")]
+mod postgresql {}
 
 #[doc = include_str!("../../docs/redis.md")]
 mod redis {}

@@ -10,7 +10,7 @@ use distlock_test_support::{
 
 use crate::fixture::*;
 
-/// Other releases of distlock rely on this name, and docs/backends.md gives operators this
+/// Other releases of distlock rely on this name, and docs/mysql.md gives operators this
 /// statement.
 #[tokio::test]
 async fn the_name_is_the_documented_digest() {

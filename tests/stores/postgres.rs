@@ -12,7 +12,7 @@ use distlock_test_support::{
 
 use crate::fixture::*;
 
-/// Other releases of distlock rely on this number, and docs/backends.md gives this expression.
+/// Other releases of distlock rely on this number, and docs/postgresql.md gives this expression.
 #[tokio::test]
 async fn the_number_is_the_documented_digest() {
     let space = Store::Postgres.shared();

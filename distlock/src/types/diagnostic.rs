@@ -10,3 +10,22 @@ pub struct Diagnostic {
     /// What to change, if the finding is a risk to locks.
     pub remedy: Option<String>,
 }
+
+impl Diagnostic {
+    /// A finding that is no risk to locks.
+    pub(crate) fn ok(topic: &'static str, seen: impl Into<String>) -> Self {
+        Self {
+            topic,
+            seen: seen.into(),
+            remedy: None,
+        }
+    }
+
+    /// Makes this finding a problem, if there is a `remedy` for it.
+    pub(crate) fn with_remedy<'a>(self, remedy: impl Into<Option<&'a str>>) -> Self {
+        Self {
+            remedy: remedy.into().map(str::to_owned),
+            ..self
+        }
+    }
+}

@@ -69,11 +69,7 @@ async fn check_settings(
 }
 
 fn diagnostic(topic: &'static str, seen: &str, remedy: Option<&str>) -> Diagnostic {
-    Diagnostic {
-        topic,
-        seen: seen.to_owned(),
-        remedy: remedy.map(str::to_owned),
-    }
+    Diagnostic::ok(topic, seen).with_remedy(remedy)
 }
 
 /// Judges the version, the eviction policy and the replication that a reply to `INFO` shows.
