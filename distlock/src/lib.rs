@@ -51,5 +51,6 @@ pub use distlock_macros::distributed_lock;
 
 pub use api::{LockRequest, Locker, LockerBuilder, OnLost, global, set_global, testing};
 pub use call::{Guard, Lease};
+pub use types::credentials::Credentials;
 pub use types::error::{Error, ErrorKind};
 pub use types::status::{Holder, Status};

@@ -11,6 +11,7 @@ use crate::backend;
 use crate::process::{LockerSettings, LockerState};
 use crate::runtime::thread;
 use crate::runtime::wakers::isolated;
+use crate::types::credentials::{Credentials, Provider};
 use crate::types::error::Error;
 use crate::types::options::{MIN_TTL, check_duration, check_wait};
 
@@ -35,6 +36,7 @@ use crate::types::options::{MIN_TTL, check_duration, check_wait};
 pub struct LockerBuilder {
     url: String,
     prefix: Option<String>,
+    provider: Option<Provider>,
     settings: LockerSettings,
 }
 
@@ -43,6 +45,7 @@ impl LockerBuilder {
         Self {
             url: url.to_owned(),
             prefix: None,
+            provider: None,
             settings: LockerSettings {
                 ttl: Duration::from_secs(30),
                 wait: Duration::from_secs(5),
@@ -61,6 +64,31 @@ impl LockerBuilder {
     /// ```
     pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
         self.prefix = Some(prefix.into());
+        self
+    }
+
+    /// A function that gives the user and the password for each new connection, for a password that
+    /// changes. It overrides the URL's password and `password_file=`. A store without a login, such as
+    /// `memory://`, never calls it.
+    ///
+    /// It runs on a thread of its own, inside a tokio runtime that is not yours. If it fails, panics or
+    /// does not return within the [`request_timeout`](Self::request_timeout), the store counts as
+    /// unavailable, and the connections that are open go on working. So cache a token that is slow to
+    /// get. The text of its error is shown in distlock's errors, and must not contain a secret.
+    ///
+    /// ```
+    /// use distlock::{Credentials, Locker};
+    ///
+    /// # async fn fetch_token() -> std::io::Result<String> { Ok(String::new()) }
+    /// let builder = Locker::builder("redis://127.0.0.1:6379")
+    ///     .credentials(|| async { Ok(Credentials::new("locks", fetch_token().await?)) });
+    /// ```
+    pub fn credentials<F>(mut self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, Box<dyn std::error::Error + Send + Sync>>>,
+        F: Send + 'static,
+    {
+        self.provider = Some(Provider::new(provider));
         self
     }
 
@@ -165,7 +193,12 @@ impl LockerBuilder {
         check_wait("outage_wait", settings.outage_wait)?;
         check_duration("request_timeout", settings.request_timeout, MIN_TTL)?;
         check_duration("local_handoff", settings.local_handoff, Duration::ZERO)?;
-        let backend = backend::open(&self.url, self.prefix, settings.request_timeout)?;
+        let backend = backend::open(
+            &self.url,
+            self.prefix,
+            self.provider,
+            settings.request_timeout,
+        )?;
         Ok(Locker(LockerState::new(backend, settings)?))
     }
 }

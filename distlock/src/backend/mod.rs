@@ -14,15 +14,15 @@
 //!   `keep`. That includes a key taken by an acquire whose reply never arrived.
 
 mod file;
+mod login;
 mod memory;
 mod open;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 mod sql;
-#[cfg(any(feature = "mysql", feature = "postgres", feature = "zookeeper"))]
 mod timeout;
-#[cfg(any(feature = "tls", feature = "postgres"))]
+#[cfg(any(feature = "tls", feature = "mysql", feature = "postgres"))]
 mod tls;
 mod url;
 #[cfg(feature = "zookeeper")]

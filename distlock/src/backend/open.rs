@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use super::url::{DeploymentKind, StoreUrl, wants_tls};
 use super::{Backend, DEFAULT_PREFIX};
+use crate::types::credentials::Provider;
 use crate::types::error::{Error, Result};
 use crate::types::key::check_prefix;
 
 /// Opens the store that `url` names. It sends no request, so it succeeds while a server is down.
 ///
-/// A `prefix` that is given here overrides the URL's `prefix` option.
+/// A `prefix` that is given here overrides the URL's `prefix` option. A store without a login
+/// never calls `provider`.
 pub(crate) fn open(
     url: &str,
     prefix: Option<String>,
+    provider: Option<Provider>,
     request_timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
     let mut store_url = StoreUrl::parse(url)?;
@@ -26,17 +29,19 @@ pub(crate) fn open(
         StoreKind::File => super::file::open(&store_url, or_default(prefix)),
         #[cfg(feature = "redis")]
         StoreKind::Redis(deployment) => {
-            super::redis::open(store_url, deployment, prefix, request_timeout)
+            super::redis::open(store_url, deployment, prefix, provider, request_timeout)
         }
         #[cfg(feature = "mysql")]
-        StoreKind::MySql => super::sql::open_mysql(store_url, or_default(prefix), request_timeout),
+        StoreKind::MySql => {
+            super::sql::open_mysql(store_url, or_default(prefix), provider, request_timeout)
+        }
         #[cfg(feature = "postgres")]
         StoreKind::Postgres => {
-            super::sql::open_postgres(store_url, or_default(prefix), request_timeout)
+            super::sql::open_postgres(store_url, or_default(prefix), provider, request_timeout)
         }
         #[cfg(feature = "zookeeper")]
         StoreKind::ZooKeeper => {
-            super::zookeeper::open(&store_url, or_default(prefix), request_timeout)
+            super::zookeeper::open(store_url, or_default(prefix), provider, request_timeout)
         }
     }
 }

@@ -8,6 +8,7 @@
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
+use crate::types::credentials::Credentials;
 use crate::types::error::{Error, Result};
 
 /// A parsed URL. A store removes each option that it knows with [`Self::take`], and then calls
@@ -23,7 +24,9 @@ pub(super) struct StoreUrl {
 
 impl StoreUrl {
     pub(super) fn parse(text: &str) -> Result<Self> {
-        let Some((scheme, rest)) = text.trim().split_once("://") else {
+        // A JDBC URL is an ordinary one with this prefix.
+        let text = text.trim().trim_start_matches("jdbc:");
+        let Some((scheme, rest)) = text.split_once("://") else {
             return Err(Error::config(
                 "the URL has no scheme; write it like redis://127.0.0.1:6379",
             ));
@@ -59,10 +62,22 @@ impl StoreUrl {
         Some(self.options.remove(index).1)
     }
 
-    /// Whether the option `name` has this value and has not been taken.
-    #[cfg(feature = "postgres")]
-    pub(super) fn has(&self, name: &str, value: &str) -> bool {
-        (self.options.iter()).any(|option| option.0 == name && option.1 == value)
+    /// Removes the option `name`, whose value must be `on` or `off`.
+    pub(super) fn take_switch(&mut self, name: &str) -> Result<Option<bool>> {
+        let parse = |value: String| match &*value {
+            "on" => Ok(true),
+            "off" => Ok(false),
+            _ => Err(Error::config(format!(
+                "URL option {name} must be on or off"
+            ))),
+        };
+        self.take(name).map(parse).transpose()
+    }
+
+    /// Removes all the options that are left, and returns their names and values in order.
+    #[cfg(any(feature = "mysql", feature = "postgres"))]
+    pub(super) fn take_rest(&mut self) -> Vec<(String, String)> {
+        std::mem::take(&mut self.options)
     }
 
     /// Fails if any option has not been taken, so that a misspelt one is never ignored.
@@ -77,10 +92,12 @@ impl StoreUrl {
     }
 
     /// The user and the password, with %-escapes decoded.
-    pub(super) fn login(&self) -> Result<(Option<String>, Option<String>)> {
+    pub(super) fn credentials(&self) -> Result<Credentials> {
         let user = Some(self.url.username()).filter(|user| !user.is_empty());
-        let password = self.url.password().map(decode).transpose()?;
-        Ok((user.map(decode).transpose()?, password))
+        Ok(Credentials {
+            user: user.map(decode).transpose()?,
+            password: self.url.password().map(decode).transpose()?,
+        })
     }
 
     /// The decoded path without its outer slashes, such as the name of a database. It may be empty.
@@ -141,7 +158,7 @@ pub(super) fn decode(part: &str) -> Result<String> {
 }
 
 /// The error for a file that the URL option `option` names and that cannot be read.
-#[cfg(any(feature = "tls", feature = "mysql", feature = "postgres"))]
+#[cfg(feature = "mysql")]
 pub(super) fn unreadable_file(option: &str, path: &str) -> Error {
     Error::config(format!(
         "cannot read the file {path:?} of URL option {option}"

@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 use std::task::{Poll, RawWakerVTable, Waker};
 
 use once_cell::sync::OnceCell;
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 use tracing::dispatcher::{self, DefaultGuard, Dispatch};
 use tracing::subscriber::NoSubscriber;
@@ -47,25 +47,36 @@ pub(crate) fn runtime() -> Result<&'static Handle> {
 }
 
 fn start() -> std::io::Result<Handle> {
+    let mut builder = Builder::new_current_thread();
+    builder.on_thread_unpark(disable_subscriber);
+    start_runtime("distlock", builder, |runtime| {
+        IS_CURRENT.set(true);
+        disable_subscriber();
+        runtime.spawn(poll_fn(|cx| {
+            Poll::Ready(TASK_WAKER_VTABLE.set(cx.waker().vtable()))
+        }));
+    })
+}
+
+/// Starts a thread that calls `prepare`, and then runs a runtime until the process ends.
+pub(super) fn start_runtime(
+    name: &str,
+    mut builder: Builder,
+    prepare: fn(&Runtime),
+) -> std::io::Result<Handle> {
     // The runtime is built on the new thread. If it were built here and the thread then failed to
     // start, dropping it inside the caller's runtime would panic.
     let (started, handle) = std::sync::mpsc::channel();
-    let mut builder = Builder::new_current_thread();
-    builder.enable_all().on_thread_unpark(disable_subscriber);
-    let run_thread = move || match builder.build() {
+    let run_thread = move || match builder.enable_all().build() {
         Ok(runtime) => {
-            IS_CURRENT.set(true);
-            disable_subscriber();
-            runtime.spawn(poll_fn(|cx| {
-                Poll::Ready(TASK_WAKER_VTABLE.set(cx.waker().vtable()))
-            }));
+            prepare(&runtime);
             let _ = started.send(Ok(runtime.handle().clone()));
             runtime.block_on(std::future::pending::<()>());
         }
         Err(error) => drop(started.send(Err(error))),
     };
     std::thread::Builder::new()
-        .name("distlock".to_owned())
+        .name(name.to_owned())
         .spawn(run_thread)?;
     handle.recv().map_err(std::io::Error::other)?
 }

@@ -185,6 +185,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
     pub(crate) fn for_key(mut self, key: &Arc<str>) -> Self {
         self.0.key = Some(key.clone());
         self

@@ -3,11 +3,14 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use url::Url;
 
+use crate::backend::login::Login;
 use crate::backend::url::{DeploymentKind, StoreUrl, host};
+use crate::types::credentials::{Credentials, Provider};
 use crate::types::error::{Error, Result};
 use crate::types::options::MAX_DURATION;
 
@@ -40,11 +43,7 @@ impl RedisOptions {
                 .map_err(|_| Error::config("URL option replicas must be a number"))?,
             None => 0,
         };
-        let uses_scripts = match store_url.take("scripts").as_deref() {
-            None | Some("on") => true,
-            Some("off") => false,
-            Some(_) => return Err(Error::config("URL option scripts must be on or off")),
-        };
+        let uses_scripts = store_url.take_switch("scripts")?.unwrap_or(true);
         let is_redisson = match store_url.take("layout").as_deref() {
             None | Some("distlock") => false,
             Some("redisson") => true,
@@ -115,8 +114,7 @@ impl fmt::Display for Endpoint {
 /// How to connect and log in. It is the same for every server of a deployment.
 #[derive(Clone)]
 pub(super) struct ConnectOptions {
-    pub(super) user: Option<String>,
-    pub(super) password: Option<String>,
+    pub(super) login: Arc<Login>,
     pub(super) database: u32,
     /// The request timeout, which also limits the handshake.
     pub(super) timeout: Duration,
@@ -128,17 +126,17 @@ impl ConnectOptions {
     pub(super) fn from_url(
         store_url: &mut StoreUrl,
         kind: DeploymentKind,
+        provider: Option<Provider>,
         timeout: Duration,
     ) -> Result<Self> {
-        let (user, password, database) = if kind == DeploymentKind::Socket {
+        let (credentials, database) = if kind == DeploymentKind::Socket {
             // The URL of a Unix socket has only a path, so these are given as options.
+            let (user, password) = (store_url.take("user"), store_url.take("pass"));
             (
-                store_url.take("user"),
-                store_url.take("pass"),
+                Credentials { user, password },
                 store_url.take("db").unwrap_or_default(),
             )
         } else {
-            let (user, password) = store_url.login()?;
             let path = store_url.url.path().trim_start_matches('/');
             let database = match kind {
                 DeploymentKind::Sentinel => {
@@ -146,16 +144,15 @@ impl ConnectOptions {
                 }
                 _ => path,
             };
-            (user, password, database.to_owned())
+            (store_url.credentials()?, database.to_owned())
         };
         Ok(Self {
-            user,
-            password,
+            login: Arc::new(Login::new(store_url, credentials, provider, timeout)?),
             database: parse_database(&database)?,
             timeout,
             #[cfg(feature = "tls")]
             tls: crate::backend::url::wants_tls(store_url.url.scheme())
-                .then(|| super::tls::Tls::from_url(store_url))
+                .then(|| super::tls::Tls::from_url(store_url, kind))
                 .transpose()?,
         })
     }
@@ -164,8 +161,10 @@ impl ConnectOptions {
     #[cfg(feature = "sentinel")]
     pub(super) fn for_sentinels(&self, store_url: &mut StoreUrl) -> Self {
         Self {
-            user: store_url.take("sentinel_user"),
-            password: store_url.take("sentinel_password"),
+            login: Arc::new(Login::fixed(Credentials {
+                user: store_url.take("sentinel_user"),
+                password: store_url.take("sentinel_password"),
+            })),
             database: 0,
             ..self.clone()
         }

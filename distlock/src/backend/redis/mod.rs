@@ -32,6 +32,7 @@ use self::locks::{Native, NoScripts, Redisson, Redlock};
 use self::protocol::KeySpace;
 use super::url::{DeploymentKind, StoreUrl};
 use super::{Backend, DEFAULT_PREFIX};
+use crate::types::credentials::Provider;
 use crate::types::error::{Error, Result};
 
 const REDIS_PORT: u16 = 6379;
@@ -44,6 +45,7 @@ pub(super) fn open(
     mut store_url: StoreUrl,
     kind: DeploymentKind,
     prefix: Option<String>,
+    provider: Option<Provider>,
     timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
     let RedisOptions {
@@ -60,7 +62,7 @@ pub(super) fn open(
     };
     let keyspace = KeySpace::new(prefix.unwrap_or_else(|| default_prefix.to_owned()));
     let factory = NodeFactory {
-        options: ConnectOptions::from_url(&mut store_url, kind, timeout)?,
+        options: ConnectOptions::from_url(&mut store_url, kind, provider, timeout)?,
         checks: HandshakeChecks {
             // A replica in a cluster redirects every write by itself.
             role: !is_cluster,

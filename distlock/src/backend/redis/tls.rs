@@ -1,4 +1,4 @@
-//! TLS to a Redis server.
+//! TLS to a Redis server, and the URL options that configure it.
 
 use std::io;
 use std::sync::Arc;
@@ -6,29 +6,78 @@ use std::sync::Arc;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+use tokio_rustls::rustls::DEFAULT_VERSIONS;
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use crate::backend::tls::settings;
-use crate::backend::url::StoreUrl;
-use crate::types::error::Result;
+use crate::backend::tls::{Check, FileOption, TlsOptions};
+use crate::backend::url::{DeploymentKind, StoreUrl, host};
+use crate::types::error::{Error, Result};
 
 /// The trusted roots and the client certificate, which all connections of a `Locker` share.
 #[derive(Clone)]
-pub(super) struct Tls(TlsConnector);
+pub(super) struct Tls {
+    connector: TlsConnector,
+    /// The name to ask the server for in place of its host, from `tls_name=`.
+    server_name: Option<ServerName<'static>>,
+    /// It is false with `tls_verify=off`.
+    pub(super) is_verified: bool,
+}
 
 impl Tls {
-    pub(super) fn from_url(store_url: &mut StoreUrl) -> Result<Self> {
-        let config = settings(store_url, ["ca", "cert", "key"])?.config;
-        Ok(Self(Arc::new(config).into()))
+    pub(super) fn from_url(store_url: &mut StoreUrl, kind: DeploymentKind) -> Result<Self> {
+        let [mut ca, cert, key] = ["ca", "cert", "key"].map(|name| FileOption {
+            name,
+            path: store_url.take(name),
+        });
+        let is_verified = store_url.take_switch("tls_verify")?.unwrap_or(true);
+        if !is_verified && ca.path.is_some() {
+            return Err(Error::config(
+                "URL option ca has no effect with tls_verify=off; remove one of them",
+            ));
+        }
+        // As in libpq, the value `system` selects the system's roots, which are also the default.
+        ca.path.take_if(|path| path == "system");
+
+        let name = store_url.take("tls_name").map(|it| it.trim().to_owned());
+        let check = match (&name, kind) {
+            (Some(name), _) if name.is_empty() => {
+                return Err(Error::config("URL option tls_name is empty"));
+            }
+            _ if !is_verified => Check::Nothing,
+            (Some(name), _) => Check::Name(name.clone()),
+            // These announce their servers by address, unless they are set up to use names.
+            (None, DeploymentKind::Cluster | DeploymentKind::Sentinel) => {
+                Check::HostOr(store_url.hosts.iter().map(host).collect::<Result<_>>()?)
+            }
+            (None, _) => Check::HostOr(Vec::new()),
+        };
+        let options = TlsOptions {
+            ca,
+            cert,
+            key,
+            check,
+            name_remedy: "put its name in the URL, as the host or as the option tls_name",
+            bundled_roots: &[],
+            versions: DEFAULT_VERSIONS.to_vec(),
+        };
+        Ok(Self {
+            connector: Arc::new(options.into_config()?).into(),
+            // A common name need not be a host name, and only a host name can be sent.
+            server_name: name.and_then(|name| name.try_into().ok()),
+            is_verified,
+        })
     }
 
-    /// Runs the TLS handshake. The server's certificate must name `host`.
+    /// Runs the TLS handshake with the server at `host`.
     pub(super) async fn connect(
         &self,
         host: &str,
         socket: TcpStream,
     ) -> io::Result<TlsStream<TcpStream>> {
-        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        self.0.connect(name, socket).await
+        let name = match &self.server_name {
+            Some(name) => name.clone(),
+            None => ServerName::try_from(host.to_owned()).map_err(io::Error::other)?,
+        };
+        self.connector.connect(name, socket).await
     }
 }

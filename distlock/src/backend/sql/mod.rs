@@ -28,6 +28,8 @@ use self::handle::SqlHandle;
 use self::pool::{MAX_MULTIPLEXED, Pool};
 use super::url::StoreUrl;
 use super::{Backend, BackendFuture, Capabilities, LockHandle, digest};
+use crate::types::credentials::Provider;
+use crate::types::diagnostic::Diagnostic;
 use crate::types::error::{Error, Result};
 use crate::types::options::{LockOptions, Mode};
 use crate::types::status::Status;
@@ -39,23 +41,26 @@ const DEFAULT_CONNECTIONS: usize = 10;
 pub(super) fn open_mysql(
     store_url: StoreUrl,
     prefix: String,
+    provider: Option<Provider>,
     request_timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
-    open::<dialect::MySql>(store_url, prefix, request_timeout)
+    open::<dialect::MySql>(store_url, prefix, provider, request_timeout)
 }
 
 #[cfg(feature = "postgres")]
 pub(super) fn open_postgres(
     store_url: StoreUrl,
     prefix: String,
+    provider: Option<Provider>,
     request_timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
-    open::<dialect::Postgres>(store_url, prefix, request_timeout)
+    open::<dialect::Postgres>(store_url, prefix, provider, request_timeout)
 }
 
 fn open<D: Dialect>(
     mut store_url: StoreUrl,
     prefix: String,
+    provider: Option<Provider>,
     request_timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
     let connections = match store_url.take("connections").map(|count| count.parse()) {
@@ -67,7 +72,7 @@ fn open<D: Dialect>(
             )));
         }
     };
-    let dialect = D::from_url(&mut store_url)?;
+    let dialect = D::from_url(&mut store_url, provider, request_timeout)?;
     store_url.finish()?;
     let pool = Arc::new(Pool::new(dialect, connections, request_timeout)?);
     Ok(Box::new(SqlBackend { pool, prefix }))
@@ -132,5 +137,9 @@ impl<D: Dialect> Backend for SqlBackend<D> {
                 waiters: self.pool.count_other_waiters(&info.waiters),
             }))
         })
+    }
+
+    fn diagnose(&self) -> BackendFuture<'_, Vec<Diagnostic>> {
+        Box::pin(self.pool.diagnose())
     }
 }

@@ -35,6 +35,7 @@ use super::dialect::Dialect;
 use super::session::{InUseGuard, Session};
 use crate::backend::timeout;
 use crate::runtime::thread;
+use crate::types::diagnostic::Diagnostic;
 use crate::types::error::Result;
 
 /// One session for normal use, and one for when the first has stalled.
@@ -124,6 +125,12 @@ impl<D: Dialect> Pool<D> {
         request: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         timeout::with_timeout(self.request_timeout, D::STORE, request).await
+    }
+
+    /// Examines the server on connections that are not the pool's, so that no lock is at stake.
+    pub(super) async fn diagnose(&self) -> Result<Vec<Diagnostic>> {
+        let dialect = self.dialect.clone();
+        thread::run(async move { dialect.diagnose().await }).await
     }
 
     /// Reserves a dedicated session until the guard is dropped. It returns `None` if all are in use

@@ -37,6 +37,7 @@ use super::url::StoreUrl;
 use super::{Backend, BackendFuture, Capabilities, LockHandle, digest};
 use crate::runtime::clock::wall_clock;
 use crate::runtime::thread;
+use crate::types::credentials::Provider;
 use crate::types::error::{Error, Result};
 use crate::types::options::LockOptions;
 use crate::types::status::Status;
@@ -45,12 +46,13 @@ use crate::types::status::Status;
 const LIST_PAGE_SIZE: usize = 256;
 
 pub(super) fn open(
-    store_url: &StoreUrl,
+    mut store_url: StoreUrl,
     prefix: String,
+    provider: Option<Provider>,
     request_timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
+    let sessions = Arc::new(Sessions::new(&mut store_url, provider, request_timeout)?);
     store_url.finish()?;
-    let sessions = Arc::new(Sessions::new(store_url, request_timeout)?);
     Ok(Box::new(ZooKeeperBackend { sessions, prefix }))
 }
 

@@ -25,8 +25,10 @@ use std::time::Duration;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use zookeeper_client::{Acls, Client, CreateMode, CreateOptions};
 
+use crate::backend::login::Login;
 use crate::backend::timeout;
 use crate::backend::url::StoreUrl;
+use crate::types::credentials::{Credentials, Provider};
 use crate::types::error::{Error, ErrorKind, Result};
 
 /// The store's name in error messages.
@@ -114,8 +116,8 @@ pub(super) struct Sessions {
     pub(super) root: String,
     /// A random id, which is part of the name of every child that this `Locker` creates.
     pub(super) locker_id: String,
-    /// `user:password`, for ZooKeeper's `digest` authentication.
-    login: Option<String>,
+    /// For ZooKeeper's `digest` authentication. It is `None` if the sessions do not log in.
+    login: Option<Login>,
     /// Numbers the owner tokens. They need only be distinct, so relaxed ordering is enough.
     next_serial: AtomicU64,
     request_timeout: Duration,
@@ -125,7 +127,11 @@ pub(super) struct Sessions {
 }
 
 impl Sessions {
-    pub(super) fn new(store_url: &StoreUrl, request_timeout: Duration) -> Result<Self> {
+    pub(super) fn new(
+        store_url: &mut StoreUrl,
+        provider: Option<Provider>,
+        request_timeout: Duration,
+    ) -> Result<Self> {
         let host = |url: &url::Url| {
             let name = url
                 .host_str()
@@ -138,13 +144,15 @@ impl Sessions {
             .map(host)
             .collect::<Result<Vec<_>>>()?;
         let root = store_url.trimmed_path()?;
-        let (user, password) = store_url.login()?;
+        let credentials = store_url.credentials()?;
+        let has_user = credentials.user.is_some();
+        let login = Login::new(store_url, credentials, provider, request_timeout)?;
         Ok(Self {
             hosts: hosts.join(","),
             root: format!("/{}", if root.is_empty() { "distlock" } else { &root }),
             locker_id: uuid::Uuid::new_v4().simple().to_string(),
             next_serial: AtomicU64::new(0),
-            login: user.map(|user| format!("{user}:{}", password.unwrap_or_default())),
+            login: (has_user || login.can_change()).then_some(login),
             request_timeout,
             groups: Default::default(),
         })
@@ -196,9 +204,18 @@ impl Sessions {
             .with_connection_timeout((self.request_timeout / 2).min(timeout * 2 / 5))
             .with_fail_eagerly();
         if let Some(login) = &self.login {
-            connector = connector.with_auth("digest", login.as_bytes());
+            let Credentials { user, password } = login.credentials().await?;
+            let no_user =
+                || Error::config("a ZooKeeper login needs a user, as in zookeeper://user@host");
+            let auth = format!(
+                "{}:{}",
+                user.ok_or_else(no_user)?,
+                password.unwrap_or_default()
+            );
+            connector = connector.with_auth("digest", auth.as_bytes());
         }
         let client = connector.connect(&self.hosts).await.map_err(store_error)?;
+        self.login.iter().for_each(Login::accepted);
         let free_bytes = Arc::new(Semaphore::new(SESSION_CAPACITY as usize));
         Ok(Arc::new(Session { client, free_bytes }))
     }

@@ -2,7 +2,8 @@
 
 use redis::{ServerError, Value};
 
-use crate::backend::redis::config::{ConnectOptions, Endpoint};
+use crate::backend::redis::config::Endpoint;
+use crate::types::credentials::Credentials;
 use crate::types::error::{Error, ErrorKind};
 
 /// The error's code and message, in a form that is safe to show.
@@ -65,7 +66,7 @@ pub(crate) fn command_error(endpoint: &Endpoint, server_error: &ServerError) -> 
 /// The caller's error for a login that failed. It is `Config` unless the cause is temporary.
 pub(super) fn login_error(
     endpoint: &Endpoint,
-    options: &ConnectOptions,
+    options: &Credentials,
     server_error: &ServerError,
 ) -> Error {
     let text = text(server_error);

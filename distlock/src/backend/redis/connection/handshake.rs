@@ -14,6 +14,7 @@ use super::socket::Socket;
 use super::uptime::ServerRun;
 use crate::backend::redis::config::{ConnectOptions, Endpoint};
 use crate::runtime::logging;
+use crate::types::credentials::Credentials;
 use crate::types::error::{Error, ErrorKind, Result};
 
 /// What each new connection must find out. A connection to a Sentinel checks nothing.
@@ -131,12 +132,13 @@ async fn log_in(
     options: &ConnectOptions,
     greeting: &Cmd,
 ) -> Result<(Socket, Option<Hello>)> {
+    let credentials = options.login.credentials().await?;
     let socket = Socket::connect(endpoint, options).await;
     let mut socket = socket.map_err(|cause| connect_error(endpoint, cause))?;
-    let commands = login_commands(options, greeting);
+    let commands = login_commands(options, &credentials, greeting);
     let replies = socket.round_trip(&commands).await;
     let replies = replies.map_err(|cause| connect_error(endpoint, cause))?;
-    fail_on_login_error(endpoint, options, &replies)?;
+    fail_on_login_error(endpoint, &credentials, &replies)?;
     Ok((socket, replies.last().and_then(Hello::parse)))
 }
 
@@ -166,11 +168,11 @@ async fn log_in_with_resp2(
     log_in(endpoint, options, &cmd("PING")).await
 }
 
-fn login_commands(options: &ConnectOptions, greeting: &Cmd) -> Vec<Cmd> {
+fn login_commands(options: &ConnectOptions, credentials: &Credentials, greeting: &Cmd) -> Vec<Cmd> {
     let mut commands = Vec::new();
-    if options.user.is_some() || options.password.is_some() {
-        let password = options.password.as_deref().unwrap_or_default();
-        commands.push(cmd("AUTH").arg(&options.user).arg(password).clone());
+    if credentials.user.is_some() || credentials.password.is_some() {
+        let password = credentials.password.as_deref().unwrap_or_default();
+        commands.push(cmd("AUTH").arg(&credentials.user).arg(password).clone());
     }
     if options.database != 0 {
         commands.push(cmd("SELECT").arg(options.database).clone());
@@ -222,7 +224,7 @@ fn server_errors(replies: &[Value]) -> impl Iterator<Item = &redis::ServerError>
 
 fn fail_on_login_error(
     endpoint: &Endpoint,
-    options: &ConnectOptions,
+    options: &Credentials,
     replies: &[Value],
 ) -> Result<()> {
     let server_error = server_errors(replies).next();

@@ -14,6 +14,8 @@ pub(super) use self::mysql::MySql;
 #[cfg(feature = "postgres")]
 pub(super) use self::postgres::Postgres;
 use crate::backend::url::StoreUrl;
+use crate::types::credentials::Provider;
+use crate::types::diagnostic::Diagnostic;
 use crate::types::error::Result;
 use crate::types::status::Holder;
 
@@ -132,12 +134,22 @@ pub(super) trait Dialect: Sized + Send + Sync + 'static {
     const KEEPALIVE: Duration;
 
     /// Reads the settings from the URL, and takes the options that it knows.
-    fn from_url(store_url: &mut StoreUrl) -> Result<Self>;
+    fn from_url(
+        store_url: &mut StoreUrl,
+        provider: Option<Provider>,
+        request_timeout: Duration,
+    ) -> Result<Self>;
 
     fn lock_name(digest: [u8; 32]) -> LockName;
 
     /// Opens a session, and checks that it can hold locks safely.
     fn connect(&self) -> impl Future<Output = Result<(Self::Connection, SessionIdentity)>> + Send;
+
+    /// Opens a connection of its own, and reports what matters to locks there. It also works on a server
+    /// that `connect` refuses, such as a replica. It must apply its own timeout.
+    fn diagnose(&self) -> impl Future<Output = Result<Vec<Diagnostic>>> + Send {
+        async { Ok(Vec::new()) }
+    }
 }
 
 /// The connection of one session. Dropping it closes the socket.

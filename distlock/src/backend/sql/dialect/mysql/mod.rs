@@ -15,7 +15,9 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, DriverError, IoError, OptsBuilder, Row};
 
 use super::{Connection, Dialect, LockInfo, LockName, SessionIdentity, Step, new_nonce};
+use crate::backend::login::Login;
 use crate::backend::url::{StoreUrl, host};
+use crate::types::credentials::{Credentials, Provider};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::status::Holder;
 
@@ -28,6 +30,7 @@ const NAME_BYTES: usize = 30;
 
 pub(crate) struct MySql {
     options: OptsBuilder,
+    login: Login,
     tls: tls::Tls,
 }
 
@@ -42,11 +45,16 @@ impl Dialect for MySql {
     /// out that the session has been killed.
     const KEEPALIVE: Duration = Duration::from_millis(100);
 
-    fn from_url(store_url: &mut StoreUrl) -> Result<Self> {
+    fn from_url(
+        store_url: &mut StoreUrl,
+        provider: Option<Provider>,
+        request_timeout: Duration,
+    ) -> Result<Self> {
         if store_url.hosts.len() > 1 {
             return Err(Error::config("mysql:// takes one host"));
         }
-        let (user, password) = store_url.login()?;
+        let credentials = store_url.credentials()?;
+        let login = Login::new(store_url, credentials, provider, request_timeout)?;
         // The database does not affect the locks, which belong to the whole server.
         let database = store_url.trimmed_path()?;
         // This option is accepted and ignored, because every statement here is ASCII.
@@ -56,11 +64,13 @@ impl Dialect for MySql {
             .tcp_port(store_url.url.port().unwrap_or(3306))
             .socket(store_url.take("socket"))
             .prefer_socket(false)
-            .user(user)
-            .pass(password)
             .db_name(Some(database).filter(|name| !name.is_empty()));
         let tls = tls::from_url(store_url)?;
-        Ok(Self { options, tls })
+        Ok(Self {
+            options,
+            login,
+            tls,
+        })
     }
 
     fn lock_name(mut digest: [u8; 32]) -> LockName {
@@ -69,12 +79,14 @@ impl Dialect for MySql {
     }
 
     async fn connect(&self) -> Result<(MySqlConnection, SessionIdentity)> {
-        let with_tls = self.options.clone().ssl_opts(self.tls.options.clone());
+        let Credentials { user, password } = self.login.credentials().await?;
+        let options = self.options.clone().user(user).pass(password);
+        let with_tls = options.clone().ssl_opts(self.tls.options.clone());
         let connected = match Conn::new(with_tls).await {
             Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
                 if self.tls.is_optional =>
             {
-                Conn::new(self.options.clone()).await
+                Conn::new(options).await
             }
             connected => connected,
         };

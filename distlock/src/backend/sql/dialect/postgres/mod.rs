@@ -26,7 +26,9 @@ use super::{
     Connection, Dialect, ExtraReaders, LockInfo, LockName, ServerLock, SessionIdentity, Step,
     new_nonce,
 };
+use crate::backend::login::Login;
 use crate::backend::url::{StoreUrl, host};
+use crate::types::credentials::{Credentials, Provider};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::status::Holder;
 
@@ -40,6 +42,7 @@ const IS_ADVISORY: &str = "locktype = 'advisory' \
 
 pub(crate) struct Postgres {
     config: Config,
+    login: Login,
     tls: MakeRustlsConnect,
 }
 
@@ -52,7 +55,11 @@ impl Dialect for Postgres {
 
     const KEEPALIVE: Duration = Duration::from_secs(1);
 
-    fn from_url(store_url: &mut StoreUrl) -> Result<Self> {
+    fn from_url(
+        store_url: &mut StoreUrl,
+        provider: Option<Provider>,
+        request_timeout: Duration,
+    ) -> Result<Self> {
         let mut config = Config::new();
         // The `host` option replaces the URL's hosts, and may name the directory of a Unix socket.
         match store_url.take("host") {
@@ -63,13 +70,12 @@ impl Dialect for Postgres {
                 }
             }
         }
-        let (user, password) = store_url.login()?;
-        if let Some(user) = store_url.take("user").or(user) {
-            config.user(user);
-        }
-        if let Some(password) = store_url.take("password").or(password) {
-            config.password(password);
-        }
+        let Credentials { user, password } = store_url.credentials()?;
+        let credentials = Credentials {
+            user: store_url.take("user").or(user),
+            password: store_url.take("password").or(password),
+        };
+        let login = Login::new(store_url, credentials, provider, request_timeout)?;
         let database = store_url.trimmed_path()?;
         if !database.is_empty() {
             config.dbname(database);
@@ -84,7 +90,7 @@ impl Dialect for Postgres {
         config.application_name(format!("distlock {pid} {host}"));
         let (mode, tls) = tls::from_url(store_url)?;
         config.ssl_mode(mode);
-        Ok(Self { config, tls })
+        Ok(Self { config, login, tls })
     }
 
     fn lock_name(mut digest: [u8; 32]) -> LockName {
@@ -93,8 +99,11 @@ impl Dialect for Postgres {
     }
 
     async fn connect(&self) -> Result<(PostgresConnection, SessionIdentity)> {
-        let (client, socket) = self
-            .config
+        let Credentials { user, password } = self.login.credentials().await?;
+        let mut config = self.config.clone();
+        user.map(|user| config.user(user));
+        password.map(|password| config.password(password));
+        let (client, socket) = config
             .connect(self.tls.clone())
             .await
             .map_err(store_error)?;

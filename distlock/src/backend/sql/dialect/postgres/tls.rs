@@ -1,97 +1,46 @@
 //! The URL options `sslmode`, `sslrootcert`, `sslcert` and `sslkey`, which follow libpq.
 
-use std::sync::Arc;
-
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
-use tokio_rustls::rustls::client::danger::{
-    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
-};
-use tokio_rustls::rustls::client::verify_server_cert_signed_by_trust_anchor;
-use tokio_rustls::rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use tokio_rustls::rustls::server::ParsedCertificate;
-use tokio_rustls::rustls::{self, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tokio_rustls::rustls::DEFAULT_VERSIONS;
 
-use crate::backend::tls::{Settings, settings};
+use crate::backend::tls::{Check, FileOption, TlsOptions};
 use crate::backend::url::StoreUrl;
 use crate::types::error::{Error, Result};
 
 pub(super) fn from_url(store_url: &mut StoreUrl) -> Result<(SslMode, MakeRustlsConnect)> {
-    let wants_system_roots = store_url.has("sslrootcert", "system");
-    let Settings { mut config, ca } = settings(store_url, ["sslrootcert", "sslcert", "sslkey"])?;
-    let (mode, checks_name) = match store_url.take("sslmode").as_deref() {
-        Some("disable") => (SslMode::Disable, false),
-        Some("verify-full") => (SslMode::Require, true),
+    let [mut ca, cert, key] = ["sslrootcert", "sslcert", "sslkey"].map(|name| FileOption {
+        name,
+        path: store_url.take(name),
+    });
+    let wants_system_roots = ca.path.take_if(|path| path == "system").is_some();
+    let check_of_ca = |without_ca| match ca.path {
+        Some(_) => Check::Issuer,
+        None => without_ca,
+    };
+    let (mode, check) = match store_url.take("sslmode").as_deref() {
+        Some("disable") => (SslMode::Disable, Check::Nothing),
+        Some("verify-full") => (SslMode::Require, Check::Host),
         // Anyone can get a certificate from a public CA, so it proves nothing unless the host name
         // is checked too.
-        _ if wants_system_roots => (SslMode::Require, true),
-        Some("verify-ca") => (SslMode::Require, ca.is_none()),
-        Some("require") => (SslMode::Require, false),
-        None | Some("prefer" | "allow") => (SslMode::Prefer, false),
+        _ if wants_system_roots => (SslMode::Require, Check::Host),
+        Some("verify-ca") => (SslMode::Require, check_of_ca(Check::Host)),
+        Some("require") => (SslMode::Require, check_of_ca(Check::Nothing)),
+        None | Some("prefer" | "allow") => (SslMode::Prefer, check_of_ca(Check::Nothing)),
         Some(_) => {
             return Err(Error::config(
                 "URL option sslmode must be disable, allow, prefer, require, verify-ca or verify-full",
             ));
         }
     };
-    if !checks_name {
-        let algorithms = config.crypto_provider().signature_verification_algorithms;
-        let verifier = Arc::new(AnyNameVerifier { ca, algorithms });
-        config.dangerous().set_certificate_verifier(verifier);
-    }
-    Ok((mode, MakeRustlsConnect::new(config)))
-}
-
-/// Verifies a certificate without checking its host name. With a CA, the certificate must be signed
-/// by that CA. Without one, every certificate is accepted.
-#[derive(Debug)]
-struct AnyNameVerifier {
-    ca: Option<Arc<RootCertStore>>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for AnyNameVerifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        _name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(ca) = &self.ca {
-            let parsed = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                ca,
-                chain,
-                now,
-                self.algorithms.all,
-            )?;
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signed, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
+    let options = TlsOptions {
+        ca,
+        cert,
+        key,
+        check,
+        name_remedy: "use that name as the host, or sslmode=verify-ca with sslrootcert",
+        bundled_roots: &[],
+        versions: DEFAULT_VERSIONS.to_vec(),
+    };
+    Ok((mode, MakeRustlsConnect::new(options.into_config()?)))
 }

@@ -1,0 +1,82 @@
+//! Reads certificates and private keys, as PEM or as DER. `option` is the URL option that names the
+//! file, and is only for error messages.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+
+use crate::types::error::{Error, Result};
+
+/// A bundle of all public roots has about a quarter of a megabyte.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// The certificates in a file, or in all files of a directory that have any.
+pub(super) fn read_trusted(option: &str, path: &str) -> Result<Vec<CertificateDer<'static>>> {
+    let Ok(entries) = fs::read_dir(path) else {
+        return read_certificates(option, path);
+    };
+    let files = entries.flatten().map(|entry| entry.path());
+    let found = files.filter(|file| file.is_file());
+    let found = Vec::from_iter(found.flat_map(|it| read_certificates(option, it)).flatten());
+    match found.is_empty() {
+        true => Err(problem(option, path, "holds no PEM certificate")),
+        false => Ok(found),
+    }
+}
+
+/// It fails unless the file has at least one.
+pub(super) fn read_certificates(
+    option: &str,
+    path: impl AsRef<Path>,
+) -> Result<Vec<CertificateDer<'static>>> {
+    let bytes = read(option, &path)?;
+    if Certificate::from_der(&bytes).is_ok() {
+        return Ok(vec![bytes.into()]);
+    }
+    let found = CertificateDer::pem_slice_iter(&bytes).collect::<Result<Vec<_>, _>>();
+    match found {
+        Ok(found) if !found.is_empty() => Ok(found),
+        // The parser's message is left out, because it can quote a private key in the same file.
+        _ => Err(problem(
+            option,
+            path,
+            "holds no PEM certificate that can be read; convert it with `openssl x509`, or with \
+             `openssl pkcs12` if it is a keystore",
+        )),
+    }
+}
+
+pub(super) fn read_key(option: &str, path: &str) -> Result<PrivateKeyDer<'static>> {
+    let bytes = read(option, path)?;
+    let text = String::from_utf8_lossy(&bytes);
+    if text.contains("BEGIN ENCRYPTED") || text.contains("4,ENCRYPTED") {
+        let what = "holds an encrypted key; remove the passphrase with `openssl pkey`";
+        return Err(problem(option, path, what));
+    }
+    let key = PrivateKeyDer::from_pem_slice(&bytes).ok();
+    key.or_else(|| PrivateKeyDer::try_from(bytes).ok())
+        .ok_or_else(|| problem(option, path, "holds no private key"))
+}
+
+/// The file's bytes, without the byte order mark that some editors add.
+fn read(option: &str, path: impl AsRef<Path>) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(&path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|cause| problem(option, &path, "cannot be read").with_source(cause))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(problem(option, path, "is over the limit of 16 MiB"));
+    }
+    let text = bytes.strip_prefix("\u{feff}".as_bytes());
+    Ok(text.map(Vec::from).unwrap_or(bytes))
+}
+
+fn problem(option: &str, path: impl AsRef<Path>, what: &str) -> Error {
+    let path = path.as_ref();
+    Error::config(format!("the file {path:?} of URL option {option} {what}"))
+}
