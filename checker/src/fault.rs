@@ -30,6 +30,8 @@ pub enum Fault {
     StallRequests,
     /// A worker's requests are executed, but the replies are delivered late.
     StallReplies,
+    /// A worker's published messages are delivered late, while its replies are not.
+    StallMessages,
     /// A server closes its clients' connections. Redis also forgets its scripts.
     DropClients,
     /// A server is stopped with SIGSTOP for a while.
@@ -98,7 +100,11 @@ impl Fault {
 
     /// Returns whether the fault affects one worker and not all of them.
     pub(crate) fn has_one_victim(self) -> bool {
-        Self::WORKER_FAULTS.contains(&self) || Self::NETWORK_FAULTS.contains(&self)
+        Self::WORKER_FAULTS.contains(&self) || self.is_on_the_network()
+    }
+
+    pub(crate) fn is_on_the_network(self) -> bool {
+        Self::NETWORK_FAULTS.contains(&self) || self == Self::StallMessages
     }
 }
 

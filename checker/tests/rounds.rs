@@ -126,6 +126,16 @@ mod no_failover {
     }
 
     #[test]
+    fn one_server_without_resp3_keeps_the_rules() {
+        assert_keeps_the_rules(plan(Deployment::Resp2), &ALL_KINDS);
+    }
+
+    #[test]
+    fn two_shards_behind_twemproxy_keep_the_rules() {
+        assert_keeps_the_rules(plan(Deployment::Twemproxy), &ALL_KINDS);
+    }
+
+    #[test]
     fn redlock_keeps_the_rules() {
         assert_keeps_the_rules(plan(Deployment::Redlock), &[Kind::Reader, Kind::MinHold]);
     }

@@ -18,7 +18,7 @@ const SLOW_ROUND_TRIP: Duration = Duration::from_millis(20);
 /// The trial lock's `ttl`. It is short because a `ttl` may not exceed the URL's `restart_grace`.
 const TRIAL_TTL: Duration = Duration::from_secs(2);
 
-/// Prints a row for each check, and a remedy under each problem. Any problem gives the exit code 1.
+/// Examines a store that has accepted a connection.
 pub async fn report(locker: &Locker) -> Result<ExitCode, Failure> {
     let key = format!("distlock-doctor:{}", std::process::id());
     let mut diagnostics = vec![
@@ -26,7 +26,23 @@ pub async fn report(locker: &Locker) -> Result<ExitCode, Failure> {
         trial_lock(locker, &key).await,
     ];
     diagnostics.extend(diagnose(locker).await?);
+    print(diagnostics)
+}
 
+/// Examines a store to which connecting has failed with `refusal`, such as a replica or a pooler. If the
+/// store shows no problem of its own, or cannot be reached at all, this fails with `refusal`.
+pub async fn report_refusal(url: &str, refusal: Error) -> Result<ExitCode, Failure> {
+    let found = diagnose(&Locker::builder(url).connect_lazy()?).await;
+    let mut diagnostics = found.unwrap_or_default();
+    if diagnostics.iter().all(|it| it.remedy.is_none()) {
+        return Err(refusal.into());
+    }
+    diagnostics.insert(0, failed("connection", &refusal));
+    print(diagnostics)
+}
+
+/// Prints a row for each check, and a remedy under each problem. Any problem gives the exit code 1.
+fn print(diagnostics: Vec<Diagnostic>) -> Result<ExitCode, Failure> {
     let is_healthy = diagnostics
         .iter()
         .all(|diagnostic| diagnostic.remedy.is_none());

@@ -42,29 +42,50 @@ fn dispatch(Arguments { url, command }: Arguments) -> Result<ExitCode, Failure> 
         Command::Release { key, .. } => {
             with_locker(url, async |it| inspect::force_release(it, &key).await)
         }
-        Command::Doctor => with_locker(url, doctor::report),
+        Command::Doctor => {
+            let url = check_url(url)?;
+            block_on(async {
+                match Locker::connect(&url).await {
+                    Ok(locker) => shut_down_after(locker, doctor::report).await,
+                    Err(refusal) => doctor::report_refusal(&url, refusal).await,
+                }
+            })
+        }
         Command::Watchdog => run::watchdog_main(),
         Command::GroupLeader => Ok(run::group_leader_main()),
     }
 }
 
-/// Connects to the store and runs `subcommand`. It then shuts the locker down, so that releases
-/// which are still in flight get time to reach the store before the process exits.
+/// Connects to the store and runs `subcommand`.
 fn with_locker(
     url: Option<String>,
     subcommand: impl AsyncFnOnce(&Locker) -> Result<ExitCode, Failure>,
 ) -> Result<ExitCode, Failure> {
+    let url = check_url(url)?;
+    block_on(async { shut_down_after(Locker::connect(url).await?, subcommand).await })
+}
+
+fn check_url(url: Option<String>) -> Result<String, Failure> {
     let url = url.filter(|url| !url.trim().is_empty());
     let url = url.ok_or_else(|| Failure::new(code::CONFIG, "give --url, or set DISTLOCK_URL"))?;
     if url.trim().to_lowercase().starts_with("memory:") {
         let message = "memory:// is seen by no other process; for one host use file:///some/dir";
         return Err(Failure::new(code::CONFIG, message));
     }
+    Ok(url)
+}
+
+fn block_on(work: impl Future<Output = Result<ExitCode, Failure>>) -> Result<ExitCode, Failure> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
-    runtime.enable_all().build()?.block_on(async {
-        let locker = Locker::connect(url).await?;
-        let outcome = subcommand(&locker).await;
-        locker.shutdown().await;
-        outcome
-    })
+    runtime.enable_all().build()?.block_on(work)
+}
+
+/// The shutdown gives releases that are still in flight time to reach the store before the process exits.
+async fn shut_down_after(
+    locker: Locker,
+    subcommand: impl AsyncFnOnce(&Locker) -> Result<ExitCode, Failure>,
+) -> Result<ExitCode, Failure> {
+    let outcome = subcommand(&locker).await;
+    locker.shutdown().await;
+    outcome
 }

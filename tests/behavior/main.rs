@@ -37,9 +37,9 @@ mod unsupported;
 mod waiting;
 
 use deployments::{Directory, Memory};
-use distlock_test_support::RedisServer;
 #[cfg(feature = "stores")]
 use distlock_test_support::Store;
+use distlock_test_support::{Envoy, RedisServer, Twemproxy};
 
 /// The cases that do not depend on the backend run once, here.
 mod any_backend {
@@ -89,6 +89,21 @@ suite!(
 );
 #[cfg(feature = "tls")]
 suite!(redis_tls, redis_deployments::tls(), [native_redis]);
+suite!(
+    redis_resp2,
+    redis_deployments::resp2("layout=distlock"),
+    [native_redis]
+);
+suite!(
+    twemproxy,
+    redis_deployments::behind(Twemproxy::start(2)),
+    [sharding_proxy]
+);
+suite!(
+    envoy,
+    redis_deployments::behind(Envoy::Resp2.start(2)),
+    [sharding_proxy]
+);
 suite!(kvrocks, RedisServer::kvrocks(), [native_redis]);
 suite!(
     kvrocks_scripts_off,

@@ -2,8 +2,8 @@
 //! with only the rules that the manual lists for it.
 
 use distlock_test_support::{
-    Cluster, GroupOptions, RedisServer, RedlockGroup, Replicated, SentinelGroup, as_acl_user,
-    with_option,
+    Cluster, GroupOptions, RedisServer, RedlockGroup, Replicated, SentinelGroup, ShardingProxy,
+    as_acl_user, with_option,
 };
 
 use crate::deployments::Deployment;
@@ -121,4 +121,17 @@ pub fn kvrocks(option: &str) -> impl Deployment {
         server,
         RedisServer::keys,
     )
+}
+
+pub fn resp2(option: &str) -> impl Deployment {
+    let server = RedisServer::builder().without("HELLO").start();
+    deployment(
+        with_option(&server.url(), option),
+        server,
+        RedisServer::keys,
+    )
+}
+
+pub fn behind(proxy: ShardingProxy) -> impl Deployment {
+    deployment(proxy.url(), proxy, ShardingProxy::keys)
 }

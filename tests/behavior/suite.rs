@@ -280,6 +280,18 @@ macro_rules! group {
         group!(admin);
         case!(fairness::a_lock_handed_off_to_another_process_gets_that_waiters_ttl);
     };
+    // Redis behind a proxy that has neither pub/sub nor `SCAN`.
+    (sharding_proxy) => {
+        group!(separate_lockers);
+        group!(expiry);
+        group!(shared);
+        group!(shared_fairness);
+        group!(permits);
+        group!(min_hold);
+        group!(held_for);
+        case!(fairness::a_busy_process_does_not_starve_another);
+        case!(admin::force_release_serves_the_waiter_and_tells_the_holder);
+    };
     // Redis without scripts, or with Redisson's layout.
     (exclusive_only_redis) => {
         group!(separate_lockers);

@@ -5,7 +5,10 @@
 
 mod acl;
 mod bad_urls;
+#[cfg(feature = "tls")]
+mod certificates;
 mod cluster;
+mod credentials;
 mod demotion;
 mod eviction;
 mod fixture;
@@ -16,6 +19,7 @@ mod logs;
 mod proxies;
 mod redlock;
 mod replicas;
+mod resp2;
 mod restart_grace;
 mod scripts_off;
 mod sentinel;

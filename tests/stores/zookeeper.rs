@@ -6,8 +6,8 @@ use std::time::Duration;
 use distlock::ErrorKind;
 use distlock_test_support::{
     Process, Proxy, RequestFault, ReservedPort, Store, assert_busy, assert_fails,
-    assert_fails_with, assert_free, assert_freed, eventually_slow, queue_up, soon, waiters_reach,
-    zookeeper_java,
+    assert_fails_with, assert_free, assert_freed, builder, eventually, eventually_slow, queue_up,
+    soon, waiters_reach, zookeeper_java,
 };
 use zookeeper_client::{Acls, Client, CreateMode, SessionState};
 
@@ -102,6 +102,45 @@ async fn a_login_keeps_other_users_out_and_a_dead_host_is_skipped() {
     assert_busy(&connect(&url("app:secret@")).await, KEY).await;
     assert_connect_fails(&url("app:secret2@"), ErrorKind::Config, "not authorized").await;
     assert_connect_fails(&url(""), ErrorKind::Config, "not authorized").await;
+}
+
+/// The steps are those of docs/backends.md.
+#[tokio::test]
+async fn holders_with_the_old_and_the_new_password_exclude_each_other() {
+    let space = Store::ZooKeeper.shared();
+    let (proxy, file) = (
+        Proxy::start(space.address()),
+        tempfile::NamedTempFile::new().unwrap(),
+    );
+    let (root, path) = (format!("/{}", space.name), file.path().display());
+    let url = format!(
+        "zookeeper://app@{}{root}?password_file={path}",
+        proxy.address()
+    );
+    std::fs::write(&file, "first\n").unwrap();
+    let old = connect(&url).await;
+
+    let operator = Client::connect(&space.address().to_string()).await.unwrap();
+    for login in ["app:first", "app:second"] {
+        operator.auth("digest", login.as_bytes()).await.unwrap();
+    }
+    operator
+        .set_acl(&root, &Acls::creator_all(), None)
+        .await
+        .unwrap();
+    let held = old.lock(KEY).await.unwrap();
+    std::fs::write(&file, "second\n").unwrap();
+    proxy.cut();
+
+    let provider = || async { Ok(distlock::Credentials::new("app", "second")) };
+    let new = builder(&url).credentials(provider).connect().await.unwrap();
+    assert_busy(&new, KEY).await;
+    eventually("it reconnects", async || held.fence().await.is_ok()).await;
+    held.release().await.unwrap();
+    let _held = new.lock(KEY).await.unwrap();
+    assert_busy(&old, KEY).await;
+    std::fs::write(&file, "third\n").unwrap();
+    assert_connect_fails(&url, ErrorKind::Config, "not authorized").await;
 }
 
 #[tokio::test]

@@ -38,6 +38,13 @@ impl Independent {
         Self::new("redlock", RedlockGroup::start(3).servers, "", grace)
     }
 
+    pub fn resp2() -> Self {
+        let server = RedisServer::builder().without("HELLO").start();
+        let mut this = Self::new("redis", vec![server], "", RestartGrace::Off);
+        this.faults.push(Fault::StallMessages);
+        this
+    }
+
     pub fn kvrocks() -> Self {
         Self {
             faults: KVROCKS_FAULTS.to_vec(),
@@ -93,7 +100,7 @@ impl Store for Independent {
             Fault::RestartEmpty => {
                 return restart::empty(&mut servers, count, self.grace, injection);
             }
-            fault if Fault::NETWORK_FAULTS.contains(&fault) => proxies.inject(injection, rng),
+            fault if fault.is_on_the_network() => proxies.inject(injection, rng),
             _ => in_parallel(victims, |server| {
                 redis::inject(server, proxies, injection, duration)
             }),

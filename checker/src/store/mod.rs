@@ -8,6 +8,7 @@ mod ensemble;
 mod independent;
 mod sentinel;
 mod sessions;
+mod sharded;
 
 // These are the parts that the implementations share.
 mod holders;
@@ -31,6 +32,7 @@ use self::replicated::Replication::{Acknowledged, Asynchronous};
 use self::restart::RestartGrace;
 use self::sentinel::Sentinel;
 use self::sessions::SessionStore;
+use self::sharded::Sharded;
 use crate::fault::Fault;
 use crate::history::{KeyLoss, ProcessId};
 
@@ -92,6 +94,10 @@ pub enum Deployment {
     ClusterGrace,
     /// One Redis server whose clock is controlled by libfaketime.
     Clock,
+    /// One Redis server without `HELLO`, so that messages and replies use separate connections.
+    Resp2,
+    /// Two Redis servers behind twemproxy.
+    Twemproxy,
     /// One Kvrocks server.
     Kvrocks,
     /// One MariaDB or MySQL server.
@@ -132,6 +138,8 @@ impl Deployment {
             Self::SentinelGrace => Box::new(Sentinel::start(Asynchronous, RestartGrace::On)),
             Self::ClusterGrace => Box::new(Cluster::start(Asynchronous, RestartGrace::On)),
             Self::Clock => Box::new(ClockJumps::start()),
+            Self::Resp2 => Box::new(Independent::resp2()),
+            Self::Twemproxy => Box::new(Sharded::start()),
             Self::Kvrocks => Box::new(Independent::kvrocks()),
             Self::Mysql => Box::new(SessionStore::start(MySql)),
             Self::Postgres => Box::new(SessionStore::start(Postgres)),

@@ -92,6 +92,7 @@ impl Proxies {
                 Fault::SilenceConnection => proxy.silence(),
                 Fault::StallRequests => proxy.hold_requests(),
                 Fault::StallReplies => proxy.hold_replies(),
+                Fault::StallMessages => proxy.hold_messages(),
                 fault => unreachable!("{fault:?} is not a network fault"),
             }
         }

@@ -1,7 +1,8 @@
 //! `distlock doctor`.
 
 use distlock_test_support::{
-    Cluster, RedisServer, RedlockGroup, Replicated, as_acl_user, eventually_blocking, with_option,
+    Certificates, Cluster, Ensemble, Envoy, RedisServer, RedlockGroup, Replicated, ReservedPort,
+    Store, Twemproxy, as_acl_user, eventually_blocking, with_option,
 };
 
 use crate::fixture::*;
@@ -94,4 +95,92 @@ fn each_risk_comes_with_its_remedy() {
     ] {
         assert!(report.contains(remedy), "{report}");
     }
+}
+
+/// Asserts that `doctor` exits with 1, and that its report has each of `texts`.
+fn assert_finds(url: &str, texts: &[&str]) -> String {
+    let (code, report, err) = output_of(url, &["doctor"]);
+    assert_eq!(code, 1, "{report}{err}");
+    for text in texts {
+        assert!(report.contains(text), "no {text:?} in {report}");
+    }
+    report
+}
+
+#[test]
+fn a_sharding_proxy_is_named_with_what_it_loses_and_its_shards_are_checked() {
+    for (proxy, name) in [
+        (Twemproxy::start(2), "twemproxy"),
+        (Envoy::Resp2.start(2), "Envoy"),
+    ] {
+        proxy.shards[1].run(&["CONFIG", "SET", "maxmemory", "1gb"]);
+        proxy.shards[1].run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
+        let texts = [
+            name,
+            "fenced and released",
+            "two holders",
+            "not served in order",
+            "noeviction",
+        ];
+        let report = assert_finds(&proxy.url(), &texts);
+        assert_eq!(report.matches("a held lock can be evicted").count(), 1);
+        assert_eq!(report.matches("version").count(), 2, "{report}");
+    }
+}
+
+#[test]
+fn a_server_without_hello_is_healthy_unless_it_hides_its_role_too() {
+    let builder = RedisServer::builder().without("HELLO");
+    assert!(assert_healthy(&builder.clone().start().url()).contains("RESP2"));
+    assert_finds(
+        &builder.without("ROLE").start().url(),
+        &["allow HELLO or ROLE"],
+    );
+}
+
+#[test]
+fn a_replica_and_unverified_tls_are_named() {
+    let group = Replicated::start(1);
+    assert_finds(&group.servers[1].url(), &["this is a replica"]);
+
+    let files = Certificates::self_signed();
+    let server = RedisServer::builder().tls(&files).start();
+    assert!(assert_healthy(&server.url()).contains("verified"));
+    let url = server
+        .url()
+        .replace(&format!("ca={}", files.ca()), "tls_verify=off");
+    assert_finds(&url, &["not verified", "replace tls_verify=off with ca="]);
+}
+
+#[test]
+fn zookeeper_is_told_to_name_every_server_and_a_denied_root_is_examined() {
+    let ensemble = Ensemble::start();
+    let first = ensemble.addresses()[0];
+    assert_finds(
+        &format!("zookeeper://{first}"),
+        &["3 servers, 1 in the URL"],
+    );
+
+    let space = Store::ZooKeeper.shared();
+    let url = |login: &str| format!("zookeeper://{login}{}/{}", space.address(), space.name);
+    let (_, report, err) = output_of(&url("app:secret@"), &["doctor"]);
+    assert!(report.contains("is open to some users"), "{report}{err}");
+    assert!(report.contains("30s granted"), "{report}");
+    assert_finds(&url(""), &["not authorized", "log in as a user"]);
+}
+
+#[test]
+fn a_store_that_cannot_be_examined_gives_the_exit_code_of_its_error() {
+    let (nobody, server) = (
+        ReservedPort::any(),
+        RedisServer::builder().password("hunter2").start(),
+    );
+    for scheme in ["redis", "redlock", "postgres", "mysql", "zookeeper"] {
+        let url = format!("{scheme}://app@{}", nobody.address());
+        assert_eq!(output_of(&url, &["doctor"]).0, 69, "{url}");
+    }
+    assert_eq!(
+        output_of(&format!("redis://{}", server.address()), &["doctor"]).0,
+        78
+    );
 }

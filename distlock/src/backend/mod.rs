@@ -114,6 +114,12 @@ pub(crate) trait LockHandle: Send + Sync {
         Poll::Pending
     }
 
+    /// It is false while a store that [is fair](Capabilities::is_fair) cannot queue this process's
+    /// waiters, which the store may only find out when it connects.
+    fn can_enqueue(&self) -> bool {
+        true
+    }
+
     /// The longest `ttl` that the store honours for this handle. It is read after the grant, also
     /// under mutexes of the layer above, so it must not wait for anything that calls that layer.
     fn max_ttl(&self) -> Duration {

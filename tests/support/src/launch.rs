@@ -95,6 +95,11 @@ impl RedisServerBuilder {
         self.args(&["--requirepass", password, "--masterauth", password])
     }
 
+    /// Renames a command away, so that the server does not know it.
+    pub fn without(self, command: &str) -> Self {
+        self.args(&["--rename-command", command, ""])
+    }
+
     /// Also listens on a Unix socket.
     pub fn socket(mut self) -> Self {
         self.has_socket = true;

@@ -21,7 +21,8 @@ mod wait;
 pub use acl::as_acl_user;
 pub use certificates::Certificates;
 pub use group::{
-    Cluster, GroupOptions, RedlockGroup, Replicated, SentinelGroup, SlotMove, Twemproxy,
+    Cluster, Envoy, GroupOptions, RedlockGroup, Replicated, SentinelGroup, ShardingProxy, SlotMove,
+    Twemproxy,
 };
 pub use launch::{RedisServerBuilder, with_option};
 pub use locks::{

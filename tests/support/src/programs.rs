@@ -13,12 +13,12 @@ pub(crate) fn redis() -> PathBuf {
 }
 
 pub(crate) fn kvrocks() -> PathBuf {
-    from_conda(KVROCKS_VARIABLE, "kvrocks-2/bin/kvrocks")
+    installed(KVROCKS_VARIABLE, "kvrocks-2/bin/kvrocks")
 }
 
 /// Debian's Redis does not start under libfaketime, and conda-forge's does.
 pub(crate) fn redis_for_faketime() -> PathBuf {
-    from_conda(FAKETIME_REDIS_VARIABLE, "redis-server-8/bin/redis-server")
+    installed(FAKETIME_REDIS_VARIABLE, "redis-server-8/bin/redis-server")
 }
 
 /// The loader ignores a library that is missing, so this panics instead.
@@ -34,6 +34,10 @@ pub(crate) fn faketime_library() -> PathBuf {
     library
 }
 
+pub(crate) fn envoy() -> PathBuf {
+    installed("DISTLOCK_TEST_ENVOY", "envoy-1.40.2/envoy/_bin/envoy")
+}
+
 /// Debian keeps it in sbin, which is not on every user's `PATH`.
 pub(crate) fn twemproxy() -> &'static str {
     let debian = "/usr/sbin/nutcracker";
@@ -44,7 +48,7 @@ pub(crate) fn twemproxy() -> &'static str {
     }
 }
 
-fn from_conda(variable: &str, path: &str) -> PathBuf {
+fn installed(variable: &str, path: &str) -> PathBuf {
     let default = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/versions");
     let versions = var_os("DISTLOCK_TEST_VERSIONS_DIR").unwrap_or(default.into());
     var_os(variable).map_or(Path::new(&versions).join(path), PathBuf::from)

@@ -43,6 +43,8 @@ struct State {
     server: Option<SocketAddr>,
     delay: Duration,
     holding_replies: bool,
+    /// Replies are held on the connections that have subscribed.
+    holding_messages: bool,
     holding_requests: bool,
     /// Requests are held, except on a connection that [`RequestFault::Stall`] has caught.
     holding_unstalled: bool,
@@ -132,6 +134,11 @@ impl Proxy {
         self.state.send_modify(|s| s.holding_replies = true);
     }
 
+    /// Holds what Redis sends on each RESP2 connection that has subscribed, until [`heal`](Self::heal).
+    pub fn hold_messages(&self) {
+        self.state.send_modify(|s| s.holding_messages = true);
+    }
+
     /// The open connections drop everything from now on, without closing. New ones work.
     pub fn silence(&self) {
         self.state.send_modify(|s| s.silent_below = s.accepted);
@@ -181,6 +188,7 @@ impl Proxy {
         self.state.send_modify(|state| {
             state.delay = Duration::ZERO;
             state.holding_replies = false;
+            state.holding_messages = false;
             state.holding_requests = false;
             state.holding_unstalled = false;
             state.stalling = false;
@@ -284,12 +292,15 @@ impl Connection {
     }
 
     async fn replies(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+        let mut has_subscribed = false;
         while let Some(mut bytes) = read(&mut from).await? {
             translate(&mut bytes, &self.state.borrow().translations);
             if self.losing_reply.load(SeqCst) {
                 return Err(io::ErrorKind::ConnectionAborted.into());
             }
-            until(&self.state, |state| !state.holding_replies).await;
+            let is_held = |s: &State| s.holding_replies || (s.holding_messages && has_subscribed);
+            until(&self.state, |state| !is_held(state)).await;
+            has_subscribed |= bytes.starts_with(b"*3\r\n$9\r\nsubscribe");
             self.forward(&bytes, &mut to).await?;
         }
         to.shutdown().await

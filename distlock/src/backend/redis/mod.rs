@@ -69,6 +69,9 @@ pub(super) fn open(
             // In a cluster all keys of a script call must be in one slot.
             batching: layout == Layout::Native && !is_cluster,
             restart_grace,
+            needs_wait: replicas > 0,
+            watch_key: (layout == Layout::NoScripts).then(|| keyspace.channel().as_bytes().into()),
+            is_sentinel: false,
         },
         notifications: Arc::default(),
         channel: (layout != Layout::NoScripts && !is_redlock).then(|| keyspace.channel()),
@@ -123,7 +126,10 @@ fn topologies(
             let name = config::primary_name(store_url)?;
             let sentinel_factory = NodeFactory {
                 options: factory.options.for_sentinels(store_url),
-                checks: HandshakeChecks::default(),
+                checks: HandshakeChecks {
+                    is_sentinel: true,
+                    ..HandshakeChecks::default()
+                },
                 channel: None,
                 ..factory.clone()
             };

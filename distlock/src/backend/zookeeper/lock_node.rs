@@ -6,7 +6,7 @@
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use zookeeper_client::Error::{NoNode, NodeExists};
-use zookeeper_client::{Client, CreateMode, OneshotWatcher};
+use zookeeper_client::{Acl, Acls, Client, CreateMode, OneshotWatcher};
 
 use super::queue::{Queue, WatchTarget};
 use super::sessions::{Sessions, store_error};
@@ -46,9 +46,10 @@ impl LockNode {
         name_prefix: &str,
     ) -> Result<Queue> {
         let path_prefix = self.child_path(name_prefix);
-        let options = sessions.create_options(CreateMode::EphemeralSequential);
+        let acl = sessions.node_acl(client).await?;
+        let options = CreateMode::EphemeralSequential.with_acls(Acls::new(&acl));
         loop {
-            let node_created = self.create(sessions, client).map_err(store_error)?;
+            let node_created = self.create(&acl, client).map_err(store_error)?;
             let child_created = client.create(&path_prefix, &[], &options);
             match tokio::join!(node_created, child_created, self.read_queue(client)) {
                 (_, Ok(_), queue) => return queue,
@@ -68,11 +69,11 @@ impl LockNode {
     /// before it creates its own. So the same transaction creates and deletes a temporary child.
     fn create<'a>(
         &self,
-        sessions: &Sessions,
+        acl: &[Acl],
         client: &'a Client,
     ) -> ZkResult<impl Future<Output = ZkResult<()>> + use<'a>> {
-        let container = sessions.create_options(CreateMode::Container);
-        let persistent = sessions.create_options(CreateMode::Persistent);
+        let container = CreateMode::Container.with_acls(Acls::new(acl));
+        let persistent = CreateMode::Persistent.with_acls(Acls::new(acl));
         let temporary_child = self.child_path("_");
         let mut transaction = client.new_multi_writer();
         transaction.add_create(&self.path, self.prefixed_key.as_bytes(), &container)?;

@@ -6,6 +6,7 @@
 //! child when its session ends.
 //!
 //! - `handle.rs` acquires, renews and releases one key. Its header gives the algorithm.
+//! - `doctor.rs` reports on the ensemble, for `distlock doctor`.
 //! - `lock_node.rs` has the requests on one lock node and its children.
 //! - `queue.rs` decides, from the children's names, who holds the key.
 //! - `sessions.rs` opens the sessions, and chooses one for each child.
@@ -17,6 +18,7 @@
 //! - It finds that the lock is granted by a read, and a lease can be counted only from a write.
 //!   `handle.rs` explains why.
 
+mod doctor;
 mod handle;
 mod lock_node;
 mod queue;
@@ -38,6 +40,7 @@ use super::{Backend, BackendFuture, Capabilities, LockHandle, digest};
 use crate::runtime::clock::wall_clock;
 use crate::runtime::thread;
 use crate::types::credentials::Provider;
+use crate::types::diagnostic::Diagnostic;
 use crate::types::error::{Error, Result};
 use crate::types::options::LockOptions;
 use crate::types::status::Status;
@@ -178,6 +181,15 @@ impl Backend for ZooKeeperBackend {
             }
             held.retain(|status| status.key.starts_with(start));
             Ok(held)
+        })
+    }
+
+    fn diagnose(&self) -> BackendFuture<'_, Vec<Diagnostic>> {
+        Box::pin(async move {
+            let (client, sessions) = (self.synced_client().await?, &self.sessions);
+            sessions
+                .with_timeout(doctor::diagnose(sessions, &client))
+                .await
         })
     }
 

@@ -23,7 +23,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
-use zookeeper_client::{Acls, Client, CreateMode, CreateOptions};
+use zookeeper_client::{Acl, Acls, Client, CreateMode};
 
 use crate::backend::login::Login;
 use crate::backend::timeout;
@@ -36,6 +36,9 @@ pub(super) const STORE: &str = "ZooKeeper";
 
 /// The session timeout that each group requests, in seconds. The server may grant a different one.
 const SESSION_TIMEOUTS: [u64; 7] = [1, 2, 5, 10, 20, 30, 60];
+
+/// The timeout of the session for `status` and the like. Locks with the default `ttl` use it too.
+pub(super) const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The bytes that one session's paths may take: three quarters of the default `jute.maxbuffer`.
 const SESSION_CAPACITY: u32 = 768 * 1024;
@@ -111,7 +114,7 @@ impl Session {
 
 pub(super) struct Sessions {
     /// `host:port` for each server, separated by commas.
-    hosts: String,
+    pub(super) hosts: String,
     /// The path of the parent of all lock nodes.
     pub(super) root: String,
     /// A random id, which is part of the name of every child that this `Locker` creates.
@@ -232,21 +235,37 @@ impl Sessions {
     /// A client for requests that create no child, such as `status`. It must be called on the
     /// background thread.
     pub(super) async fn admin_client(&self) -> Result<Client> {
-        let index = timeout_index(Duration::from_secs(30));
+        let index = timeout_index(ADMIN_TIMEOUT);
         let mut group = self.groups[index].lock().await;
         Ok(self.first_session(&mut group, index).await?.client.clone())
     }
 
-    /// The options for a new node. If the URL has a login, only that user may access the node.
-    pub(super) fn create_options(&self, mode: CreateMode) -> CreateOptions<'static> {
-        mode.with_acls(match self.login {
-            Some(_) => Acls::creator_all(),
-            None => Acls::anyone_all(),
-        })
+    /// The ACL for a new node. If there is a login, only that user may access the node.
+    ///
+    /// ZooKeeper takes a user with another password for another user. So if the password can change, the
+    /// node also admits the logins that the root admits, where an operator lists the old and the new one.
+    pub(super) async fn node_acl(&self, client: &Client) -> Result<Vec<Acl>> {
+        let Some(login) = &self.login else {
+            return Ok(Acls::anyone_all().to_vec());
+        };
+        let mut acl = Acls::creator_all().to_vec();
+        if login.can_change() {
+            let of_root = match client.get_acl(&self.root).await {
+                Err(zookeeper_client::Error::NoNode) => Vec::new(),
+                result => result.map_err(store_error)?.0,
+            };
+            acl.extend(of_root.into_iter().filter(|it| it.scheme() == "digest"));
+        }
+        Ok(acl)
+    }
+
+    pub(super) fn has_login(&self) -> bool {
+        self.login.is_some()
     }
 
     pub(super) async fn create_root(&self, client: &Client) -> Result<()> {
-        let options = self.create_options(CreateMode::Persistent);
+        let acl = self.node_acl(client).await?;
+        let options = CreateMode::Persistent.with_acls(Acls::new(&acl));
         client
             .mkdir(&self.root, &options)
             .await

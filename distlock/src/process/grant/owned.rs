@@ -178,7 +178,7 @@ impl Grant {
     /// starve them. The pause is an eighth of the time that the key was held, divided by the number
     /// of holders that the lock admits.
     fn fairness_pause(&self) -> Option<CompactInstant> {
-        if self.locker.capabilities.is_fair {
+        if self.locker.capabilities.is_fair && self.handle.can_enqueue() {
             return None;
         }
         let now = self.now();

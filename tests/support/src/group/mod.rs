@@ -7,7 +7,7 @@ mod cluster;
 mod redlock;
 mod replicated;
 mod sentinel;
-mod twemproxy;
+mod sharding_proxy;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -16,7 +16,7 @@ pub use self::cluster::{Cluster, SlotMove};
 pub use self::redlock::RedlockGroup;
 pub use self::replicated::Replicated;
 pub use self::sentinel::SentinelGroup;
-pub use self::twemproxy::Twemproxy;
+pub use self::sharding_proxy::{Envoy, ShardingProxy, Twemproxy};
 use crate::launch::RedisServerBuilder;
 use crate::redis_server::RedisServer;
 use crate::wait::wait_for_servers;

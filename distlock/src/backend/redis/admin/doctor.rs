@@ -1,10 +1,15 @@
 //! Checks a deployment's settings and the user's permissions, for `distlock doctor`.
 
-use futures_util::future::join_all;
-use redis::{InfoDict, Value};
+use std::collections::BTreeMap;
 
+use futures_util::future::join_all;
+use redis::{InfoDict, Value, from_redis_value_ref};
+
+use super::connection_check::check_connection;
 use crate::backend::redis::connection::{Payload, PubSubMode, SendError, SendFlags, command_error};
-use crate::backend::redis::deployment::{ConnectionRole, Deployment, Node, risky_eviction_policy};
+use crate::backend::redis::deployment::{
+    ConnectionRole, Deployment, Node, risky_eviction_policy, unexpected_reply,
+};
 use crate::backend::redis::protocol::{KeySpace, slot};
 use crate::types::diagnostic::Diagnostic;
 use crate::types::error::{ErrorKind, Result};
@@ -26,6 +31,9 @@ pub(crate) const NATIVE_COMMANDS: &str = "eval return 0, evalsha 0 0, get K, mge
 pub(crate) const REDISSON_COMMANDS: &str =
     "eval return 0, get K, type K, hset K x x, hexists K x, hkeys K, hdel K x";
 
+/// How many keys are used to find the shards behind a proxy.
+const SHARD_SAMPLES: usize = 256;
+
 /// Checks the settings of every primary, and on one of them the permission for `commands_needed`.
 pub(crate) async fn diagnose(
     deployment: &Deployment,
@@ -35,25 +43,56 @@ pub(crate) async fn diagnose(
     let key = keyspace.lock(&format!("distlock-doctor:{}", uuid::Uuid::new_v4()));
     let node = deployment.router.node(slot(&key)).await?;
     let nodes = deployment.router.topology.nodes();
-    let checks = nodes.iter().map(|node| {
-        check_settings(
-            node,
-            deployment.is_replicated,
-            commands_needed != NO_SCRIPTS_COMMANDS,
-        )
+    let uses_scripts = commands_needed != NO_SCRIPTS_COMMANDS;
+    let judge = |info: &InfoDict| check_info(info, deployment.is_replicated, uses_scripts);
+    let server_info = node.ping().await?;
+    let mut diagnostics = check_connection(&node, &server_info, deployment);
+    if server_info.proxy.is_some() {
+        diagnostics.extend(check_shards(&node, keyspace, judge).await);
+        return Ok(diagnostics);
+    }
+    let checks = nodes.iter().map(async |node| {
+        let found = node.info(None).await.map(|info| judge(&info));
+        at_server(found, &node.target.endpoint.to_string())
     });
-    let mut diagnostics: Vec<_> = join_all(checks).await.into_iter().flatten().collect();
+    diagnostics.extend(join_all(checks).await.into_iter().flatten());
     diagnostics.push(check_permissions(&node, &key, commands_needed).await?);
     Ok(diagnostics)
 }
 
-async fn check_settings(
+/// Judges each server behind a sharding proxy. The proxy has no `INFO` of its shards, but it sends a script
+/// to the shard of its key, so many keys reach every shard of any usual number.
+async fn check_shards(
     node: &Node,
-    waits_for_replicas: bool,
-    uses_scripts: bool,
+    keyspace: &KeySpace,
+    judge: impl Fn(&InfoDict) -> Vec<Diagnostic>,
 ) -> Vec<Diagnostic> {
-    let mut diagnostics = match node.info(None).await {
-        Ok(info) => check_info(&info, waits_for_replicas, uses_scripts),
+    let requests = (0..SHARD_SAMPLES).map(async |_| {
+        let mut script = redis::cmd("EVAL");
+        script.arg("return redis.call('INFO')").arg(1);
+        script.arg(keyspace.lock(&uuid::Uuid::new_v4().to_string()));
+        let reply = node.query(vec![script]).await?.pop().unwrap_or_default();
+        from_redis_value_ref::<InfoDict>(&reply).map_err(|_| unexpected_reply(&reply))
+    });
+    let mut shards = BTreeMap::new();
+    for info in join_all(requests).await {
+        let field = |name| info.as_ref().ok()?.get::<String>(name);
+        shards.insert(
+            (field("tcp_port"), field("run_id")),
+            info.map(|it| judge(&it)),
+        );
+    }
+    let diagnostics = shards.into_iter().map(|((port, _), found)| match port {
+        Some(port) => at_server(found, &format!("a shard on port {port}")),
+        None => at_server(found, "a shard"),
+    });
+    diagnostics.flatten().collect()
+}
+
+/// Names the server in what was found there, or reports why nothing was.
+fn at_server(found: Result<Vec<Diagnostic>>, server: &str) -> Vec<Diagnostic> {
+    let mut diagnostics = match found {
+        Ok(diagnostics) => diagnostics,
         Err(error) if error.is_transient() => {
             vec![diagnostic("server", "no answer", Some("bring it back"))]
         }
@@ -63,7 +102,7 @@ async fn check_settings(
         }
     };
     for diagnostic in &mut diagnostics {
-        diagnostic.seen += &format!(" at {}", node.target.endpoint);
+        diagnostic.seen += &format!(" at {server}");
     }
     diagnostics
 }

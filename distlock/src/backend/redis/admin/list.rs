@@ -40,6 +40,10 @@ pub(crate) async fn scan_keys(
 }
 
 async fn scan_node(node: &Node, keyspace: &KeySpace, start: &str) -> Result<Vec<String>> {
+    if let Some(proxy) = node.ping().await?.proxy {
+        let remedy = "it cannot scan its shards, so list the locks of each shard directly";
+        return Err(Error::unsupported("list", &proxy.to_string()).with_note(remedy));
+    }
     // Every byte is escaped, so that none acts as a wildcard in the pattern.
     let escaped = keyspace
         .lock(start)

@@ -30,12 +30,29 @@ pub(super) fn is_denial(server_error: &ServerError) -> bool {
         "ACL failure",
         "can't run this command",
         "can't access",
-        "unknown command",
         "cluster support disabled",
     ];
     let text = text(server_error);
     ["NOAUTH", "WRONGPASS", "NOPERM", "NOPROTO", "DENIED"].contains(&server_error.code())
         || denials.iter().any(|denial| text.contains(denial))
+        || is_unknown_command(server_error)
+}
+
+/// Older versions of Envoy use the second wording.
+pub(super) fn is_unknown_command(server_error: &ServerError) -> bool {
+    let text = text(server_error);
+    text.contains("unknown command") || text.contains("unsupported command")
+}
+
+/// Whether the error starts with a code such as `OOM` or `MOVED`. A proxy's own errors do not.
+pub(super) fn has_specific_code(server_error: &ServerError) -> bool {
+    let code = server_error.code();
+    code != "ERR" && code.bytes().all(|byte| byte.is_ascii_uppercase())
+}
+
+/// Whether `reply` may be a proxy's report that its server did not answer. The command can then still run.
+pub(super) fn may_still_run(reply: &Value) -> bool {
+    first_server_error(reply).is_some_and(|it| !has_specific_code(it) && !is_denial(it))
 }
 
 /// Whether the error comes from a state that the server will leave again, such as loading its data.
@@ -66,21 +83,35 @@ pub(crate) fn command_error(endpoint: &Endpoint, server_error: &ServerError) -> 
 /// The caller's error for a login that failed. It is `Config` unless the cause is temporary.
 pub(super) fn login_error(
     endpoint: &Endpoint,
-    options: &Credentials,
+    credentials: &Credentials,
     server_error: &ServerError,
 ) -> Error {
-    let text = text(server_error);
-    let hint = match server_error.code() {
-        "NOAUTH" if options.password.is_none() => " (the URL has no password)",
-        _ => "",
-    };
-    let kind = if is_temporary(server_error) {
-        ErrorKind::Unavailable
-    } else {
-        ErrorKind::Config
+    let mut text = text(server_error);
+    // A proxy may repeat what it was sent. A user with no password may be a password itself.
+    let secret = credentials.password.as_ref().or(credentials.user.as_ref());
+    if secret.is_some_and(|secret| !secret.is_empty() && text.contains(secret)) {
+        text = server_error.code().to_owned();
+    }
+    let (kind, hint) = match is_temporary(server_error) {
+        true => (ErrorKind::Unavailable, ""),
+        false if secret.is_none() && server_error.code() == "NOAUTH" => {
+            (ErrorKind::Config, " (the URL has no password)")
+        }
+        false => (ErrorKind::Config, login_hint(credentials)),
     };
     Error::new(
         kind,
         format!("Redis at {endpoint} refused the login{hint}: {text}"),
     )
+}
+
+/// redis-cli reads `redis://text@host` as a password, so a user without one is probably that mistake.
+pub(super) fn login_hint(credentials: &Credentials) -> &'static str {
+    match (&credentials.user, &credentials.password) {
+        (Some(_), None) => {
+            " (the URL has a user name and no password; a password needs a colon before it, as in \
+             redis://:password@host)"
+        }
+        _ => "",
+    }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use redis::{Cmd, Value};
 
 use super::frame::SubscriptionChange;
-use super::hello::Hello;
+use super::hello::shows_replica;
 use super::reply::ReplySender;
 use crate::backend::redis::protocol::{Op, OpKind, Script};
 
@@ -29,7 +29,7 @@ pub(super) enum Expected {
         reply: ReplySender,
     },
     Asking,
-    /// A `HELLO`, whose reply says whether the server is still a primary.
+    /// A `HELLO` or a `ROLE`, whose reply says whether the server is still a primary.
     ServerRole,
     /// Any change of subscription except [`SubscriptionChange::ShardUnsubscribe`].
     Confirmation(SubscriptionChange, Arc<[u8]>),
@@ -102,7 +102,7 @@ impl Expected {
                 shape.is_some_and(|shape| shape.accepts(value))
             }
             Self::Asking => *value == Value::Okay,
-            Self::ServerRole => Hello::parse(value).is_some(),
+            Self::ServerRole => shows_replica(value).is_some(),
             // Success is confirmed by a push, so the only possible reply is an error.
             Self::Confirmation(..) => false,
             Self::ShardUnsubscribe { channel, .. } => {

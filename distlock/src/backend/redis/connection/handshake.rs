@@ -1,239 +1,234 @@
-//! Opens a socket, logs in, subscribes, and finds out what kind of server is at the other end.
+//! Logs in, subscribes, and finds out what kind of server is at the other end.
 //!
-//! What it finds is returned as a [`ServerInfo`], which the connection uses for its whole life.
+//! It starts with `HELLO 3`, and what happens to that decides the rest:
+//!
+//! | The server | The handshake |
+//! | --- | --- |
+//! | accepts it | sends all its other commands in one more round trip. |
+//! | replies with an error | speaks RESP2, and tries its other commands one by one, since a proxy may close the connection at any of them. It subscribes on a second socket. |
+//! | closes the connection | speaks RESP2, and tries nothing else. This is twemproxy. |
+//!
+//! `requirements.rs` then refuses a server on which an option of the URL would not be safe.
 
-use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::Ordering;
 
-use redis::{Cmd, InfoDict, Value, cmd, from_redis_value_ref};
+use redis::{Cmd, Value, cmd};
 
-use super::errors::{command_error, is_temporary, login_error};
-use super::hello::Hello;
+use super::ConnectTarget;
+use super::connector::{Connector, server_error};
+use super::hello::{Hello, shows_replica};
+use super::requirements::{self, read_server_run};
+use super::server_info::{
+    HandshakeChecks, PubSubMode, RoleCommand, ServerInfo, ServerRole, ShardingProxy,
+};
 use super::socket::Socket;
-use super::uptime::ServerRun;
-use crate::backend::redis::config::{ConnectOptions, Endpoint};
 use crate::runtime::logging;
-use crate::types::credentials::Credentials;
-use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::error::Result;
 
-/// What each new connection must find out. A connection to a Sentinel checks nothing.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct HandshakeChecks {
-    /// Find out whether the server is a replica.
-    pub(crate) role: bool,
-    /// Find out whether operations on different keys may share a script call.
-    pub(crate) batching: bool,
-    /// Find out whether the server has been up for this long.
-    pub(crate) restart_grace: Option<Duration>,
-}
-
-/// Which published messages a connection can receive.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum PubSubMode {
-    /// None, because it did not subscribe or the server denied the subscription.
-    #[default]
-    Disabled,
-    /// Those on ordinary channels.
-    Plain,
-    /// Those on ordinary channels, and on a cluster's sharded channels.
-    Sharded,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum ServerRole {
-    /// The role was not checked, or the server does not support `HELLO`.
-    #[default]
-    Unknown,
-    /// A primary can become a replica, so the connection repeats `HELLO` with this RESP version.
-    Primary {
-        protocol: u8,
-    },
-    Replica,
-}
-
-/// What the handshake found out.
-#[derive(Clone, Copy, Default)]
-pub(super) struct ServerInfo {
-    pub(super) pubsub_mode: PubSubMode,
-    pub(super) role: ServerRole,
-    /// Whether this is known to be one server with every key, and not a proxy or a cluster node.
-    pub(super) has_all_keys: bool,
-    /// This is set only if the URL has `restart_grace=`.
-    pub(super) run: Option<ServerRun>,
+pub(super) struct Opened {
+    pub(super) socket: Socket,
+    /// The socket that has subscribed, for [`PubSubMode::SecondSocket`].
+    pub(super) second_socket: Option<Socket>,
+    pub(super) server_info: ServerInfo,
 }
 
 /// Runs the whole handshake, and subscribes to `channel` if the server allows that.
+pub(super) async fn open(target: &ConnectTarget, channel: Option<&[u8]>) -> Result<Opened> {
+    let connector = Connector::new(&target.endpoint, &target.options).await?;
+    let checks = &target.checks;
+    if checks.is_sentinel {
+        return Ok(Opened::new(connector.log_in().await?));
+    }
+    let (socket, reply) = say_hello(&connector, target).await?;
+    let mut opened = Opened::new(socket);
+    let subscribe = channel.map(|channel| cmd("SUBSCRIBE").arg(channel).clone());
+    let handshake = Handshake {
+        connector: &connector,
+        checks,
+        subscribe,
+    };
+    match reply.as_ref().map(Hello::parse) {
+        Some(Some(hello)) => handshake.with_resp3(&mut opened, &hello).await?,
+        Some(None) => handshake.with_resp2(&mut opened).await?,
+        None => handshake.with_proxy(&mut opened, ShardingProxy::Twemproxy)?,
+    }
+    if let Some(key) = &checks.watch_key {
+        let may_be_proxy = opened.server_info.may_be_proxy;
+        requirements::check_watch(&connector, &mut opened.socket, key, may_be_proxy).await?;
+    }
+    target.options.login.accepted();
+    Ok(opened)
+}
+
+/// Logs in, and returns the reply to `HELLO 3`, or `None` if the server closes the connection at that.
 ///
-/// `has_hello` remembers, from one connection to the next, that this server supports `HELLO`.
-pub(super) async fn open(
-    endpoint: &Endpoint,
-    options: &ConnectOptions,
-    checks: HandshakeChecks,
-    has_hello: &AtomicBool,
-    channel: Option<&[u8]>,
-) -> Result<(Socket, ServerInfo)> {
-    // Only RESP3 carries messages and replies on one connection.
-    let protocol = if channel.is_some() { 3 } else { 2 };
-    let (mut socket, hello) = match channel {
-        Some(_) => log_in(endpoint, options, cmd("HELLO").arg(3)).await?,
-        None if checks.role => log_in_with_resp2(endpoint, options, has_hello).await?,
-        None => log_in(endpoint, options, &cmd("PING")).await?,
-    };
-    has_hello.fetch_or(hello.is_some(), Ordering::Relaxed);
-    let hello_says = |test: fn(&Hello) -> bool| hello.as_ref().is_some_and(test);
-
-    // A proxy may forward `HELLO` to one of its shards, and so look like a single server. But it
-    // routes a script by its first key, so a script without keys succeeds only on a real server.
-    let tries_script = checks.batching && hello_says(Hello::is_standalone_server);
-    let commands = [
-        channel.map(|channel| cmd("SUBSCRIBE").arg(channel).clone()),
-        tries_script.then(|| cmd("EVAL").arg("return 1").arg(0).clone()),
-        (checks.restart_grace).map(|_| cmd("INFO").arg("server").clone()),
-    ];
-    let sent = Vec::from_iter(commands.iter().flatten().cloned());
-    let replies = socket.round_trip(&sent).await;
-    let replies = replies.map_err(|cause| connect_error(endpoint, cause))?;
-    fail_if_temporary(endpoint, &replies)?;
-    let mut replies = replies.into_iter();
-    let [subscription, script, info] = commands.map(|sent| sent.and_then(|_| replies.next()));
-
-    let pubsub_mode = match subscription {
-        Some(Value::ServerError(server_error)) => {
-            logging::emit(move || {
-                tracing::debug!(refusal = %server_error, "cannot subscribe, so waiters will poll");
-            });
-            PubSubMode::Disabled
+/// A real server can also close it at any time, and must not be taken for a proxy then, or its role would
+/// go unchecked. So that must happen twice in a row, on a server that has never replied to `HELLO`.
+async fn say_hello(
+    connector: &Connector<'_>,
+    target: &ConnectTarget,
+) -> Result<(Socket, Option<Value>)> {
+    let hello = cmd("HELLO").arg(3).clone();
+    let (socket, reply) = match connector.greet(&hello).await? {
+        Ok((socket, reply)) => (socket, Some(reply)),
+        Err(error) if target.answers_hello.load(Ordering::Relaxed) => return Err(error),
+        Err(_) => {
+            let mut socket = connector.log_in().await?;
+            let reply = connector.try_command(&mut socket, &hello).await?;
+            (socket, reply)
         }
-        Some(_) if hello_says(Hello::has_shard_channels) => PubSubMode::Sharded,
-        Some(_) => PubSubMode::Plain,
-        None => PubSubMode::Disabled,
     };
-    let role = match hello.as_ref().filter(|_| checks.role) {
-        Some(hello) if hello.is_replica => ServerRole::Replica,
-        Some(_) => ServerRole::Primary { protocol },
-        None => ServerRole::Unknown,
-    };
-    let is_proxy = hello_says(|hello| !hello.is_server());
-    let run = (checks.restart_grace.zip(info))
-        .map(|(grace, info)| read_server_run(endpoint, &info, grace, is_proxy));
-    let server_info = ServerInfo {
-        pubsub_mode,
-        role,
-        has_all_keys: script == Some(Value::Int(1)),
-        run: run.transpose()?,
-    };
-    Ok((socket, server_info))
+    (target.answers_hello).fetch_or(reply.is_some(), Ordering::Relaxed);
+    Ok((socket, reply))
 }
 
-/// Connects and logs in. `greeting` is `HELLO`, or a `PING` that only shows that a server is there.
-async fn log_in(
-    endpoint: &Endpoint,
-    options: &ConnectOptions,
-    greeting: &Cmd,
-) -> Result<(Socket, Option<Hello>)> {
-    let credentials = options.login.credentials().await?;
-    let socket = Socket::connect(endpoint, options).await;
-    let mut socket = socket.map_err(|cause| connect_error(endpoint, cause))?;
-    let commands = login_commands(options, &credentials, greeting);
-    let replies = socket.round_trip(&commands).await;
-    let replies = replies.map_err(|cause| connect_error(endpoint, cause))?;
-    fail_on_login_error(endpoint, &credentials, &replies)?;
-    Ok((socket, replies.last().and_then(Hello::parse)))
+impl Opened {
+    fn new(socket: Socket) -> Self {
+        Self {
+            socket,
+            second_socket: None,
+            server_info: ServerInfo::default(),
+        }
+    }
 }
 
-/// Logs in to a server that may not support `HELLO`, and requests its role if it does.
-///
-/// twemproxy closes the connection when it receives `HELLO`. A real server can also close it at any
-/// time, and without `HELLO` a replica cannot be told from a primary. So `HELLO` is left out only
-/// if the connection closes at that point twice in a row, and the server has never replied to it.
-async fn log_in_with_resp2(
-    endpoint: &Endpoint,
-    options: &ConnectOptions,
-    has_hello: &AtomicBool,
-) -> Result<(Socket, Option<Hello>)> {
-    for _ in 0..2 {
-        let (mut socket, _) = log_in(endpoint, options, &cmd("PING")).await?;
-        match socket.round_trip(&[cmd("HELLO").arg(2).clone()]).await {
-            Ok(replies) => {
-                fail_if_temporary(endpoint, &replies)?;
-                return Ok((socket, replies.first().and_then(Hello::parse)));
+struct Handshake<'a> {
+    connector: &'a Connector<'a>,
+    checks: &'a HandshakeChecks,
+    /// The command that subscribes to the connection's own channel, if it has one.
+    subscribe: Option<Cmd>,
+}
+
+impl Handshake<'_> {
+    async fn with_resp3(&self, opened: &mut Opened, hello: &Hello) -> Result<()> {
+        opened.server_info.has_resp3 = true;
+        if hello.is_envoy() {
+            return self.with_proxy(opened, ShardingProxy::Envoy);
+        }
+        let commands = [
+            self.select(),
+            self.subscribe.clone(),
+            (self.checks.batching && hello.is_standalone_server()).then(script_without_keys),
+            self.checks.restart_grace.map(|_| info_command()),
+        ];
+        let sent = Vec::from_iter(commands.iter().flatten().cloned());
+        let replies = self.connector.send(&mut opened.socket, &sent).await?;
+        let mut replies = replies.into_iter();
+        let [select, subscription, script, info] =
+            commands.map(|sent| sent.and_then(|_| replies.next()));
+        (self.connector).check_login(&select.unwrap_or_default())?;
+
+        let found = &mut opened.server_info;
+        if is_subscribed(subscription) {
+            found.pubsub_mode = match hello.has_shard_channels() {
+                true => PubSubMode::Sharded,
+                false => PubSubMode::Plain,
+            };
+        }
+        self.record(found, Some(hello), script, info)?;
+        found.role = self.role(Some(hello.is_replica), RoleCommand::Hello(3));
+        Ok(())
+    }
+
+    async fn with_resp2(&self, opened: &mut Opened) -> Result<()> {
+        let (connector, socket) = (self.connector, &mut opened.socket);
+        // A server without `HELLO` has not yet had a command for which it needs a login.
+        for reply in connector.send(socket, &[cmd("PING")]).await? {
+            connector.check_login(&reply)?;
+        }
+        let script = connector
+            .try_command(socket, &script_without_keys())
+            .await?;
+        // Envoy refuses this by itself, and unlike a server it puts no `ERR` before the message.
+        if (script.as_ref().and_then(server_error)).is_some_and(|it| it.code() == "wrong") {
+            return self.with_proxy(opened, ShardingProxy::Envoy);
+        }
+        let hello = connector.try_command(socket, cmd("HELLO").arg(2)).await?;
+        let hello = hello.as_ref().and_then(Hello::parse);
+        let role = match &hello {
+            Some(hello) => self.role(Some(hello.is_replica), RoleCommand::Hello(2)),
+            None if self.checks.role => {
+                let reply = connector.try_command(socket, &cmd("ROLE")).await?;
+                self.role(reply.as_ref().and_then(shows_replica), RoleCommand::Role)
             }
-            Err(cause) if has_hello.load(Ordering::Relaxed) => {
-                return Err(connect_error(endpoint, cause));
+            None => ServerRole::Unknown,
+        };
+        let info = connector.try_command(socket, &info_command()).await?;
+        // Nothing may replace the socket after this.
+        for reply in connector.send(socket, self.select().as_slice()).await? {
+            connector.check_login(&reply)?;
+        }
+
+        let found = &mut opened.server_info;
+        if let Some(subscribe) = &self.subscribe {
+            requirements::check_version(connector.endpoint, info.as_ref())?;
+            let mut socket = connector.log_in().await?;
+            if is_subscribed(connector.try_command(&mut socket, subscribe).await?) {
+                found.pubsub_mode = PubSubMode::SecondSocket;
+                opened.second_socket = Some(socket);
             }
-            Err(_) => {}
+        }
+        found.role = role;
+        self.record(found, hello.as_ref(), script, info)
+    }
+
+    /// These proxies have no pub/sub, and show nothing about the server that has a given key.
+    fn with_proxy(&self, opened: &mut Opened, proxy: ShardingProxy) -> Result<()> {
+        opened.server_info.proxy = Some(proxy);
+        opened.server_info.may_be_proxy = true;
+        requirements::check_proxy(self.connector, self.checks, proxy)
+    }
+
+    /// Records what the replies to `HELLO`, to [`script_without_keys`] and to `INFO` show.
+    ///
+    /// A proxy may forward `HELLO` to one of its shards, and so look like a single server. But it routes a
+    /// script by its first key, so a script without keys succeeds only on a real server.
+    fn record(
+        &self,
+        found: &mut ServerInfo,
+        hello: Option<&Hello>,
+        script: Option<Value>,
+        info: Option<Value>,
+    ) -> Result<()> {
+        let ran_script = script.map(|reply| reply == Value::Int(1));
+        found.may_be_proxy = !hello.is_some_and(Hello::is_server) || ran_script == Some(false);
+        found.has_all_keys = self.checks.batching
+            && hello.is_some_and(Hello::is_standalone_server)
+            && ran_script == Some(true);
+        let is_proxy = hello.is_some_and(|hello| !hello.is_server());
+        let (endpoint, info) = (self.connector.endpoint, info.unwrap_or_default());
+        let read_run = |grace| read_server_run(endpoint, &info, grace, is_proxy);
+        found.run = self.checks.restart_grace.map(read_run).transpose()?;
+        Ok(())
+    }
+
+    fn role(&self, is_replica: Option<bool>, command: RoleCommand) -> ServerRole {
+        match is_replica.filter(|_| self.checks.role) {
+            Some(true) => ServerRole::Replica,
+            Some(false) => ServerRole::Primary(command),
+            None => ServerRole::Unknown,
         }
     }
-    log_in(endpoint, options, &cmd("PING")).await
-}
 
-fn login_commands(options: &ConnectOptions, credentials: &Credentials, greeting: &Cmd) -> Vec<Cmd> {
-    let mut commands = Vec::new();
-    if credentials.user.is_some() || credentials.password.is_some() {
-        let password = credentials.password.as_deref().unwrap_or_default();
-        commands.push(cmd("AUTH").arg(&credentials.user).arg(password).clone());
-    }
-    if options.database != 0 {
-        commands.push(cmd("SELECT").arg(options.database).clone());
-    }
-    commands.push(greeting.clone());
-    commands
-}
-
-/// Reads the reply to `INFO server`, or explains why `restart_grace=` cannot work on this server.
-fn read_server_run(
-    endpoint: &Endpoint,
-    info: &Value,
-    grace: Duration,
-    is_proxy: bool,
-) -> Result<ServerRun> {
-    let needs = |what| Error::config(format!("restart_grace needs {what} of Redis at {endpoint}"));
-    match info {
-        // A server can restart behind a proxy while the connection to the proxy stays open.
-        _ if is_proxy => Err(needs(
-            "a connection to the server, in place of the proxy in front",
-        )),
-        Value::ServerError(server_error) => {
-            Err(needs("the command INFO").with_source(command_error(endpoint, server_error)))
-        }
-        _ => (from_redis_value_ref::<InfoDict>(info).ok())
-            .and_then(|info| ServerRun::from_info(&info, grace))
-            .ok_or_else(|| needs("uptime_in_seconds in the INFO")),
+    fn select(&self) -> Option<Cmd> {
+        let database = self.connector.options.database;
+        (database != 0).then(|| cmd("SELECT").arg(database).clone())
     }
 }
 
-fn connect_error(endpoint: &Endpoint, cause: io::Error) -> Error {
-    // This is how rustls reports a certificate that one side does not accept.
-    let is_tls =
-        cause.kind() == io::ErrorKind::InvalidData || cause.to_string().contains("fatal alert");
-    let kind = if is_tls {
-        ErrorKind::Config
-    } else {
-        ErrorKind::Unavailable
-    };
-    Error::new(kind, format!("cannot reach Redis at {endpoint}")).with_source(cause)
+fn script_without_keys() -> Cmd {
+    cmd("EVAL").arg("return 1").arg(0).clone()
 }
 
-fn server_errors(replies: &[Value]) -> impl Iterator<Item = &redis::ServerError> {
-    replies.iter().filter_map(|reply| match reply {
-        Value::ServerError(server_error) => Some(server_error),
-        _ => None,
-    })
+fn info_command() -> Cmd {
+    cmd("INFO").arg("server").clone()
 }
 
-fn fail_on_login_error(
-    endpoint: &Endpoint,
-    options: &Credentials,
-    replies: &[Value],
-) -> Result<()> {
-    let server_error = server_errors(replies).next();
-    server_error.map_or(Ok(()), |it| Err(login_error(endpoint, options, it)))
-}
-
-/// Fails if the server is busy or loading. Its error would otherwise be taken for a missing
-/// feature, and that conclusion would last as long as the connection.
-fn fail_if_temporary(endpoint: &Endpoint, replies: &[Value]) -> Result<()> {
-    let server_error = server_errors(replies).find(|it| is_temporary(it));
-    server_error.map_or(Ok(()), |it| Err(command_error(endpoint, it)))
+/// Whether `reply` confirms a subscription.
+fn is_subscribed(reply: Option<Value>) -> bool {
+    if let Some(Value::ServerError(refusal)) = reply {
+        logging::emit(move || tracing::debug!(%refusal, "cannot subscribe, so waiters will poll"));
+        return false;
+    }
+    reply == Some(Value::Okay)
 }

@@ -1,4 +1,4 @@
-//! What a server says about itself in its reply to `HELLO`.
+//! What a server says about itself in its reply to `HELLO` or `ROLE`.
 
 use redis::{Value, from_redis_value_ref};
 
@@ -35,6 +35,10 @@ impl Hello {
         ["redis", "valkey"].contains(&&*self.server)
     }
 
+    pub(super) fn is_envoy(&self) -> bool {
+        self.server.starts_with("envoy")
+    }
+
     pub(super) fn is_standalone_server(&self) -> bool {
         self.is_server() && self.mode == "standalone"
     }
@@ -43,5 +47,15 @@ impl Hello {
     pub(super) fn has_shard_channels(&self) -> bool {
         let major = self.version.split('.').next();
         self.mode == "cluster" && major.and_then(|it| it.parse::<u32>().ok()) >= Some(7)
+    }
+}
+
+/// Whether a reply to `ROLE` or `HELLO` is a replica's. It is `None` for any other reply.
+pub(super) fn shows_replica(reply: &Value) -> Option<bool> {
+    match reply.as_sequence() {
+        Some([Value::BulkString(role), ..]) if role == b"master" => Some(false),
+        Some([Value::BulkString(role), ..]) if role == b"slave" || role == b"replica" => Some(true),
+        Some([Value::Array(_), ..]) => None,
+        _ => Hello::parse(reply).map(|hello| hello.is_replica),
     }
 }

@@ -11,7 +11,8 @@
 //! - A frame that the front command cannot have caused is given to no caller. It means that client
 //!   and server are out of step, and the connection must close.
 //! - An acquire stops counting as in flight only when its reply arrives. If the connection fails
-//!   first, it stays counted, because the server may still run it.
+//!   first, it stays counted, because the server may still run it. So it does after an error
+//!   that may be a proxy's.
 //!
 //! Only the connection's task uses the matcher, so it needs no lock.
 
@@ -19,10 +20,10 @@ use std::collections::VecDeque;
 
 use redis::Value;
 
-use super::errors::is_denial;
+use super::errors::{is_denial, may_still_run};
 use super::expected::{Batch, Expected, is_error};
 use super::frame::{Frame, SubscriptionChange};
-use super::hello::Hello;
+use super::hello::shows_replica;
 use super::reply::{ReplySender, SendError};
 use super::subscriptions::Subscriptions;
 use crate::backend::redis::protocol::Script;
@@ -58,6 +59,7 @@ pub(super) struct Matcher {
     expected: VecDeque<Expected>,
     /// Whether each write ends with a `WAIT`, which must succeed before a script's success counts.
     awaits_replicas: bool,
+    may_be_proxy: bool,
     /// The successful results that are held back until the reply to that `WAIT`.
     unreplicated: Vec<(ReplySender, Value)>,
     /// For each [`Script`], whether its text was sent on this connection and no call has failed
@@ -67,9 +69,10 @@ pub(super) struct Matcher {
 }
 
 impl Matcher {
-    pub(super) fn new(awaits_replicas: bool) -> Self {
+    pub(super) fn new(awaits_replicas: bool, may_be_proxy: bool) -> Self {
         Self {
             awaits_replicas,
+            may_be_proxy,
             ..Self::default()
         }
     }
@@ -122,7 +125,9 @@ impl Matcher {
         let completed = match self.expected.pop_front().ok_or(FatalFrame::Mismatch)? {
             Expected::Script(script, batch) => self.complete_batch(script, batch, value),
             Expected::Set(op, reply) => {
-                op.mark_finished();
+                if self.has_finished(&value) {
+                    op.mark_finished();
+                }
                 reply.send(Ok(value));
                 1
             }
@@ -143,7 +148,7 @@ impl Matcher {
                 reply.send(Ok(Value::Array(values)));
                 1
             }
-            Expected::ServerRole if Hello::parse(&value).is_some_and(|hello| hello.is_replica) => {
+            Expected::ServerRole if shows_replica(&value) == Some(true) => {
                 return Err(FatalFrame::Demoted);
             }
             // A subscription that gets a reply has failed.
@@ -182,16 +187,24 @@ impl Matcher {
         Ok(Event::Replied(completed))
     }
 
+    /// Whether the command that got `reply` has run, or can never run.
+    fn has_finished(&self, reply: &Value) -> bool {
+        !(self.may_be_proxy && may_still_run(reply))
+    }
+
     /// Splits the reply to a script call among its operations, and returns their number. `value`
     /// must have passed [`Expected::accepts`].
     fn complete_batch(&mut self, script: Script, batch: Batch, value: Value) -> usize {
         let count = batch.len();
+        let has_finished = self.has_finished(&value);
         let mut batch = batch.into_iter();
         let mut complete = |result| {
             let Some((op, reply)) = batch.next() else {
                 return;
             };
-            op.mark_finished();
+            if has_finished {
+                op.mark_finished();
+            }
             match result {
                 Ok(success @ Value::Int(1..)) if self.awaits_replicas => {
                     self.unreplicated.push((reply, success))

@@ -10,12 +10,13 @@
 //! 3. The task reads each `frame`. The `matcher` checks a reply against what is `expected`, and
 //!    sends it to its caller. A published message goes to `notifications`, which wakes a waiter.
 //!
-//! Before it writes the first request, the task runs the `handshake`.
+//! Before it writes the first request, the task runs the `handshake`. If the server has no
+//! RESP3, that opens a second socket for published messages, which the `subscriber` reads.
 //!
 //! # Invariants
 //!
 //! - A release or a renewal runs after every acquire that its handle submitted earlier to the same
-//!   connection. Between two connections there is no order.
+//!   connection. Between two connections there is no order, and a proxy may use several.
 //! - A caller gets the reply to its own request, or a [`SendError`] that tells whether the request
 //!   may have run.
 //! - A connection is never repaired. At its first failure it fails all of its requests and ends,
@@ -34,6 +35,7 @@
 //! The `redis` crate still parses the replies and encodes the plain commands.
 
 mod channel_waiters;
+mod connector;
 mod errors;
 mod expected;
 mod frame;
@@ -45,8 +47,11 @@ mod pipeline;
 mod reply;
 mod request;
 mod request_queue;
+mod requirements;
+mod server_info;
 mod signal;
 mod socket;
+mod subscriber;
 mod subscriptions;
 mod task;
 mod uptime;
@@ -60,7 +65,7 @@ use tokio::runtime::Handle;
 
 pub(super) use self::channel_waiters::ChannelWaiters;
 pub(super) use self::errors::{command_error, first_server_error};
-pub(super) use self::handshake::{HandshakeChecks, PubSubMode};
+use self::matcher::Event;
 pub(super) use self::notifications::Notifications;
 pub(super) use self::pipeline::Replication;
 use self::reply::{ReplyFuture, ReplySender};
@@ -68,6 +73,7 @@ pub(super) use self::reply::{SendError, SendResult, Withheld};
 use self::request::Request;
 pub(super) use self::request::{Access, Payload, SendFlags};
 use self::request_queue::RequestQueue;
+pub(super) use self::server_info::{HandshakeChecks, PubSubMode, ServerInfo};
 use self::uptime::ServerRun;
 use super::config::{ConnectOptions, Endpoint};
 use crate::types::error::Error;
@@ -82,7 +88,9 @@ pub(super) struct ConnectTarget {
     pub(super) checks: HandshakeChecks,
     /// Whether the server has ever replied to `HELLO`. Any handshake may set it, and none clears
     /// it.
-    pub(super) has_hello: AtomicBool,
+    pub(super) answers_hello: AtomicBool,
+    /// What the last handshake found. No grant depends on it, so it needs no ordering.
+    pub(super) may_be_proxy: AtomicBool,
     pub(super) notifications: Arc<Notifications>,
     /// Whether the last handshake failed or the last connection timed out, with no reply since. It
     /// only decides which servers are worth waiting for, so it needs no ordering.
@@ -114,9 +122,8 @@ struct Shared {
     channel: Option<Vec<u8>>,
     /// It is `None` until the handshake has ended. Only the task writes it.
     pubsub_mode: Mutex<Option<PubSubMode>>,
-    /// The task sets this after the handshake and before any reply, if the URL has
-    /// `restart_grace=`.
-    server_run: OnceLock<ServerRun>,
+    /// The task sets this after the handshake, and before any reply.
+    server_info: OnceLock<ServerInfo>,
     /// Since when the task has been waiting for the handshake or for the next reply. It is `None`
     /// while no reply is due. Only the task writes it.
     waiting_since: Mutex<Option<Instant>>,
@@ -137,7 +144,7 @@ impl Connection {
             target: target.clone(),
             channel,
             pubsub_mode: Mutex::new(None),
-            server_run: OnceLock::new(),
+            server_info: OnceLock::new(),
             waiting_since: Mutex::new(Some(Instant::now())),
         });
         task::spawn(runtime, shared.clone(), replication);
@@ -156,10 +163,13 @@ impl Connection {
     }
 
     /// The channel on which this connection receives notifications. During the handshake, this
-    /// assumes that the subscription will succeed.
+    /// assumes that the subscription will succeed, unless the last one did not.
     pub(super) fn channel(&self) -> Option<&[u8]> {
-        let channel = self.shared.channel.as_deref();
-        channel.filter(|_| self.pubsub_mode() != Some(PubSubMode::Disabled))
+        let is_subscribed = || match self.pubsub_mode() {
+            Some(mode) => mode != PubSubMode::Disabled,
+            None => self.shared.target.notifications.are_available(),
+        };
+        self.shared.channel.as_deref().filter(|_| is_subscribed())
     }
 
     /// Returns `None` until the handshake has ended.
@@ -169,7 +179,22 @@ impl Connection {
 
     /// Returns `None` until the handshake has ended, and always without `restart_grace=`.
     pub(super) fn server_run(&self) -> Option<&ServerRun> {
-        self.shared.server_run.get()
+        self.server_info()?.run.as_ref()
+    }
+
+    /// Returns `None` until the handshake has ended.
+    pub(super) fn server_info(&self) -> Option<&ServerInfo> {
+        self.shared.server_info.get()
+    }
+
+    /// During the handshake, this is what the previous one found.
+    pub(super) fn may_be_proxy(&self) -> bool {
+        self.shared.target.may_be_proxy.load(Ordering::Relaxed)
+    }
+
+    /// Whether the commands that got `reply` may still reach the server, although they have failed.
+    pub(super) fn may_still_run(&self, reply: &redis::Value) -> bool {
+        self.may_be_proxy() && errors::may_still_run(reply)
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -213,6 +238,29 @@ impl Drop for Connection {
 }
 
 impl Shared {
+    fn set_pubsub_mode(&self, mode: PubSubMode) {
+        *self.pubsub_mode.lock() = Some(mode);
+        if self.channel.is_some() {
+            (self.target.notifications).set_available(mode != PubSubMode::Disabled);
+        }
+    }
+
+    /// Wakes the waiters that `event` concerns.
+    fn notify_waiters(&self, event: Event) {
+        let notifications = &self.target.notifications;
+        match event {
+            Event::Message { channel, payload } => notifications.deliver(&channel, &payload),
+            // The waiters try again, see that no notification will come, and begin to poll.
+            Event::SubscriptionDenied => {
+                self.set_pubsub_mode(PubSubMode::Disabled);
+                notifications.notify_all();
+            }
+            // A slot has moved, so its waiters must subscribe on its new node.
+            Event::SubscriptionEnded => notifications.notify_all(),
+            Event::Replied(_) | Event::Ignored => {}
+        }
+    }
+
     fn closed_error(&self) -> Error {
         let endpoint = &self.target.endpoint;
         Error::unavailable(format!("the connection to Redis at {endpoint} closed"))

@@ -8,6 +8,7 @@
 //! repeated or lost cannot break exclusion.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
@@ -24,9 +25,21 @@ pub(crate) struct Notifications {
     waiters: Mutex<HashMap<u64, Signal>>,
     /// The waiters of `layout=redisson`, whose messages name no waiter.
     pub(crate) channel_waiters: ChannelWaiters,
+    /// Whether the last subscription was refused. It only decides how callers wait, so it needs no
+    /// ordering.
+    are_unavailable: AtomicBool,
 }
 
 impl Notifications {
+    /// Whether waiters can expect notifications. Otherwise they poll, and join no queue.
+    pub(crate) fn are_available(&self) -> bool {
+        !self.are_unavailable.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_available(&self, are_available: bool) {
+        (self.are_unavailable).store(!are_available, Ordering::Relaxed);
+    }
+
     /// Registers a waiter that is about to submit an acquire. An earlier notification is forgotten,
     /// because that acquire will see whatever it announced.
     pub(crate) fn register(&self, serial: u64) {

@@ -22,17 +22,17 @@ use redis::{Cmd, cmd};
 
 use super::expected::{Batch, Expected, ReplyShape};
 use super::frame::SubscriptionChange;
-use super::handshake::{PubSubMode, ServerInfo, ServerRole};
 use super::matcher::Matcher;
 use super::reply::{ReplySender, SendError, Withheld};
 use super::request::{Access, Payload, Request, SendFlags};
+use super::server_info::{PubSubMode, RoleCommand, ServerInfo, ServerRole};
 use crate::backend::redis::protocol::{Op, Script, millis, script_call, set_nx};
 
 /// The most operations in one script call. It is large enough to spread the cost of the call, and
 /// small enough to keep the server responsive.
 const MAX_SCRIPT_BATCH: usize = 64;
 
-/// A write is preceded by a `HELLO` if the server's role was last requested longer ago than this.
+/// A write is preceded by a request for the server's role if the last was longer ago than this.
 /// A primary keeps its connections when it becomes a replica, and may go on accepting writes.
 const ROLE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -44,7 +44,7 @@ pub(crate) struct Replication {
 }
 
 pub(super) struct Pipeline {
-    /// The encoded commands. The connection's task clears this once the socket has taken them all.
+    /// The encoded commands. The socket clears this once it has taken them all.
     pub(super) out: Vec<u8>,
     pub(super) matcher: Matcher,
     /// The operations that are collected for each [`Script`].
@@ -60,7 +60,7 @@ impl Pipeline {
     pub(super) fn new(server_info: ServerInfo, replication: Option<Replication>) -> Self {
         Self {
             out: Vec::new(),
-            matcher: Matcher::new(replication.is_some()),
+            matcher: Matcher::new(replication.is_some(), server_info.may_be_proxy),
             batches: Default::default(),
             sets: Vec::new(),
             replication,
@@ -124,15 +124,19 @@ impl Pipeline {
         }
     }
 
-    /// Writes a `HELLO`. If its reply shows a replica, the matcher closes the connection before it
+    /// Requests the role. If the reply shows a replica, the matcher closes the connection before it
     /// delivers the reply to any later command.
     fn check_role_if_due(&mut self, now: Instant) {
-        if let ServerRole::Primary { protocol } = self.server_info.role
+        if let ServerRole::Primary(command) = self.server_info.role
             && now > self.role_checked_at + ROLE_CHECK_INTERVAL
         {
             self.role_checked_at = now;
-            // Without the version, Kvrocks would go back to RESP2.
-            self.write(cmd("HELLO").arg(protocol), Expected::ServerRole);
+            match command {
+                RoleCommand::Hello(version) => {
+                    self.write(cmd("HELLO").arg(version), Expected::ServerRole);
+                }
+                RoleCommand::Role => self.write(&cmd("ROLE"), Expected::ServerRole),
+            }
         }
     }
 
@@ -156,7 +160,14 @@ impl Pipeline {
             self.write(&cmd("ASKING"), Expected::Asking);
         }
         let batch = match Script::of(op.kind) {
-            Some(script) => &mut self.batches[script as usize],
+            Some(script) => {
+                // Behind a proxy, the script may be loaded on some shards only. So an operation that is
+                // sent again brings the text itself, and does not count on another's reaching its shard.
+                if flags.unbatched && self.server_info.may_be_proxy {
+                    self.matcher.loaded_scripts[script as usize] = false;
+                }
+                &mut self.batches[script as usize]
+            }
             None => &mut self.sets,
         };
         batch.push((op, reply));

@@ -1,6 +1,8 @@
 //! A TCP, TLS or Unix socket to one server, read as a stream of RESP values.
 
 use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -19,7 +21,9 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 pub(super) struct Socket {
     /// Every value that the server sends, both replies and pushes.
     pub(super) replies: BoxStream<'static, RedisResult<Value>>,
-    pub(super) writer: Box<dyn AsyncWrite + Send + Unpin>,
+    writer: Box<dyn AsyncWrite + Send + Unpin>,
+    /// How much of the buffer that `poll_write_all` is writing has been accepted.
+    bytes_written: usize,
 }
 
 impl Socket {
@@ -62,7 +66,29 @@ impl Socket {
         Self {
             replies: replies.boxed(),
             writer: Box::new(writer),
+            bytes_written: 0,
         }
+    }
+
+    /// Writes `out`, and clears it once all of it is written. Until then, it may only be appended to.
+    pub(super) fn poll_write_all(
+        &mut self,
+        cx: &mut Context<'_>,
+        out: &mut Vec<u8>,
+    ) -> Poll<io::Result<()>> {
+        let mut writer = Pin::new(&mut self.writer);
+        while self.bytes_written < out.len() {
+            match ready!(writer.as_mut().poll_write(cx, &out[self.bytes_written..]))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                count => self.bytes_written += count,
+            }
+        }
+        if self.bytes_written > 0 {
+            ready!(writer.poll_flush(cx))?;
+            out.clear();
+            self.bytes_written = 0;
+        }
+        Poll::Ready(Ok(()))
     }
 
     /// Sends `commands` and reads one value for each, for the handshake. A confirmed subscription

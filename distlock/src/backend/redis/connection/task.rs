@@ -21,16 +21,17 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
-use tokio::io::AsyncWrite;
 use tokio::runtime::Handle;
 use tokio::time::Sleep;
 
-use super::handshake::{self, PubSubMode};
+use super::handshake::{self, Opened};
 use super::matcher::Event;
 use super::pipeline::{Pipeline, Replication};
 use super::reply::SendError;
 use super::request::Request;
+use super::server_info::PubSubMode;
 use super::socket::Socket;
+use super::subscriber::Subscriber;
 use super::{ConnectTarget, Shared};
 
 /// The most requests that are encoded at once. This bounds the output buffer.
@@ -63,20 +64,22 @@ impl Drop for CloseOnDrop {
 async fn run(guard: CloseOnDrop, replication: Option<Replication>) {
     let shared = &*guard.0;
     let ConnectTarget {
-        endpoint,
         options,
-        checks,
-        has_hello,
         notifications,
         is_failing,
+        ..
     } = &*shared.target;
 
-    let channel = shared.channel.as_deref();
-    let opening = handshake::open(endpoint, options, *checks, has_hello, channel);
+    // The box keeps the handshake's large state from staying in the task for its whole life.
+    let opening = Box::pin(handshake::open(&shared.target, shared.channel.as_deref()));
     let opened = tokio::time::timeout(options.timeout, opening).await;
     let opened = opened.unwrap_or_else(|_| Err(shared.timeout_error()));
     is_failing.store(opened.is_err(), Ordering::Relaxed);
-    let (socket, server_info) = match opened {
+    let Opened {
+        socket,
+        second_socket,
+        server_info,
+    } = match opened {
         Ok(opened) => opened,
         Err(error) => {
             return fail_unwritten(shared.requests.close(), || {
@@ -84,10 +87,9 @@ async fn run(guard: CloseOnDrop, replication: Option<Replication>) {
             });
         }
     };
-    if let Some(run) = server_info.run {
-        shared.server_run.get_or_init(|| run);
-    }
-    *shared.pubsub_mode.lock() = Some(server_info.pubsub_mode);
+    shared.server_info.get_or_init(|| server_info);
+    (shared.target.may_be_proxy).store(server_info.may_be_proxy, Ordering::Relaxed);
+    shared.set_pubsub_mode(server_info.pubsub_mode);
     *shared.waiting_since.lock() = None;
     // The handshake may have used up most of the timeout of the requests that are queued.
     shared.requests.wake_to_start_timers();
@@ -95,9 +97,9 @@ async fn run(guard: CloseOnDrop, replication: Option<Replication>) {
     let mut task = Task {
         shared,
         socket,
+        subscriber: second_socket.map(Subscriber::new),
         taken: Vec::new(),
         pipeline: Pipeline::new(server_info, replication),
-        bytes_written: 0,
         completed: 0,
         has_yielded: false,
         is_finishing: false,
@@ -108,9 +110,12 @@ async fn run(guard: CloseOnDrop, replication: Option<Replication>) {
     };
 
     let Task {
-        pipeline, socket, ..
+        pipeline,
+        socket,
+        subscriber,
+        ..
     } = task;
-    drop(socket);
+    drop((socket, subscriber));
     // The queue is closed before any caller is told, so that a retry gets a new connection.
     let unwritten = shared.requests.close();
     match reason {
@@ -153,11 +158,11 @@ impl From<io::Error> for CloseReason {
 struct Task<'a> {
     shared: &'a Shared,
     socket: Socket,
+    /// The second socket, if the server has pub/sub and no RESP3.
+    subscriber: Option<Box<Subscriber>>,
     /// A buffer that is reused to move requests from the queue to the pipeline.
     taken: Vec<Request>,
     pipeline: Pipeline,
-    /// How much of the pipeline's output the socket has accepted.
-    bytes_written: usize,
     /// How many requests were completed since the task last took requests or yielded.
     completed: usize,
     /// Whether the last poll yielded instead of writing.
@@ -189,6 +194,9 @@ impl Task<'_> {
         } else {
             self.write(cx)?;
         }
+        if let Some(subscriber) = &mut self.subscriber {
+            subscriber.poll(cx, self.shared)?;
+        }
         if self.is_finishing && self.pipeline.is_idle() {
             return Poll::Ready(Ok(()));
         }
@@ -203,22 +211,15 @@ impl Task<'_> {
         {
             let value = value.ok_or(io::ErrorKind::UnexpectedEof)?;
             let frame = value.map_err(io::Error::other)?.into();
-            let notifications = &self.shared.target.notifications;
             match (self.pipeline.matcher.receive(frame)).map_err(io::Error::other)? {
                 Event::Replied(callers) => {
                     completed += callers;
                     got_reply = true;
                 }
-                Event::Message { channel, payload } => notifications.deliver(&channel, &payload),
-                // The waiters try again, see that no notification will come, and begin to poll.
-                Event::SubscriptionDenied => {
-                    *self.shared.pubsub_mode.lock() = Some(PubSubMode::Disabled);
-                    notifications.notify_all();
-                    got_reply = true;
+                event => {
+                    got_reply |= event == Event::SubscriptionDenied;
+                    self.shared.notify_waiters(event);
                 }
-                // A slot has moved, so its waiters must subscribe on its new node.
-                Event::SubscriptionEnded => notifications.notify_all(),
-                Event::Ignored => {}
             }
         }
         if got_reply {
@@ -244,20 +245,7 @@ impl Task<'_> {
     /// Alternates between writing the pipeline's output and refilling it from the request queue.
     fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         loop {
-            let mut writer = Pin::new(&mut self.socket.writer);
-            while self.bytes_written < self.pipeline.out.len() {
-                let rest = &self.pipeline.out[self.bytes_written..];
-                match ready!(writer.as_mut().poll_write(cx, rest))? {
-                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                    count => self.bytes_written += count,
-                }
-            }
-            if self.bytes_written > 0 {
-                ready!(writer.poll_flush(cx))?;
-                self.pipeline.out.clear();
-                self.bytes_written = 0;
-            }
-
+            ready!(self.socket.poll_write_all(cx, &mut self.pipeline.out))?;
             if self.pipeline.is_blocked_by_wait() {
                 return Poll::Pending;
             }
@@ -267,6 +255,9 @@ impl Task<'_> {
                 return Poll::Ready(Ok(()));
             }
             self.completed = 0;
+            if let Some(subscriber) = &mut self.subscriber {
+                subscriber.take_subscriptions(&mut self.taken);
+            }
             self.pipeline.send(self.taken.drain(..));
         }
     }
@@ -287,6 +278,7 @@ impl Task<'_> {
     ) -> Poll<CloseReason> {
         loop {
             ready!(timer.as_mut().poll(cx));
+            let timeout = self.shared.target.options.timeout;
             self.pipeline.matcher.wake_to_start_timers();
             self.shared.requests.wake_to_start_timers();
             self.pipeline.drop_unused_subscriptions();
@@ -296,10 +288,16 @@ impl Task<'_> {
                 cx.waker().wake_by_ref();
             }
             let waited = (self.shared.waiting_since.lock()).map(|since| since.elapsed());
-            let timeout = self.shared.target.options.timeout;
             let Some(left) = timeout.checked_sub(waited.unwrap_or_default()) else {
                 return Poll::Ready(CloseReason::TimedOut);
             };
+            if let Some(subscriber) = &mut self.subscriber
+                && let Err(cause) = subscriber
+                    .tick(timeout)
+                    .and_then(|()| subscriber.poll(cx, self.shared))
+            {
+                return Poll::Ready(cause.into());
+            }
             (timer.as_mut()).reset(tokio::time::Instant::now() + left.min(TICK));
         }
     }

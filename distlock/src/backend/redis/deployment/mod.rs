@@ -24,7 +24,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::select_ok;
-use redis::{InfoDict, cmd};
+use redis::InfoDict;
 
 pub(super) use self::commands::submit_commands;
 pub(super) use self::contention_hint::ContentionHint;
@@ -120,7 +120,9 @@ impl Deployment {
 
 /// Pings `node`, and logs a warning if its eviction policy could delete a held lock.
 async fn check_node(node: Arc<Node>, has_warned: Arc<AtomicBool>) -> Result<()> {
-    node.query(vec![cmd("PING")]).await?;
+    if node.ping().await?.proxy.is_some() {
+        return Ok(());
+    }
     // A narrow ACL may deny `INFO`, which is no reason to fail the ping.
     if let Ok(Some(policy)) = node
         .info(Some("memory"))

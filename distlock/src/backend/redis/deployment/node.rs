@@ -18,7 +18,7 @@ use tokio::runtime::{Handle, Id};
 use crate::backend::redis::config::{ConnectOptions, Endpoint};
 use crate::backend::redis::connection::{
     ConnectTarget, Connection, HandshakeChecks, Notifications, Payload, Replication, SendError,
-    SendFlags, command_error, first_server_error,
+    SendFlags, ServerInfo, command_error, first_server_error,
 };
 use crate::types::error::{Error, Result};
 
@@ -51,8 +51,9 @@ impl NodeFactory {
             target: Arc::new(ConnectTarget {
                 endpoint,
                 options: self.options.clone(),
-                checks: self.checks,
-                has_hello: AtomicBool::new(false),
+                checks: self.checks.clone(),
+                answers_hello: AtomicBool::new(false),
+                may_be_proxy: AtomicBool::new(false),
                 notifications: self.notifications.clone(),
                 is_failing: AtomicBool::new(false),
             }),
@@ -78,13 +79,14 @@ type ConnectionKey = (Id, ConnectionRole);
 impl Node {
     /// Sends `commands` once and returns their replies. It fails if any reply is an error.
     pub(crate) async fn query(&self, commands: Vec<Cmd>) -> Result<Vec<Value>> {
+        query(&*self.connection(ConnectionRole::Shared, None)?, commands).await
+    }
+
+    /// Checks that the server answers, and returns what the handshake found out about it.
+    pub(crate) async fn ping(&self) -> Result<ServerInfo> {
         let connection = self.connection(ConnectionRole::Shared, None)?;
-        let replies = connection.submit(Payload::Commands(commands), SendFlags::default());
-        let replies = replies.await.map_err(SendError::into_error)?;
-        match first_server_error(&replies) {
-            Some(server_error) => Err(command_error(connection.endpoint(), server_error)),
-            None => Ok(replies.into_sequence().unwrap_or_default()),
-        }
+        query(&connection, vec![cmd("PING")]).await?;
+        Ok(connection.server_info().copied().unwrap_or_default())
     }
 
     /// Whether this node's shared connections try to subscribe to a channel.
@@ -92,7 +94,8 @@ impl Node {
         self.channel.is_some()
     }
 
-    /// Requests one section of `INFO`, or with `None` the default sections.
+    /// Requests one section of `INFO`, or with `None` the default sections. A sharding proxy must not
+    /// be asked, because twemproxy would close the connection.
     pub(crate) async fn info(&self, section: Option<&str>) -> Result<InfoDict> {
         let reply = self.query(vec![cmd("INFO").arg(section).clone()]).await?;
         let info = reply.first().and_then(|it| from_redis_value_ref(it).ok());
@@ -157,5 +160,14 @@ impl Node {
         connections.retain(|(known, connection)| *known != key && !connection.is_closed());
         connections.push((key, connection.clone()));
         Ok(connection)
+    }
+}
+
+async fn query(connection: &Connection, commands: Vec<Cmd>) -> Result<Vec<Value>> {
+    let replies = connection.submit(Payload::Commands(commands), SendFlags::default());
+    let replies = replies.await.map_err(SendError::into_error)?;
+    match first_server_error(&replies) {
+        Some(server_error) => Err(command_error(connection.endpoint(), server_error)),
+        None => Ok(replies.into_sequence().unwrap_or_default()),
     }
 }

@@ -178,7 +178,11 @@ impl InFlightAcquires {
             async move {
                 self.owner.acquire_started();
                 let result = submit_commands(&connection, flags, commands).await;
-                if let Ok(_) | Err(SendError::NotSent(_) | SendError::Withheld(_)) = result {
+                let has_finished = match &result {
+                    Ok(reply) => !connection.may_still_run(reply),
+                    Err(error) => matches!(error, SendError::NotSent(_) | SendError::Withheld(_)),
+                };
+                if has_finished {
                     self.owner.acquire_finished();
                 }
                 result

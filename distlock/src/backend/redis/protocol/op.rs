@@ -101,7 +101,7 @@ pub(crate) enum OpKind {
     Acquire,
     /// An acquire by a handle that cannot be in the wait queue yet.
     Enqueue,
-    /// An acquire on one server of a Redlock.
+    /// An acquire that uses no queue, on one server of a Redlock or behind a proxy without pub/sub.
     Vote,
     /// Leaves the wait queue, and frees or hands off the lock if the owner holds it.
     Release,

@@ -211,9 +211,9 @@ proptest! {
     ) {
         let server_info = ServerInfo {
             pubsub_mode: if is_sharded { PubSubMode::Sharded } else { PubSubMode::Plain },
-            role: ServerRole::Primary { protocol: 3 },
+            role: ServerRole::Primary(RoleCommand::Hello(3)),
             has_all_keys,
-            run: None,
+            ..ServerInfo::default()
         };
         let replication = has_replicas.then_some(Replication { replicas: 1, timeout: ROLE_CHECK_INTERVAL });
         let mut pipeline = Pipeline::new(server_info, replication);

@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use redis::{cmd, from_redis_value_ref};
+use redis::{Value, cmd, from_redis_value_ref};
 
 use super::Topology;
 use super::refresh::{Refresh, RefreshTimer};
@@ -154,15 +154,19 @@ async fn fetch_view(sentinel: &Node, name: &str) -> Result<View> {
             error
         }
     })?;
-    let parse = || {
-        let details: HashMap<String, String> = from_redis_value_ref(replies.first()?).ok()?;
-        let (host, port) = from_redis_value_ref(replies.get(1)?).ok()?;
-        Some(View {
-            epoch: details.get("config-epoch")?.parse().ok()?,
-            primary: Endpoint::Tcp(host, port),
-        })
-    };
-    parse().ok_or_else(|| Error::unavailable("a Sentinel gave an unexpected reply"))
+    parse_view(&replies).ok_or_else(|| Error::unavailable("a Sentinel gave an unexpected reply"))
+}
+
+fn parse_view(replies: &[Value]) -> Option<View> {
+    let details: HashMap<String, String> = from_redis_value_ref(replies.first()?).ok()?;
+    let (host, port) = from_redis_value_ref(replies.get(1)?).ok()?;
+    // Redis Enterprise's discovery service documents no epoch. A new primary is then believed once a
+    // majority names it and nobody names the old one.
+    let epoch = details.get("config-epoch").map_or("0", String::as_str);
+    Some(View {
+        epoch: epoch.parse().ok()?,
+        primary: Endpoint::Tcp(host, port),
+    })
 }
 
 impl Topology for Sentinels {
@@ -180,5 +184,18 @@ impl Topology for Sentinels {
 
     fn request_refresh(&self) {
         self.refresh.request_refresh();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_view_needs_no_epoch() {
+        let strings = |words: [&str; 2]| words.map(|it| Value::BulkString(it.into())).to_vec();
+        let replies = [["name", "db1"], ["10.0.0.1", "12000"]].map(strings);
+        let view = parse_view(&replies.map(Value::Array)).unwrap();
+        assert_eq!(view.primary.to_string(), "10.0.0.1:12000");
     }
 }

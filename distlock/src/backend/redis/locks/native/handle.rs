@@ -261,8 +261,20 @@ impl NativeHandle {
         if self.in_flight.is_released() {
             return self.harmless_payload();
         }
-        let is_only_acquire = self.in_flight.count() == 0;
-        state.acquire_connection = if is_only_acquire { connection.id() } else { 0 };
+        // A proxy may pass the requests of one connection on through several.
+        let may_be_proxy = connection.may_be_proxy();
+        let runs_before_release = self.in_flight.count() == 0 && !may_be_proxy;
+        state.acquire_connection = if runs_before_release {
+            connection.id()
+        } else {
+            0
+        };
+        // Nobody can queue behind a proxy without pub/sub. A vote needs no queue to keep readers and
+        // writers from starving each other. It cannot serve permits, whose tokens have no index here.
+        let is_permit = matches!(self.owner().mode, Mode::Permits(_));
+        if may_be_proxy && !is_permit && connection.channel().is_none() {
+            kind = OpKind::Vote;
+        }
         let entry = if kind == OpKind::Vote {
             // A vote uses no queue. Any text in place of the entry says that the caller will wait.
             enqueue.then(|| {
@@ -503,6 +515,10 @@ impl LockHandle for NativeHandle {
     fn poll_notification(&self, cx: &mut Context<'_>) -> Poll<()> {
         let notifications = &self.deployment.notifications;
         notifications.poll(self.owner().serial, cx.waker())
+    }
+
+    fn can_enqueue(&self) -> bool {
+        self.deployment.notifications.are_available()
     }
 
     fn renew(&self, expiry: Duration) -> BackendFuture<'_, bool> {

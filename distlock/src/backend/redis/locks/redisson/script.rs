@@ -52,7 +52,7 @@ impl ScriptCaller {
     /// arguments.
     pub(super) fn commands(&self, connection: &Connection, verb: &str, time: Duration) -> Vec<Cmd> {
         let counter = (verb == "fence").then(|| aux_key(&self.lock, AuxKey::Fence));
-        // Unless the handshake has shown otherwise, a cluster node may have sharded channels.
+        // Unless `HELLO 3` has shown otherwise, a cluster node may have sharded channels.
         let may_be_sharded = self.deployment.router.topology.is_cluster()
             && connection.pubsub_mode() != Some(PubSubMode::Plain);
         let mut eval = cmd("EVAL");

@@ -116,6 +116,8 @@ impl Backend for Redlock {
                 remedy: Some("bring it back, before the quorum loses another".to_owned()),
             };
             let results = join_all(self.servers.iter().map(|it| diagnose(&**it))).await;
+            let answers = results.iter().map(|it| it.as_ref().map_err(Error::clone));
+            Votes(answers.map(Some).collect()).require_quorum()?;
             Ok(results
                 .into_iter()
                 .flat_map(|it| it.unwrap_or_else(|error| vec![unreachable(error)]))
