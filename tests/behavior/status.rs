@@ -107,12 +107,17 @@ pub async fn a_key_that_is_kept_for_min_hold_is_shown_as_released(fx: &Fixture) 
     assert_holders(fx, 1, false).await;
     guard.release().await.unwrap();
     assert_holders(fx, 1, true).await;
-    assert!(fx.peer.list("").await.unwrap()[0].is_released);
     let evicted = fx.peer.force_release(KEY).await.unwrap().unwrap();
     assert!(evicted.is_released);
 
     let _next = fx.locker.lock(KEY).await.unwrap();
     assert_holders(fx, 1, false).await;
+}
+
+pub async fn list_shows_a_key_that_is_kept_for_min_hold_as_released(fx: &Fixture) {
+    let guard = fx.locker.lock(KEY).min_hold(LONG).await.unwrap();
+    guard.release().await.unwrap();
+    assert!(fx.peer.list("").await.unwrap()[0].is_released);
 }
 
 pub async fn a_key_with_several_holders_is_released_once_all_have_ended(fx: &Fixture) {

@@ -244,6 +244,10 @@ macro_rules! group {
         ]);
     };
     (min_hold) => {
+        group!(min_hold_without_list);
+        case!(status::list_shows_a_key_that_is_kept_for_min_hold_as_released);
+    };
+    (min_hold_without_list) => {
         case!(status::a_key_that_is_kept_for_min_hold_is_shown_as_released);
         cases!(min_hold: [
             a_quick_job_that_every_process_starts_runs_once,
@@ -287,7 +291,7 @@ macro_rules! group {
         group!(shared);
         group!(shared_fairness);
         group!(permits);
-        group!(min_hold);
+        group!(min_hold_without_list);
         group!(held_for);
         case!(fairness::a_busy_process_does_not_starve_another);
         case!(admin::force_release_serves_the_waiter_and_tells_the_holder);

@@ -69,10 +69,13 @@ async fn check_shards(
 ) -> Vec<Diagnostic> {
     let requests = (0..SHARD_SAMPLES).map(async |_| {
         let mut script = redis::cmd("EVAL");
-        script.arg("return redis.call('INFO')").arg(1);
+        // The connection expects a script to reply with a number or an array.
+        script.arg("return { redis.call('INFO') }").arg(1);
         script.arg(keyspace.lock(&uuid::Uuid::new_v4().to_string()));
         let reply = node.query(vec![script]).await?.pop().unwrap_or_default();
-        from_redis_value_ref::<InfoDict>(&reply).map_err(|_| unexpected_reply(&reply))
+        let (info,): (InfoDict,) =
+            from_redis_value_ref(&reply).map_err(|_| unexpected_reply(&reply))?;
+        Ok(info)
     });
     let mut shards = BTreeMap::new();
     for info in join_all(requests).await {

@@ -52,7 +52,7 @@ pub(super) enum ReplyShape {
     Ok,
     OkOrNil,
     ArrayOrNil,
-    /// What `redisson.lua` returns.
+    /// What `redisson.lua` and the script of `doctor` return.
     NumberOrArray,
     /// Any reply is accepted. No lock is granted or renewed because of such a reply alone.
     Any,
