@@ -10,6 +10,9 @@ use std::path::Path;
 use std::task::Poll;
 use std::time::Duration;
 
+use rustix::fs::OFlags;
+
+use super::permissions::parent;
 use crate::runtime::backoff::backoff;
 use crate::runtime::timeout;
 use crate::types::error::{Error, Result};
@@ -18,46 +21,13 @@ use crate::types::options::Mode;
 /// The longest pause of [`retry`], before jitter.
 const MAX_PAUSE: Duration = Duration::from_millis(4);
 
-/// An open file or directory, which is unlocked when this is dropped.
-pub(super) struct OpenFile(same_file::Handle);
+/// A lock on the lock directory, which ends when this is dropped.
+pub(super) struct DirectoryLock(File);
 
-impl OpenFile {
-    /// Opens the file, and creates it if it is missing. It does not lock it.
-    pub(super) fn open_or_create(path: &Path) -> io::Result<Self> {
-        let mut options = File::options();
-        let file = options.read(true).write(true).create(true).open(path)?;
-        same_file::Handle::from_file(file).map(Self)
-    }
-
-    /// Opens the file for reading. It does not lock it.
-    pub(super) fn open(path: &Path) -> io::Result<Self> {
-        same_file::Handle::from_path(path).map(Self)
-    }
-
-    pub(super) fn as_file(&self) -> &File {
-        self.0.as_file()
-    }
-
-    /// It is `None` on a system that has no inode numbers.
-    pub(super) fn inode(&self) -> Option<u64> {
-        #[cfg(unix)]
-        return Some(self.0.ino());
-        #[cfg(not(unix))]
-        None
-    }
-
-    /// Whether `path` still names this file, which may have been removed or replaced.
-    pub(super) fn is_at(&self, path: &Path) -> io::Result<bool> {
-        let current = none_if_missing(same_file::Handle::from_path(path))?;
-        Ok(current.is_some_and(|current| current == self.0))
-    }
-}
-
-impl Drop for OpenFile {
+impl Drop for DirectoryLock {
     fn drop(&mut self) {
-        // Closing is not enough. A child process that is being spawned may have a copy of the
-        // descriptor, and that copy would keep the lock.
-        let _ = self.as_file().unlock();
+        // A child process that is being spawned may have a copy of the descriptor.
+        let _ = self.0.unlock();
     }
 }
 
@@ -82,12 +52,14 @@ pub(super) fn try_lock(file: &File, mode: Mode) -> io::Result<bool> {
 ///
 /// This is pending while a conflicting lock is held. It returns `None` where a directory cannot be
 /// locked, and the caller then goes on without this protection.
-pub(super) fn lock_directory(lock_file: &Path, mode: Mode) -> Poll<Option<OpenFile>> {
-    let Some(Ok(directory)) = lock_file.parent().map(same_file::Handle::from_path) else {
+pub(super) fn lock_directory(lock_file: &Path, mode: Mode) -> Poll<Option<DirectoryLock>> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let opened = rustix::fs::open(parent(lock_file), flags, rustix::fs::Mode::empty());
+    let Ok(directory) = opened.map(File::from) else {
         return Poll::Ready(None);
     };
-    match try_lock(directory.as_file(), mode) {
-        Ok(true) => Poll::Ready(Some(OpenFile(directory))),
+    match try_lock(&directory, mode) {
+        Ok(true) => Poll::Ready(Some(DirectoryLock(directory))),
         Ok(false) => Poll::Pending,
         Err(_) => Poll::Ready(None),
     }
@@ -106,14 +78,6 @@ pub(super) async fn retry<T>(
         }
         let pause = pauses.get_or_insert_with(|| backoff(MAX_PAUSE)).next();
         timeout::sleep(pause.unwrap_or(MAX_PAUSE)).await;
-    }
-}
-
-/// Turns the error for a file that does not exist into `None`.
-pub(super) fn none_if_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
     }
 }
 

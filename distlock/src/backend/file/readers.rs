@@ -13,6 +13,8 @@
 //! again. A reader so costs two small writes. A file for each would make a shared lock take three
 //! times as long.
 //!
+//! A holder that cannot write its record in the lock file has a line too, in either mode.
+//!
 //! # Invariants
 //!
 //! - The `Locker` locks its file before it writes the first line, and keeps it locked. So a file
@@ -20,22 +22,33 @@
 //! - A line is set only while its reader has the lock file open, so no other file has that inode
 //!   number. After a force release, the key's next file therefore has none of the old readers.
 //! - No grant depends on these files, so a failure to write one only makes `status` less complete.
+//! - The files are reached only through the open directory, which is never a symbolic link. So no
+//!   other user can have one created or removed elsewhere.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::fs::{AtFlags, CWD, Dir, unlinkat};
 
-use super::os_lock::{OpenFile, none_if_missing, try_lock};
+use super::create::{LockDirectory, open_subdirectory};
+use super::open_file::{OpenFile, read_text};
+use super::os_lock::try_lock;
+use super::permissions::parent;
 use crate::runtime::clock::Clock;
 use crate::runtime::thread;
 use crate::runtime::timer::{Timer, TimerCallback};
 use crate::types::options::Mode;
 use crate::types::status::Holder;
+
+/// The name of the subdirectory.
+pub(super) const READERS: &str = "readers";
 
 /// How long a reader file stays after its last reader, so that the next need not create it again.
 const KEEP_UNUSED: Duration = Duration::from_secs(1);
@@ -48,7 +61,8 @@ pub(super) struct Readers {
 
 /// The file is removed when this is dropped.
 struct ReaderFile {
-    path: PathBuf,
+    dir: PathBuf,
+    name: PathBuf,
     file: OpenFile,
     readers: usize,
     /// The offsets of the lines that are zero.
@@ -65,7 +79,7 @@ pub(super) struct ReaderEntry {
 impl Readers {
     pub(super) fn new(lock_dir: &Path) -> Arc<Self> {
         Arc::new(Self {
-            dir: lock_dir.join("readers"),
+            dir: lock_dir.join(READERS),
             own_file: Mutex::new(None),
         })
     }
@@ -86,15 +100,16 @@ impl Readers {
 
     /// Creates this `Locker`'s file, and removes those of processes that have ended.
     fn create_file(&self) -> io::Result<ReaderFile> {
-        // If this fails and there is no directory, the next step fails too.
-        let _ = fs::create_dir(&self.dir);
-        for found in self.read_files()?.filter(|found| !found.is_locked) {
-            let _ = fs::remove_file(found.path);
+        let lock_directory = LockDirectory::open(parent(&self.dir))?;
+        let dir = lock_directory.subdirectory(Path::new(READERS))?;
+        for found in read_files(&dir)?.filter(|found| !found.is_locked) {
+            let _ = unlinkat(&dir, found.name, AtFlags::empty());
         }
-        let path = self.dir.join(uuid::Uuid::new_v4().simple().to_string());
+        let name = PathBuf::from(uuid::Uuid::new_v4().simple().to_string());
         let own = ReaderFile {
-            file: OpenFile::open_or_create(&path)?,
-            path,
+            file: OpenFile::new(lock_directory.create_file_in(&dir, &name)?, true)?,
+            dir: self.dir.clone(),
+            name,
             readers: 0,
             free_lines: Vec::new(),
             has_timer: false,
@@ -109,18 +124,21 @@ impl Readers {
     /// The readers of all processes, by the inode number of their lock file.
     pub(super) fn by_inode(&self) -> io::Result<HashMap<u64, Vec<Holder>>> {
         let mut readers = HashMap::<_, Vec<_>>::new();
-        for found in self.read_files()?.filter(|found| found.is_locked) {
+        let dir = open_subdirectory(CWD, &self.dir)?;
+        for found in read_files(&dir)?.filter(|found| found.is_locked) {
             for inode in found.inodes {
                 readers.entry(inode).or_default().push(found.holder.clone());
             }
         }
         Ok(readers)
     }
+}
 
-    fn read_files(&self) -> io::Result<impl Iterator<Item = FoundFile>> {
-        let entries = none_if_missing(self.dir.read_dir())?.into_iter().flatten();
-        Ok(entries.filter_map(|entry| FoundFile::read(entry.ok()?.path())))
-    }
+fn read_files(dir: &File) -> io::Result<impl Iterator<Item = FoundFile>> {
+    let entries = Dir::read_from(dir)?.map_while(Result::ok);
+    Ok(entries.filter_map(|entry| {
+        FoundFile::read(dir, OsStr::from_bytes(entry.file_name().to_bytes()).into())
+    }))
 }
 
 impl TimerCallback for Readers {
@@ -144,7 +162,9 @@ impl ReaderFile {
 
 impl Drop for ReaderFile {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        if let Ok(dir) = open_subdirectory(CWD, &self.dir) {
+            let _ = unlinkat(dir, &self.name, AtFlags::empty());
+        }
     }
 }
 
@@ -170,7 +190,7 @@ impl Drop for ReaderEntry {
 
 /// What was read from the reader file of any process.
 struct FoundFile {
-    path: PathBuf,
+    name: PathBuf,
     holder: Holder,
     inodes: Vec<u64>,
     is_locked: bool,
@@ -178,20 +198,20 @@ struct FoundFile {
 
 impl FoundFile {
     /// Returns `None` if the file cannot be read or is not in this format.
-    fn read(path: PathBuf) -> Option<Self> {
-        let file = File::open(&path).ok()?;
-        let text = io::read_to_string(&file).ok()?;
+    fn read(dir: &File, name: PathBuf) -> Option<Self> {
+        let file = OpenFile::open_in(dir, &name)?;
+        let text = read_text(file.as_file()).ok()?;
         let (first_line, lines) = text.strip_prefix("dl1 ")?.split_once('\n')?;
         let (pid, host) = first_line.split_once(' ')?;
         let inodes = lines.lines().filter_map(|line| line.parse().ok());
         Some(Self {
-            path,
+            name,
             holder: Holder {
                 host: host.to_owned(),
                 pid: pid.parse().ok()?,
             },
             inodes: inodes.filter(|&inode| inode != 0).collect(),
-            is_locked: !try_lock(&file, Mode::Shared).ok()?,
+            is_locked: !try_lock(file.as_file(), Mode::Shared).ok()?,
         })
     }
 }

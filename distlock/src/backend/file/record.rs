@@ -12,9 +12,10 @@
 //! Release 0.1.0 reads `r` as `x`, and takes the whole rest of the file for the key.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Seek, Write};
 use std::time::Duration;
 
+use super::open_file::read_text;
 use crate::runtime::clock::wall_clock;
 use crate::types::options::Mode;
 use crate::types::status::{Holder, Status};
@@ -51,8 +52,8 @@ impl Record {
 
     /// Returns `None` if the file is empty, cannot be read or is not in this format.
     pub(super) fn read(mut file: &File) -> Option<Self> {
-        let mut text = String::new();
-        file.rewind().and(file.read_to_string(&mut text)).ok()?;
+        file.rewind().ok()?;
+        let text = read_text(file).ok()?;
         let (first_line, prefixed_key) = text.strip_prefix("dl1 ")?.split_once('\n')?;
         let mut fields = first_line.splitn(5, ' ');
         let mode = fields.next()?;
