@@ -20,6 +20,8 @@ macro_rules! on_stores {
 
 mod fencing_pattern;
 mod file;
+mod file_peer;
+mod file_users;
 mod fixture;
 mod mysql;
 mod postgres;

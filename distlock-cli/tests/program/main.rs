@@ -2,6 +2,7 @@
 
 mod descendants;
 mod doctor;
+mod doctor_file;
 mod fixture;
 mod inspect;
 mod reused_ids;
