@@ -18,6 +18,9 @@ mod backends {}
 #[doc = include_str!("../../docs/checker.md")]
 mod checker {}
 
+#[doc = include_str!("../../docs/compatibility.md")]
+mod compatibility {}
+
 #[doc = include_str!("../../docs/design.md")]
 mod design {}
 
@@ -59,6 +62,9 @@ mod redis_format {}
 
 #[doc = include_str!("../../docs/testing.md")]
 mod testing {}
+
+#[doc = include_str!("../../docs/tls.md")]
+mod tls {}
 
 /// Fails if a page of `docs/` is missing from this file, or if a page marks a code block `ignore`.
 /// It is a doctest because this target has no unit tests.

@@ -27,7 +27,7 @@ pub struct User {
 pub fn assert_root() {
     assert!(
         rustix::process::geteuid().is_root(),
-        "This test starts processes as other users. Run it as root, for example in a container."
+        "This test starts processes as other users. Run it as root, or with `scripts/test`, which uses sudo."
     );
 }
 
