@@ -168,7 +168,7 @@ async fn a_chain_is_followed_only_through_cas_that_may_issue_it() {
         ];
         start(&Certificates::from_openssl(&commands.concat()))
     };
-    assert_connects(&chain("", "", "").1).await;
+    assert_connects(&chain("", "", "-addext nsCertType=server").1).await;
 
     let only_elsewhere = "-addext nameConstraints=permitted;IP:10.0.0.0/255.0.0.0";
     for (root, middle, server, cause) in [
@@ -185,9 +185,37 @@ async fn a_chain_is_followed_only_through_cas_that_may_issue_it() {
         (only_elsewhere, "", "", "Extension"),
         ("", "", "-addext 1.2.3.4=critical,ASN1:NULL", "Extension"),
         ("", "", "-addext extendedKeyUsage=clientAuth", "Purpose"),
+        ("", "", "-addext keyUsage=keyCertSign", "Purpose"),
+        ("", "", "-addext nsCertType=client", "Purpose"),
     ] {
         assert_config_error(&chain(root, middle, server).1, cause).await;
     }
+}
+
+#[tokio::test]
+async fn a_trusted_certificate_that_is_not_a_ca_vouches_for_no_other() {
+    let commands = [
+        make("ca", None, NOT_A_CA),
+        make("server", Some("ca"), &format!("{NOT_A_CA} {FOR_LOOPBACK}")),
+    ];
+    let files = Certificates::from_openssl(&commands.concat());
+    assert_config_error(&start(&files).1, "UnknownIssuer").await;
+}
+
+#[tokio::test]
+async fn a_directory_trusts_only_what_openssl_would_or_what_is_named_like_a_certificate() {
+    let (files, other) = (Certificates::self_signed(), Certificates::self_signed());
+    let (_server, url) = start(&files);
+    let directory = other.ca().replace("/ca.crt", "");
+    let url = url.replace(&files.ca(), &directory);
+    let retired = format!("{directory}/old.pem.retired");
+    std::fs::copy(files.ca(), &retired).unwrap();
+    assert_config_error(&url, "UnknownIssuer").await;
+    other.run("rehash .");
+    std::fs::rename(retired, other.cert("new")).unwrap();
+    assert_config_error(&url, "UnknownIssuer").await;
+    other.run("rehash .");
+    assert_connects(&url).await;
 }
 
 #[tokio::test]
@@ -199,7 +227,9 @@ async fn a_common_name_cannot_get_around_a_name_constraint() {
                 None,
                 "-addext nameConstraints=permitted;DNS:example.com",
             ),
-            make("localhost", Some("ca"), NOT_A_CA),
+            make("middle", Some("ca"), ""),
+            make("localhost", Some("middle"), NOT_A_CA),
+            "cat ca.crt middle.crt > ca.crt\n".to_owned(),
             "cat localhost.crt > server.crt\ncat localhost.key > server.key".to_owned(),
         ]
         .concat(),

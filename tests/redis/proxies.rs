@@ -7,7 +7,7 @@ use std::time::Duration;
 use distlock::{ErrorKind, Guard, Locker};
 use distlock_test_support::{
     Envoy, Proxy, RedisServer, RedlockGroup, RequestFault, ShardingProxy, TEST_TIMEOUT, Twemproxy,
-    as_acl_user, assert_busy, assert_fails, assert_free, eventually,
+    as_acl_user, assert_busy, assert_fails, assert_free, eventually, queue_up, soon,
 };
 use tokio::task::JoinSet;
 
@@ -57,6 +57,26 @@ async fn each_key_stays_on_its_own_shard() {
             release_together(guards).await;
             wait_until_empty(|| proxy.keys()).await;
         }
+    }
+}
+
+#[tokio::test]
+async fn a_waiter_in_redissons_layout_polls() {
+    for proxy in proxies() {
+        let url = proxy.url() + "?layout=redisson";
+        let guard = connect(&url).await.lock(KEY).await.unwrap();
+        let waiter = queue_up(&connect(&url).await, KEY);
+        let calls = || {
+            proxy
+                .shards
+                .iter()
+                .map(RedisServer::script_calls)
+                .sum::<usize>()
+        };
+        eventually("it polls", async || calls() > 10).await;
+        guard.release().await.unwrap();
+        let guard = soon("the waiter acquires", waiter).await.unwrap();
+        guard.release().await.unwrap();
     }
 }
 

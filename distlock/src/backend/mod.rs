@@ -225,6 +225,10 @@ impl Validity {
 }
 
 /// A name of fixed length for any key, so that a user's text never reaches a path or a statement.
+#[cfg_attr(
+    not(unix),
+    allow(dead_code, reason = "the other stores that use it are optional")
+)]
 fn digest(prefix: &str, key: &str) -> [u8; 32] {
     let hasher = Sha256::new().chain_update(prefix).chain_update(key);
     hasher.finalize().into()

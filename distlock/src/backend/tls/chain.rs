@@ -7,9 +7,9 @@
 use tokio_rustls::rustls::CertificateError;
 use tokio_rustls::rustls::crypto::WebPkiSupportedAlgorithms;
 use tokio_rustls::rustls::pki_types::{CertificateDer, SignatureVerificationAlgorithm, UnixTime};
-use x509_cert::der::asn1::AnyRef;
-use x509_cert::der::oid::AssociatedOid;
+use x509_cert::der::asn1::{AnyRef, BitStringRef};
 use x509_cert::der::oid::db::rfc5280::ID_KP_SERVER_AUTH;
+use x509_cert::der::oid::{AssociatedOid, ObjectIdentifier};
 use x509_cert::der::{Decode, Encode};
 use x509_cert::ext::pkix::{
     BasicConstraints, ExtendedKeyUsage, KeyUsage, NameConstraints, SubjectAltName,
@@ -19,6 +19,10 @@ use x509_cert::{Certificate, Version};
 
 /// The most certificates that are considered among those that the server sends with its own.
 const MAX_INTERMEDIATES: usize = 8;
+
+/// The extension `nsCertType`, with which older tools limit a certificate to clients. Its second bit
+/// allows a server.
+const NETSCAPE_TYPE: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.16.840.1.113730.1.1");
 
 /// Follows the issuers from `server` through the `others` that it sent, up to one in `ca_file`.
 pub(super) fn check(
@@ -33,25 +37,58 @@ pub(super) fn check(
     let mut others = Vec::from_iter(others.iter().take(MAX_INTERMEDIATES).filter_map(parse));
     // Each step takes a certificate out of `others`, so the loop ends.
     let (mut current, mut cas_below) = (server.clone(), 0);
+    check_server(server, now)?;
     loop {
-        check_usable(&current, now)?;
         let is_issuer = |ca: &Certificate| has_issued(ca, &current, algorithms);
         // Version 1 has no way to mark a CA. Such a root counts as one only because the user trusts it.
         let is_root = |ca: &&Certificate| is_old_root(ca) || may_issue(ca, cas_below);
-        if let Some(root) = trusted.iter().filter(is_root).find(|ca| is_issuer(ca)) {
-            return check_usable(root, now);
+        if let Some(ca) = trusted.iter().filter(is_root).find(|ca| is_issuer(ca)) {
+            // If the file also has the CAs above this one, their limits apply too.
+            let above = |&below: &&Certificate| {
+                (trusted.iter()).find(|ca| *ca != below && has_issued(ca, below, algorithms))
+            };
+            let mut cas = std::iter::successors(Some(ca), above).take(MAX_INTERMEDIATES);
+            return cas.try_for_each(|ca| check_usable(ca, now));
         }
         let next = (others.iter()).position(|ca| may_issue(ca, cas_below) && is_issuer(ca));
         current = others.swap_remove(next.ok_or(CertificateError::UnknownIssuer)?);
+        check_usable(&current, now)?;
         cas_below += 1;
     }
 }
 
+/// Checks that a TLS server may use this certificate as its own.
+pub(super) fn check_server(server: &Certificate, now: UnixTime) -> Result<(), CertificateError> {
+    check_usable(server, now)?;
+    let contents = &server.tbs_certificate;
+    let for_tls =
+        |it: KeyUsage| it.digital_signature() || it.key_encipherment() || it.key_agreement();
+    let usage = contents.get::<KeyUsage>();
+    let mut extensions = contents.extensions.iter().flatten();
+    let netscape_type = extensions.find(|extension| extension.extn_id == NETSCAPE_TYPE);
+    let is_for_servers = netscape_type.is_none_or(|extension| {
+        let bits = BitStringRef::from_der(extension.extn_value.as_bytes());
+        bits.is_ok_and(|bits| bits.bits().nth(1) == Some(true))
+    });
+    match is_for_servers && usage.is_ok_and(|it| it.is_none_or(|(_, usage)| for_tls(usage))) {
+        true => Ok(()),
+        false => Err(CertificateError::InvalidPurpose),
+    }
+}
+
+/// Whether a certificate says that it is not a CA, or says nothing and was issued by another.
+pub(super) fn is_end_entity(certificate: &CertificateDer<'_>) -> bool {
+    Certificate::from_der(certificate).is_ok_and(|certificate| {
+        let contents = certificate.tbs_certificate;
+        match contents.get::<BasicConstraints>() {
+            Ok(Some((_, constraints))) => !constraints.ca,
+            _ => contents.subject != contents.issuer,
+        }
+    })
+}
+
 /// Checks the dates and the extensions of one certificate in a TLS server's chain.
-pub(super) fn check_usable(
-    certificate: &Certificate,
-    now: UnixTime,
-) -> Result<(), CertificateError> {
+fn check_usable(certificate: &Certificate, now: UnixTime) -> Result<(), CertificateError> {
     let contents = &certificate.tbs_certificate;
     if now.as_secs() < contents.validity.not_before.to_unix_duration().as_secs() {
         return Err(CertificateError::NotValidYet);

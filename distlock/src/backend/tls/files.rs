@@ -3,7 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -15,18 +15,44 @@ use crate::types::error::{Error, Result};
 /// A bundle of all public roots has about a quarter of a megabyte.
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// The certificates in a file, or in all files of a directory that have any.
+/// The certificates in a file or a directory.
+///
+/// As in OpenSSL, only the names that `openssl rehash` makes count in a directory. If it has none of those,
+/// the files that are named like certificates do.
 pub(super) fn read_trusted(option: &str, path: &str) -> Result<Vec<CertificateDer<'static>>> {
     let Ok(entries) = fs::read_dir(path) else {
         return read_certificates(option, path);
     };
-    let files = entries.flatten().map(|entry| entry.path());
-    let found = files.filter(|file| file.is_file());
-    let found = Vec::from_iter(found.flat_map(|it| read_certificates(option, it)).flatten());
+    let files = Vec::from_iter(entries.flatten().map(|entry| entry.path()));
+    let with_ending = |test: fn(&str) -> bool| {
+        let has_it = |file: &&PathBuf| {
+            file.extension()
+                .and_then(|it| it.to_str())
+                .is_some_and(test)
+        };
+        Vec::from_iter(files.iter().filter(has_it).filter(|file| file.is_file()))
+    };
+    let mut chosen = with_ending(|ending| ending.parse::<u8>().is_ok());
+    chosen.retain(|file| {
+        file.file_stem()
+            .and_then(|it| it.to_str())
+            .is_some_and(is_hash)
+    });
+    if chosen.is_empty() {
+        chosen = with_ending(|ending| ["pem", "crt", "cer", "der"].contains(&ending));
+    }
+    let found = chosen
+        .iter()
+        .flat_map(|file| read_certificates(option, file));
+    let found = Vec::from_iter(found.flatten());
     match found.is_empty() {
         true => Err(problem(option, path, "holds no PEM certificate")),
         false => Ok(found),
     }
+}
+
+fn is_hash(name: &str) -> bool {
+    hex::decode_to_slice(name, &mut [0; 4]).is_ok()
 }
 
 /// It fails unless the file has at least one.

@@ -81,7 +81,9 @@ impl TlsOptions {
         match &self.ca.path {
             Some(path) => {
                 ca_file = files::read_trusted(self.ca.name, path)?;
-                roots.add_parsable_certificates(ca_file.iter().cloned());
+                // rustls would let any of them issue certificates.
+                let cas = ca_file.iter().filter(|it| !chain::is_end_entity(it));
+                roots.add_parsable_certificates(cas.cloned());
             }
             None if matches!(self.check, Check::Nothing) => {}
             None => {

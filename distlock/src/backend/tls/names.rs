@@ -63,10 +63,12 @@ fn address(bytes: &[u8]) -> Result<IpAddr, CertificateError> {
     address.map_err(|_| CertificateError::BadEncoding)
 }
 
-/// A `*.` at the start of `pattern` stands for exactly one label.
+/// A `*.` at the start of `pattern` stands for exactly one label, if at least two others follow.
 fn matches(pattern: &str, host: &str) -> bool {
     match (pattern.strip_prefix("*."), host.split_once('.')) {
-        (Some(domain), Some((_, parent))) => domain.eq_ignore_ascii_case(parent),
+        (Some(domain), Some((_, parent))) => {
+            domain.contains('.') && domain.eq_ignore_ascii_case(parent)
+        }
         _ => pattern.eq_ignore_ascii_case(host),
     }
 }
@@ -90,7 +92,9 @@ mod tests {
     #[test]
     fn a_wildcard_stands_for_one_label_and_never_for_part_of_an_address() {
         let names = Names {
-            dns_names: vec!["*.db.example".to_owned(), "*.0.0.1".to_owned()],
+            dns_names: ["*.db.example", "*.0.0.1", "*.example"]
+                .map(String::from)
+                .to_vec(),
             common_name: Some("other".to_owned()),
             ..Names::default()
         };

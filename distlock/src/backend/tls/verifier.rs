@@ -108,7 +108,7 @@ impl ServerCertVerifier for Verifier {
         let names = Names::of(&parsed)?;
         let is_in_ca_file = self.ca_file.iter().any(|it| it == certificate);
         let by_ca_file = match is_in_ca_file {
-            true => chain::check_usable(&parsed, now),
+            true => chain::check_server(&parsed, now),
             false => chain::check(&parsed, others, &self.ca_file, now, &self.algorithms),
         };
         let needs_no_name = wanted.is_empty()

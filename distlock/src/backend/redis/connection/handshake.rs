@@ -16,6 +16,7 @@ use redis::{Cmd, Value, cmd};
 
 use super::ConnectTarget;
 use super::connector::{Connector, server_error};
+use super::errors::is_denial;
 use super::hello::{Hello, shows_replica};
 use super::requirements::{self, read_server_run};
 use super::server_info::{
@@ -190,12 +191,14 @@ impl Handshake<'_> {
         script: Option<Value>,
         info: Option<Value>,
     ) -> Result<()> {
+        let is_script_refused =
+            (script.as_ref().and_then(server_error)).is_some_and(|it| !is_denial(it));
         let ran_script = script.map(|reply| reply == Value::Int(1));
         found.may_be_proxy = !hello.is_some_and(Hello::is_server) || ran_script == Some(false);
         found.has_all_keys = self.checks.batching
             && hello.is_some_and(Hello::is_standalone_server)
             && ran_script == Some(true);
-        let is_proxy = hello.is_some_and(|hello| !hello.is_server());
+        let is_proxy = is_script_refused || hello.is_some_and(|hello| !hello.is_server());
         let (endpoint, info) = (self.connector.endpoint, info.unwrap_or_default());
         let read_run = |grace| read_server_run(endpoint, &info, grace, is_proxy);
         found.run = self.checks.restart_grace.map(read_run).transpose()?;

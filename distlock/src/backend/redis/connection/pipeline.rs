@@ -101,7 +101,8 @@ impl Pipeline {
                 Payload::Op(op) if op.is_acquire() && reply.is_abandoned() => op.mark_finished(),
                 Payload::Op(op) => self.add_to_batch(op, flags, reply),
                 Payload::Commands(commands) => self.send_commands(&commands, reply),
-                Payload::Subscribe(channel) => self.subscribe(&channel),
+                Payload::Subscribe(channel) if self.may_subscribe() => self.subscribe(&channel),
+                Payload::Subscribe(_) => {}
             }
         }
         self.flush_batches();
@@ -207,6 +208,14 @@ impl Pipeline {
             values: Vec::with_capacity(commands.len()),
             reply,
         });
+    }
+
+    /// In RESP2, a subscription would keep this socket from running any other command. A user who was denied
+    /// the connection's own channel may still be allowed others.
+    fn may_subscribe(&self) -> bool {
+        let server = &self.server_info;
+        matches!(server.pubsub_mode, PubSubMode::Plain | PubSubMode::Sharded)
+            || (server.has_resp3 && server.proxy.is_none())
     }
 
     fn has_shard_channels(&self) -> bool {

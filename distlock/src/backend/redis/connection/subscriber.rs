@@ -31,7 +31,7 @@ use super::matcher::Event;
 use super::pipeline::Pipeline;
 use super::reply::ReplySender;
 use super::request::{Payload, Request, SendFlags};
-use super::server_info::ServerInfo;
+use super::server_info::{PubSubMode, ServerInfo};
 use super::socket::Socket;
 
 /// The pause between two `PING`s, which find a socket that a network device has silently dropped.
@@ -46,9 +46,13 @@ pub(super) struct Subscriber {
 
 impl Subscriber {
     pub(super) fn new(socket: Socket) -> Box<Self> {
+        let server_info = ServerInfo {
+            pubsub_mode: PubSubMode::Plain,
+            ..ServerInfo::default()
+        };
         Box::new(Self {
             socket,
-            pipeline: Pipeline::new(ServerInfo::default(), None),
+            pipeline: Pipeline::new(server_info, None),
             last_progress: Instant::now(),
         })
     }

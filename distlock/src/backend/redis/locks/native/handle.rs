@@ -6,6 +6,8 @@
 //! fails, the handle calls `lock.lua`. The script grants the lock, or adds the handle's entry to
 //! the lock's wait queue. The entry names the owner token and the channel of the connection.
 //!
+//! Without pub/sub the handle polls, and joins no queue. Behind a proxy it then sends the script's `vote`.
+//!
 //! # Hand-off
 //!
 //! 1. The holder's release takes the first entry from the queue. It writes that waiter's token into
@@ -261,18 +263,12 @@ impl NativeHandle {
         if self.in_flight.is_released() {
             return self.harmless_payload();
         }
-        // A proxy may pass the requests of one connection on through several.
-        let may_be_proxy = connection.may_be_proxy();
-        let runs_before_release = self.in_flight.count() == 0 && !may_be_proxy;
-        state.acquire_connection = if runs_before_release {
-            connection.id()
-        } else {
-            0
-        };
+        let is_only_acquire = self.in_flight.count() == 0;
+        state.acquire_connection = if is_only_acquire { connection.id() } else { 0 };
         // Nobody can queue behind a proxy without pub/sub. A vote needs no queue to keep readers and
         // writers from starving each other. It cannot serve permits, whose tokens have no index here.
         let is_permit = matches!(self.owner().mode, Mode::Permits(_));
-        if may_be_proxy && !is_permit && connection.channel().is_none() {
+        if connection.may_be_proxy() && !is_permit && connection.channel().is_none() {
             kind = OpKind::Vote;
         }
         let entry = if kind == OpKind::Vote {
@@ -321,7 +317,8 @@ impl NativeHandle {
         }))
     }
 
-    /// Is called after a grant, for which the script has removed the queue entry.
+    /// Is called after a grant, for which the script has removed the queue entry. A vote leaves it, but an
+    /// entry that nobody listens for is dropped when its turn comes.
     fn stop_waiting(&self, state: &mut State) {
         if state.entry.is_some() {
             (self.deployment.notifications).unregister(self.owner().serial);
@@ -389,8 +386,10 @@ impl NativeHandle {
     /// try could overtake an acquire.
     fn release_payload(&self, connection: &Connection, kind: OpKind, keep: Duration) -> Payload {
         let state = self.state.lock();
-        // An acquire that was submitted to this same connection runs before the release.
-        let known_ahead = u32::from(state.acquire_connection == connection.id());
+        // An acquire that was submitted to this same connection runs before the release, unless a proxy
+        // passes the two on through different ones. Before the handshake, that is not known.
+        let keeps_order = connection.server_info().is_some_and(|it| !it.may_be_proxy);
+        let known_ahead = u32::from(keeps_order && state.acquire_connection == connection.id());
         self.in_flight
             .start_cleanup_if_needed(known_ahead, keep, || {
                 let (deployment, owner) = (self.deployment.clone(), self.owner().clone());

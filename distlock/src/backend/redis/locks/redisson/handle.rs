@@ -7,7 +7,8 @@
 //! # Invariants
 //!
 //! - A waiter registers and subscribes before each try, on the connection that carries the try. So
-//!   it is notified of a release that comes right after its try was refused.
+//!   it is notified of a release that comes right after its try was refused. Without RESP3 the subscription
+//!   can come after the try, and its confirmation then causes another one.
 //! - A notification grants nothing. Only the script's reply to an acquire does.
 
 use std::sync::Arc;
