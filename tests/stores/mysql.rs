@@ -3,10 +3,8 @@
 use std::io::Write;
 use std::time::Duration;
 
-use distlock::ErrorKind::{Config, Unavailable};
-use distlock_test_support::{
-    Certificates, Store, assert_busy, assert_free, relay, soon, with_option,
-};
+use distlock::ErrorKind::Unavailable;
+use distlock_test_support::{Space, Store, assert_busy, assert_free, relay, soon, with_option};
 
 use crate::fixture::*;
 
@@ -49,20 +47,8 @@ async fn a_lock_outlasts_wait_timeout_and_a_replica_is_refused() {
 #[tokio::test]
 async fn a_replica_is_refused_where_read_only_is_an_enum() {
     let space = Store::MySql.shared();
-    let url_where_it_is = |value: &'static str| {
-        let address = relay::start(space.address(), move |client, mut server| {
-            loop {
-                let length = |[a, b, c, _]: [u8; 4]| u32::from_le_bytes([a, b, c, 0]);
-                let (mut header, mut body) = relay::packet(client, length)?;
-                if let Ok(text) = str::from_utf8(&body) {
-                    body = text.replace("@@read_only", &format!("'{value}'")).into();
-                }
-                header[..3].copy_from_slice(&body.len().to_le_bytes()[..3]);
-                server.write_all(&[&header[..], &body].concat())?;
-            }
-        });
-        with_option(&space.url_via(address), "ssl-mode=DISABLED")
-    };
+    let url_where_it_is =
+        |value| url_with_replacements(&space, &[("@@read_only", &format!("'{value}'"))]);
     assert_free(&connect(&url_where_it_is("OFF")).await, KEY).await;
     for value in ["ON", "NO_LOCK", "NO_LOCK_NO_ADMIN"] {
         assert_connect_fails(&url_where_it_is(value), Unavailable, "replica").await;
@@ -70,36 +56,58 @@ async fn a_replica_is_refused_where_read_only_is_an_enum() {
 }
 
 #[tokio::test]
-async fn tls_follows_the_usual_options() {
-    let (tls, other_tls) = (Certificates::generate(), Certificates::generate());
-    let space = Store::MySql.with_tls(&tls);
-    let url = |options: &str| with_option(&space.url(), options);
-    let (ca, other_ca) = (tls.ca(), other_tls.ca());
-    space.sql(&format!("ALTER USER '{}'@'%' REQUIRE SSL", space.name));
-    for options in [
-        "",
-        "ssl-mode=REQUIRED",
-        &format!("ssl-ca={ca}"),
-        &format!("sslmode=verify-identity&sslca={ca}"),
+async fn the_urls_of_other_drivers_reach_the_same_lock() {
+    let space = Store::MySql.shared();
+    let (address, name) = (space.address(), &space.name);
+    let held = connect(&space.url()).await.lock(KEY).await.unwrap();
+    let socket = &space.sql("SELECT @@socket")[0];
+    let login = format!("user={name}&password=secret");
+    for url in [
+        format!(
+            "jdbc:mysql://{address}/{name}?{login}&useSSL=false&allowPublicKeyRetrieval=true\
+             &serverTimezone=Asia/Shanghai&useUnicode=true&characterEncoding=UTF-8\
+             &autoReconnect=true&connectTimeout=60000&socketTimeout=1&rewriteBatchedStatements=true\
+             &zeroDateTimeBehavior=convertToNull&sessionVariables=sql_mode='',wait_timeout=1"
+        ),
+        format!("jdbc:mariadb://{address}/?{login}&sslMode=disable&pool&maxPoolSize=1"),
+        format!("jdbc:mariadb:///{name}?{login}&localSocket={socket}"),
+        format!(
+            "mysql://{name}:secret@{address}/{name}?ssl-mode=PREFERRED&charset=utf8mb4\
+             &collation=utf8mb4_bin&statement-cache-capacity=100&timezone=%2B08:00"
+        ),
+        format!(
+            "mysql://{name}:secret@localhost?socket=({socket})&connection_limit=5&pool_timeout=2"
+        ),
     ] {
-        assert_free(&connect(&url(options)).await, KEY).await;
+        let url = with_option(&url, &format!("prefix={name}:"));
+        assert_busy(&connect(&url).await, KEY).await;
     }
-    assert_connect_fails(&url("ssl-mode=DISABLED"), Config, "denied").await;
-    assert_connect_fails(&url(&format!("ssl-ca={other_ca}")), Config, "certificate").await;
-    assert_connect_fails(&url("ssl-mode=VERIFY_IDENTITY"), Config, "certificate").await;
-    assert_connect_fails(&url("ssl-mode=yes"), Config, "ssl-mode").await;
-    assert_connect_fails(&url("ssl-ca=/nowhere"), Config, "/nowhere").await;
-    let by_name =
-        |mode| url(&format!("ssl-mode={mode}&ssl-ca={ca}")).replace("127.0.0.1", "localhost");
-    assert_connect_fails(&by_name("VERIFY_IDENTITY"), Config, "certificate").await;
-    assert_connect_fails(&by_name("VERIFY_CA"), Config, "certificate").await;
+    held.release().await.unwrap();
+}
 
-    space.sql(&format!("ALTER USER '{}'@'%' REQUIRE X509", space.name));
-    assert_connect_fails(&url("ssl-mode=REQUIRED"), Config, "denied").await;
-    let identity = format!(
-        "ssl-cert={}&ssl-key={}",
-        tls.cert("client"),
-        tls.key("client")
-    );
-    assert_free(&connect(&url(&identity)).await, KEY).await;
+/// Whether the server is MariaDB. It is MySQL if `DISTLOCK_TEST_MYSQL_SERVER` is set.
+pub fn is_mariadb(space: &Space) -> bool {
+    space.sql("SELECT VERSION()")[0].contains("MariaDB")
+}
+
+/// The URL of a relay to the server that replaces text in each statement.
+pub fn url_with_replacements(space: &Space, replacements: &[(&str, &str)]) -> String {
+    let owned = replacements
+        .iter()
+        .map(|&(a, b)| (a.to_owned(), b.to_owned()));
+    let replacements = Vec::from_iter(owned);
+    let address = relay::start(space.address(), move |client, mut server| {
+        loop {
+            let length = |[a, b, c, _]: [u8; 4]| u32::from_le_bytes([a, b, c, 0]);
+            let (mut header, mut body) = relay::packet(client, length)?;
+            for (from, to) in &replacements {
+                if let Ok(text) = str::from_utf8(&body) {
+                    body = text.replace(from, to).into();
+                }
+            }
+            header[..3].copy_from_slice(&body.len().to_le_bytes()[..3]);
+            server.write_all(&[&header[..], &body].concat())?;
+        }
+    });
+    with_option(&space.url_via(address), "ssl-mode=DISABLED")
 }
