@@ -38,7 +38,13 @@ async fn a_replica_and_what_tls_leaves_unchecked_are_reported() {
     let seen = &all.iter().find(|it| it.topic == "TLS").unwrap().seen;
     assert!(seen.contains("write ssl-mode=VERIFY_IDENTITY"), "{seen}");
     let unverified = problems(&with_option(&with_ca, "ssl-mode=REQUIRED")).await;
-    assert_eq!(unverified, ["TLS: URL option ssl-ca has no effect"]);
+    assert_eq!(
+        unverified,
+        [
+            "TLS: on, but unverified",
+            "TLS: URL option ssl-ca has no effect"
+        ]
+    );
 
     // Replication is set up and never started, so nothing connects to this port.
     let source = ReservedPort::any();

@@ -387,8 +387,8 @@ impl NativeHandle {
     fn release_payload(&self, connection: &Connection, kind: OpKind, keep: Duration) -> Payload {
         let state = self.state.lock();
         // An acquire that was submitted to this same connection runs before the release, unless a proxy
-        // passes the two on through different ones. Before the handshake, that is not known.
-        let keeps_order = connection.server_info().is_some_and(|it| !it.may_be_proxy);
+        // passes the two on through different ones.
+        let keeps_order = !connection.may_be_proxy();
         let known_ahead = u32::from(keeps_order && state.acquire_connection == connection.id());
         self.in_flight
             .start_cleanup_if_needed(known_ahead, keep, || {

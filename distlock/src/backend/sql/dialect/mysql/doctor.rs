@@ -192,9 +192,10 @@ fn check_tls(mode: SslMode, channel: Channel) -> Diagnostic {
         Channel {
             is_socket: true, ..
         } => found(&format!("{seen}, over a Unix socket")),
+        // Someone who requires TLS on loopback probably reaches the server through a tunnel.
         Channel {
             is_loopback: true, ..
-        } => found(&format!("{seen}, over loopback")),
+        } if mode != SslMode::Required => found(&format!("{seen}, over loopback")),
         _ => found(seen).with_remedy(remedy),
     }
 }
@@ -232,7 +233,8 @@ mod tests {
                 check_tls(mode, channel).remedy.is_some()
             };
             assert_eq!(has_remedy(false, false), is_risky, "{mode:?}");
-            assert!(!has_remedy(true, false) && !has_remedy(false, true));
+            assert!(!has_remedy(true, false));
+            assert_eq!(has_remedy(false, true), mode == SslMode::Required);
         }
     }
 }

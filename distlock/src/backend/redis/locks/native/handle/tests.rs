@@ -4,6 +4,7 @@
 use futures_util::FutureExt;
 
 use super::*;
+use crate::backend::login::Login;
 use crate::backend::redis::config::{ConnectOptions, Endpoint};
 use crate::backend::redis::deployment::{
     ConnectionRole, ContentionHint, NodeFactory, Router, Single,
@@ -15,8 +16,7 @@ fn fixture() -> (NativeHandle, [Arc<Connection>; 2]) {
     let timeout = Duration::from_secs(1);
     let factory = NodeFactory {
         options: ConnectOptions {
-            user: None,
-            password: None,
+            login: Arc::new(Login::fixed(Default::default())),
             database: 0,
             timeout,
             #[cfg(feature = "tls")]
