@@ -11,6 +11,10 @@ use url::{Host, Url};
 use crate::types::credentials::Credentials;
 use crate::types::error::{Error, Result};
 
+/// Stands for a host that a PostgreSQL URL leaves out, as in `postgres://user@:5433/db`. The `url`
+/// crate accepts neither a user nor a port without a host.
+const OMITTED_HOST: &str = "%00";
+
 /// A parsed URL. A store removes each option that it knows with [`Self::take`], and then calls
 /// [`Self::finish`] to reject the rest.
 pub(super) struct StoreUrl {
@@ -18,15 +22,19 @@ pub(super) struct StoreUrl {
     pub(super) url: Url,
     /// One URL for each host of `scheme://h1,h2/path`. It is never empty.
     pub(super) hosts: Vec<Url>,
-    /// The names and values of the options that have not been taken yet, with %-escapes decoded.
+    /// Whether the URL began with `jdbc:`.
+    #[cfg(feature = "postgres")]
+    pub(super) is_jdbc: bool,
+    /// The names and values of the options that have not been taken yet, with %-escapes decoded. Only
+    /// a PostgreSQL URL can have a name twice.
     options: Vec<(String, String)>,
 }
 
 impl StoreUrl {
     pub(super) fn parse(text: &str) -> Result<Self> {
         // A JDBC URL is an ordinary one with this prefix.
-        let text = text.trim().trim_start_matches("jdbc:");
-        let Some((scheme, rest)) = text.split_once("://") else {
+        let ordinary = text.trim().trim_start_matches("jdbc:");
+        let Some((scheme, rest)) = ordinary.split_once("://") else {
             return Err(Error::config(
                 "the URL has no scheme; write it like redis://127.0.0.1:6379",
             ));
@@ -42,16 +50,25 @@ impl StoreUrl {
                  # as %23, / as %2F, ? as %3F and @ as %40",
             ));
         }
+        // libpq lets a URL leave out a host and repeat an option.
+        let is_libpq = matches!(&*scheme.to_ascii_lowercase(), "postgres" | "postgresql");
+        let with_host = |host: &str| {
+            let is_omitted = is_libpq && (host.is_empty() || host.starts_with(':'));
+            let filler = if is_omitted { OMITTED_HOST } else { "" };
+            Url::parse(&format!("{scheme}://{credentials}{filler}{host}{tail}"))
+        };
         let hosts = hosts
             .split(',')
-            .map(|host| Url::parse(&format!("{scheme}://{credentials}{}{tail}", host.trim())))
+            .map(|host| with_host(host.trim()))
             .collect::<Result<Vec<_>, _>>()
             .map_err(|cause| Error::config("the URL is not valid").with_source(cause))?;
         let url = hosts[0].clone();
-        let options = parse_options(url.query().unwrap_or_default())?;
+        let options = parse_options(url.query().unwrap_or_default(), is_libpq)?;
         Ok(Self {
             url,
             hosts,
+            #[cfg(feature = "postgres")]
+            is_jdbc: text.trim().starts_with("jdbc:"),
             options,
         })
     }
@@ -60,6 +77,13 @@ impl StoreUrl {
     pub(super) fn take(&mut self, name: &str) -> Option<String> {
         let index = self.options.iter().position(|(key, _)| key == name)?;
         Some(self.options.remove(index).1)
+    }
+
+    /// The last value of the option `name`, which stays in the URL.
+    #[cfg(feature = "postgres")]
+    pub(super) fn last_value(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.options.iter().rfind(|(key, _)| key == name)?;
+        Some(value)
     }
 
     /// Removes the option `name`, whose value must be `on` or `off`.
@@ -128,20 +152,29 @@ pub(super) fn host(url: &Url) -> Result<String> {
     }
 }
 
+/// Like [`host`], but a host that the URL leaves out is returned as an empty text.
+#[cfg(feature = "postgres")]
+pub(super) fn host_or_empty(url: &Url) -> Result<String> {
+    match url.host_str() {
+        Some(OMITTED_HOST) => Ok(String::new()),
+        _ => host(url),
+    }
+}
+
 /// Whether `tail`, the text after the authority, has an `@` before the value of its first option.
 /// That is where the `@` that ends a password lands if the password has an unescaped `/` or `?`.
 fn has_misplaced_at_sign(tail: &str) -> bool {
     tail.split('=').next().is_some_and(|t| t.contains('@'))
 }
 
-fn parse_options(query: &str) -> Result<Vec<(String, String)>> {
+fn parse_options(query: &str, allows_repeats: bool) -> Result<Vec<(String, String)>> {
     let mut options: Vec<(String, String)> = Vec::new();
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         // `Url::query_pairs` is not used, because it would turn a `+` in a prefix or a password
         // into a space.
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
         let name = decode(name)?;
-        if options.iter().any(|(seen, _)| *seen == name) {
+        if !allows_repeats && options.iter().any(|(seen, _)| *seen == name) {
             return Err(Error::config(format!("URL option {name:?} is repeated")));
         }
         options.push((name, decode(value)?));
