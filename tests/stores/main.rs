@@ -28,6 +28,12 @@ mod mysql_doctor;
 mod mysql_login;
 mod mysql_tls;
 mod postgres;
+mod postgres_doctor;
+mod postgres_environment;
+mod postgres_passwords;
+mod postgres_pooler;
+mod postgres_tls;
+mod postgres_urls;
 mod session_stores;
 mod sql;
 #[allow(dead_code)]

@@ -11,6 +11,7 @@ use distlock_test_support::{
 };
 
 use crate::fixture::*;
+use crate::postgres_doctor::assert_one_problem;
 
 /// Other releases of distlock rely on this number, and docs/postgresql.md gives this expression.
 #[tokio::test]
@@ -103,6 +104,7 @@ async fn a_server_that_comes_back_as_a_standby_is_refused() {
     .await;
     assert_eq!(space.sql("SELECT pg_is_in_recovery()"), ["t"]);
     assert_fails(locker.lock(KEY).wait(SHORT_TTL / 4).await, Unavailable);
+    assert_one_problem(&space.url(), "replication", "standby", "primary").await;
 }
 
 #[tokio::test]

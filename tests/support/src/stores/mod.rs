@@ -5,6 +5,7 @@
 
 mod ensemble;
 mod mysql;
+mod pgbouncer;
 mod postgres;
 mod zookeeper;
 
@@ -18,6 +19,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tempfile::TempDir;
 
 pub use self::ensemble::Ensemble;
+pub use self::pgbouncer::PgBouncer;
 pub use self::zookeeper::zookeeper_java;
 use crate::certificates::Certificates;
 use crate::port::ReservedPort;

@@ -11,7 +11,7 @@ use super::{ServerEnv, ServerKind, block_on, run};
 
 pub(super) struct Postgres;
 
-const NOBODY: u32 = 65534;
+pub(super) const NOBODY: u32 = 65534;
 /// The password `secret`, hashed 16 times. The usual 4,096 take an unoptimized client so long that
 /// each new connection delays its renewals.
 const SECRET: &str = "SCRAM-SHA-256$16:ZGlzdGxvY2s=$\
@@ -34,7 +34,7 @@ fn program(name: &str, env: &ServerEnv) -> Command {
     command
 }
 
-fn is_root(env: &ServerEnv) -> bool {
+pub(super) fn is_root(env: &ServerEnv) -> bool {
     env.dir.path().metadata().is_ok_and(|dir| dir.uid() == 0)
 }
 
