@@ -8,8 +8,9 @@
 //! A server announces the id of its process at login. A pooler announces a number of its own, so if that
 //! is the session's real id, there is no pooler and nothing more is sent.
 //!
-//! Otherwise a second connection B is opened beside ours, A, and they send probes in the order A B A A B.
-//! A probe reads the id of its session, and the number of transactions that the session has begun.
+//! Otherwise a second connection B is opened beside ours, A, and they send probes in the order
+//! A, B, A, A, B. A probe reads the id of its session, and the number of transactions that the session
+//! has begun.
 //!
 //! - If A or B sees two sessions, or both see the same one, sessions are shared.
 //! - If each sees one session that has begun no other transaction in between, they are not. A pool that
@@ -44,7 +45,8 @@ const ANSWERS_WHILE_WAITING: u32 = 4;
 const MIN_PAUSE: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_millis(250);
 
-/// Every transaction holds a lock on its virtual id, whose second part counts the session's transactions.
+/// Every transaction holds a lock on its virtual id, whose second part counts the session's
+/// transactions.
 ///
 /// The last column never runs. It is for a proxy such as Amazon RDS Proxy, which reads the statements,
 /// and stops sharing a session once its client calls one of these functions.

@@ -39,8 +39,8 @@ impl PostgresConnection {
     /// Marks and names the server session, and turns off the timeouts that would cancel a blocking wait.
     pub(super) async fn set_up(client: Client) -> Result<(Self, SessionIdentity)> {
         let marker = new_nonce();
-        // `status` reads the holder from this name. It is not sent with the login, because a pooler would
-        // then set it on a session that we may yet refuse.
+        // `status` reads the holder from this name. It is not sent with the login, because a pooler
+        // would then set it on a session that we may yet refuse.
         let Holder { host, pid } = Holder::this_process();
         let name = hex::encode(format!("distlock {pid} {host}"));
         // If the session already has a marker, this changes nothing and returns no row.

@@ -100,7 +100,7 @@ const UNSUPPORTED: &[(&[&str], &[&str], &str)] = &[
     (
         &["sslkeylogfile"],
         &[],
-        "asks for a log of the TLS secrets, which distlock does not write; remove it",
+        "asks for a log of the TLS keys, which distlock does not write; remove it",
     ),
 ];
 

@@ -176,8 +176,9 @@ fn hosts(parameters: &Parameters) -> Result<Vec<Host>> {
     (0..count).map(host).collect()
 }
 
-/// libpq would use a Unix socket, in a directory that is chosen when it is built. A guess at it could
-/// lead each machine to a server of its own, as when a URL's template has an empty variable for the host.
+/// libpq would use a Unix socket, in a directory that is chosen when it is built. A guess at it
+/// could lead each machine to a server of its own, as when a URL's template has an empty variable
+/// for the host.
 fn no_host() -> Error {
     Error::config(
         "the URL names no host; put one in it, or set PGHOST. For psql's default, add the directory \

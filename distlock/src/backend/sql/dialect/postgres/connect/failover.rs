@@ -8,9 +8,10 @@ use crate::types::error::{Error, Result};
 
 /// Returns the result of the first candidate that succeeds.
 ///
-/// Each candidate gets an equal share of the time that is left before `until`, and `attempt` is told when
-/// that share ends. The next one starts then, or after a failure. An attempt is not cancelled when its
-/// share ends, so a slow server can still win, and each attempt must apply its own timeout.
+/// Each candidate gets an equal share of the time that is left before `until`, and `attempt` is
+/// told when that share ends. The next one starts then, or after a failure. An attempt is not
+/// cancelled when its share ends, so a slow server can still win, and each attempt must apply its
+/// own timeout.
 ///
 /// If all fail, the error has all their messages, and the kind of the last failure.
 pub(super) async fn first_success<C, T, F: Future<Output = Result<T>>>(

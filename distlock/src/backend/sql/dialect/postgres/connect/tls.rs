@@ -106,8 +106,8 @@ impl Tls {
             true => error.with_note("if it is the server's CA, as in Prisma, write sslrootcert"),
             false => this.with_notes(error),
         });
-        // A file that the URL does not name may be meant for other servers. So as in libpq, a fault in it
-        // does not matter to a server without TLS.
+        // A file that the URL does not name may be meant for other servers. So as in libpq, a fault
+        // in it does not matter to a server without TLS.
         let files = ["sslrootcert", "sslcert", "sslkey"];
         if is_required || files.iter().any(|name| parameters.is_in_url(name)) {
             config.as_ref().map_err(Error::clone)?;
