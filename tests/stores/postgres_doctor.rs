@@ -66,7 +66,7 @@ async fn it_tells_whether_tls_is_verified() {
     let ca = tls.ca();
     for (options, seen) in [
         ("sslmode=disable".to_owned(), "off"),
-        ("sslmode=require".to_owned(), "on, unverified"),
+        ("sslmode=prefer".to_owned(), "on, but not required"),
         (format!("sslrootcert={ca}"), "on, but not required"),
         (
             format!("sslmode=verify-full&sslrootcert={ca}"),
@@ -75,6 +75,8 @@ async fn it_tells_whether_tls_is_verified() {
     ] {
         assert_healthy(&with_option(&space.url(), &options), "TLS", seen).await;
     }
+    let required = with_option(&space.url(), "sslmode=require");
+    assert_one_problem(&required, "TLS", "on, but unverified", "verify-full").await;
 }
 
 #[tokio::test]

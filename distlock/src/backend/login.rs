@@ -13,7 +13,6 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use super::timeout::with_timeout;
-use super::url::StoreUrl;
 use crate::runtime::user_task;
 use crate::types::credentials::{Credentials, Provider};
 use crate::types::error::{Error, ErrorKind, Result};
@@ -47,14 +46,13 @@ enum SourceKind {
 }
 
 impl Login {
-    /// Takes the option `password_file`. `from_url` is the user and the password that the URL gives.
+    /// `from_url` is the user and the password that the URL gives, and `file` is its `password_file`.
     pub(super) fn new(
-        store_url: &mut StoreUrl,
         from_url: Credentials,
+        file: Option<String>,
         provider: Option<Provider>,
         request_timeout: Duration,
     ) -> Result<Self> {
-        let file = store_url.take("password_file");
         if file.is_some() && from_url.password.as_ref().is_some_and(|it| !it.is_empty()) {
             return Err(Error::config(
                 "the URL has both a password and password_file; remove one of them",

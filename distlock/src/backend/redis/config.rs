@@ -147,7 +147,12 @@ impl ConnectOptions {
             (store_url.credentials()?, database.to_owned())
         };
         Ok(Self {
-            login: Arc::new(Login::new(store_url, credentials, provider, timeout)?),
+            login: Arc::new(Login::new(
+                credentials,
+                store_url.take("password_file"),
+                provider,
+                timeout,
+            )?),
             database: parse_database(&database)?,
             timeout,
             #[cfg(feature = "tls")]

@@ -149,7 +149,8 @@ impl Sessions {
         let root = store_url.trimmed_path()?;
         let credentials = store_url.credentials()?;
         let has_user = credentials.user.is_some();
-        let login = Login::new(store_url, credentials, provider, request_timeout)?;
+        let password_file = store_url.take("password_file");
+        let login = Login::new(credentials, password_file, provider, request_timeout)?;
         Ok(Self {
             hosts: hosts.join(","),
             root: format!("/{}", if root.is_empty() { "distlock" } else { &root }),

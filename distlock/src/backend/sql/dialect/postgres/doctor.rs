@@ -127,13 +127,15 @@ fn judge_tls(server: &Server) -> Diagnostic {
                the server, and set sslmode=verify-full";
     let unverified = "an impostor can pose as the server, and grant any lock; set \
                       sslmode=verify-full, with sslrootcert if the CA is private";
+    let is_remote = !server.is_local;
     let (seen, remedy) = match server.encryption {
-        Encryption::Off => ("off", Some(off)),
-        Encryption::Unverified => ("on, unverified", Some(unverified)),
-        Encryption::Optional => ("on, but not required", Some(unverified)),
+        Encryption::Off => ("off", is_remote.then_some(off)),
+        Encryption::Optional => ("on, but not required", is_remote.then_some(unverified)),
+        // Someone who requires TLS on loopback probably reaches the server through a tunnel.
+        Encryption::Unverified => ("on, but unverified", Some(unverified)),
         Encryption::Verified => ("on, verified", None),
     };
-    Diagnostic::ok("TLS", seen).with_remedy(remedy.filter(|_| !server.is_local))
+    Diagnostic::ok("TLS", seen).with_remedy(remedy)
 }
 
 #[cfg(test)]
@@ -162,11 +164,7 @@ mod tests {
         };
         assert_eq!(problems(140_000, Encryption::Verified, false), [""; 0]);
         assert_eq!(problems(130_020, Encryption::Verified, false), ["version"]);
-        for weak in [
-            Encryption::Off,
-            Encryption::Unverified,
-            Encryption::Optional,
-        ] {
+        for weak in [Encryption::Off, Encryption::Optional] {
             assert_eq!(problems(180_000, weak, false), ["TLS"]);
             assert_eq!(problems(180_000, weak, true), [""; 0]);
         }

@@ -33,17 +33,14 @@ pub(super) fn from_url(
     request_timeout: Duration,
 ) -> Result<(Settings, Login)> {
     check_one_host(store_url)?;
-    // `Login` takes its option from `store_url`, but it needs the user and the password, which can be
-    // among the other options. So it gets a copy of the URL.
-    let mut for_login = StoreUrl::parse(store_url.url.as_str())?;
-    store_url.take("password_file");
+    let password_file = store_url.take("password_file");
     let mut parameters = Parameters::new(store_url.take_rest())?;
     let in_url = store_url.credentials()?;
     let credentials = Credentials {
         user: parameters.take_or(&["user", "username"], in_url.user)?,
         password: parameters.take_or(&["password", "password1"], in_url.password)?,
     };
-    let login = Login::new(&mut for_login, credentials, provider, request_timeout)?;
+    let login = Login::new(credentials, password_file, provider, request_timeout)?;
 
     let socket = parameters.take(&["socket", "localSocket", "unix_socket"])?;
     let socket = socket.map(|socket| without_parentheses(&socket.value).to_owned());

@@ -57,7 +57,8 @@ impl Connector {
             user: None,
             password: password.or(store_url.credentials()?.password),
         };
-        let login = Login::new(store_url, from_url, provider, request_timeout)?;
+        let password_file = store_url.take("password_file");
+        let login = Login::new(from_url, password_file, provider, request_timeout)?;
         let environment = Environment::of_process();
         let parameters = Parameters::read(store_url, &environment)?;
         let target = Target::new(&parameters)?;

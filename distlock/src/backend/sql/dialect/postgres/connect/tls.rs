@@ -34,9 +34,9 @@ const MODES: [&str; 6] = [
 #[derive(Clone, Copy)]
 pub(crate) enum Encryption {
     Off,
-    /// Anyone could be at the other end.
+    /// TLS is required, but anyone could be at the other end.
     Unverified,
-    /// The certificate was checked, but a server that offered no TLS would have been accepted too.
+    /// A server that offered no TLS would have been accepted too.
     Optional,
     /// The server has proved who it is, by its certificate or by channel binding.
     Verified,
@@ -97,9 +97,9 @@ impl Tls {
             _ if binding.is_some_and(|it| it.eq_ignore_ascii_case("require")) => {
                 Encryption::Verified
             }
+            _ if !is_required => Encryption::Optional,
             Check::Nothing => Encryption::Unverified,
-            _ if is_required => Encryption::Verified,
-            _ => Encryption::Optional,
+            _ => Encryption::Verified,
         };
         let may_be_prisma = parameters.is_in_url("sslcert") && options.key.path.is_none();
         let config = options.into_config().map_err(|error| match may_be_prisma {
