@@ -268,6 +268,18 @@ fn readers_share_the_read_only_file_of_an_exclusive_holder_that_is_gone() {
 }
 
 #[test]
+fn the_owner_of_a_sticky_directory_joins_a_reader_who_cannot_replace_the_file() {
+    let directory = Directory::new(0o1777);
+    chown(&directory.path, Some(MEMBER.uid), None).unwrap();
+    directory.leave_old_record("x", 0);
+    let [reader, owner, writer] = [NOBODY, MEMBER, ROOT].map(|user| directory.peer(user));
+    reader.assert_ok("try shared");
+    owner.assert_ok("try shared");
+    reader.assert_ok("release");
+    writer.assert_busy("try");
+}
+
+#[test]
 fn a_min_hold_of_the_first_release_binds_another_user() {
     for mode in MODES {
         let directory = Directory::new(mode);
@@ -538,4 +550,14 @@ fn a_link_is_followed_in_a_directory_to_which_no_other_user_can_write() {
         root.fence().to_string(),
         fs::read_to_string(counter).unwrap()
     );
+}
+
+#[test]
+fn a_link_to_a_file_that_cannot_be_created_is_refused() {
+    let directory = Directory::new(0o755);
+    chown(&directory.path, Some(NOBODY.uid), None).unwrap();
+    let missing = directory.parent.path().join("missing");
+    symlink(missing, directory.path.join(NAME)).unwrap();
+    let owner = directory.peer(NOBODY);
+    owner.assert_refused("try", "cannot be created", "remove");
 }

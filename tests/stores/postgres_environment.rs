@@ -241,7 +241,9 @@ async fn the_default_tls_files_are_used() {
     it.assert_says(&url("sslmode=verify-full"), "", SAME_LOCK);
 
     install("postgresql.crt", tls.cert("client"));
-    it.assert_says(&url(""), "", "postgresql.crt");
+    it.assert_says(&url(""), "", SAME_LOCK);
+    it.assert_says(&url("sslmode=verify-full"), "", SAME_LOCK);
+    it.assert_says(&url("sslcertmode=require"), "", "postgresql.crt");
     it.assert_says(&url("sslcertmode=disable"), "", SAME_LOCK);
     install("postgresql.key", tls.key("client"));
     it.assert_says(&url("sslcertmode=require"), "", SAME_LOCK);

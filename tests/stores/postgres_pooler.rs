@@ -1,6 +1,7 @@
 //! PostgreSQL behind a real PgBouncer, whose pool an application uses too.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use distlock::ErrorKind::Config;
 use distlock_test_support::{
@@ -175,6 +176,18 @@ async fn session_mode_works_with_one_session() {
     drop(pooled);
     assert_eq!(pooled_sessions(&space, &url, 1).await.len(), 1);
     assert_eq!(space.locks(), NO_LOCKS);
+}
+
+#[tokio::test]
+async fn a_distant_pooler_is_checked_beyond_the_request_timeout() {
+    let space = Store::Postgres.shared();
+    let pooler = PgBouncer::start(&space, "session", 2, "");
+    let proxy = Proxy::start(pooler.address());
+    // With the check there are more than twelve round trips, and before it there are at most five.
+    proxy.delay(Duration::from_millis(250));
+    let builder = builder(&space.url_via(proxy.address()));
+    let connecting = builder.request_timeout(Duration::from_secs(6)).connect();
+    assert_free(&connecting.await.unwrap(), KEY).await;
 }
 
 #[tokio::test]

@@ -58,6 +58,8 @@ async fn what_cannot_be_honoured_is_refused_with_its_cause() {
     for (options, cause) in [
         ("conect_timeout=5", "\"conect_timeout\""),
         ("password=my&secret", "%26"),
+        ("user=app;password=secret", "separate them with `&`"),
+        ("dbname=db;password=secret", "separate them with `&`"),
         ("prefix=a&prefix=b", "repeated"),
         ("connect_timeout=5s", "whole number"),
         ("host=", "names no host"),

@@ -131,7 +131,8 @@ impl LockerBuilder {
     }
 
     /// How long the store has to answer one request, including the time to connect. The default is
-    /// 2 s. In an outage, a call fails within its `wait` plus this time.
+    /// 2 s. In an outage, a call fails within its `wait` plus this time. Connecting to PostgreSQL
+    /// through a pooler may take up to three times as long, because the pooler's mode is checked.
     ///
     /// ```
     /// # use std::time::Duration;

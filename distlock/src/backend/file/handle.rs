@@ -129,6 +129,7 @@ impl FileHandle {
 
     /// Tries once to acquire the key. It is pending while a lock that is not a holder's is in the way.
     fn acquire_now(&self) -> io::Result<Poll<AcquireResult>> {
+        let mut may_replace = true;
         let locked = loop {
             let mut opened = OpenFile::open_or_create(&self.path)?;
             match self.try_lock_file(&opened)? {
@@ -142,17 +143,21 @@ impl FileHandle {
             if record.as_ref().is_some_and(Record::is_kept) {
                 return Ok(Poll::Ready(self.busy(&opened)));
             }
-            if opened.is_writable() || !self.should_replace(&opened, record)? {
+            if opened.is_writable() || !may_replace || !self.should_replace(&opened, record)? {
                 break opened;
             }
             let directory_lock = lock_directory(&self.path, Mode::Shared);
-            if directory_lock.is_pending()
-                || !opened.is_at(&self.path)?
-                || !self.is_last(&opened)?
-            {
+            if directory_lock.is_pending() || !opened.is_at(&self.path)? {
                 return Ok(Poll::Pending);
             }
-            fs::remove_file(&self.path)?;
+            if self.is_last(&opened)? {
+                fs::remove_file(&self.path)?;
+            } else if opened.is_read_only_for_some(&self.path) {
+                // Readers who cannot replace the file may be holding it, so join them.
+                may_replace = false;
+            } else {
+                return Ok(Poll::Pending);
+            }
         };
         let mut record = self.new_record();
         record.keep_for(self.options.min_hold);

@@ -55,7 +55,13 @@ impl OpenFile {
                     .map_or(Ok(()), |directory| directory.check_writable())?;
                 let read_only = Self::open(path)?;
                 // The file may have been replaced by a writable one since the first try.
-                Ok(Self::open_with(path, OFlags::RDWR).unwrap_or(read_only))
+                match (Self::open_with(path, OFlags::RDWR), read_only) {
+                    (Err(error), None) if path.is_symlink() => Err(refusal(format!(
+                        "it is a symbolic link to a file that cannot be created: {error}; remove \
+                         {path:?}"
+                    ))),
+                    (opened, read_only) => Ok(opened.unwrap_or(read_only)),
+                }
             }
             result => result,
         }

@@ -31,7 +31,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::dialect::Dialect;
+use super::dialect::{Dialect, with_connect_timeout};
 use super::session::{InUseGuard, Session};
 use crate::backend::timeout;
 use crate::runtime::thread;
@@ -105,15 +105,16 @@ impl<D: Dialect> Pool<D> {
     where
         Fut: Future<Output = Result<T>>,
     {
+        let session = self.multiplexed_session();
+        if session.identity().is_none() {
+            let request = request(session);
+            return with_connect_timeout(&*self.dialect, self.request_timeout, request).await;
+        }
         self.with_timeout(async {
-            let session = self.multiplexed_session();
-            let was_connected = session.identity().is_some();
             match request(session.clone()).await {
                 // The server may have closed this connection long ago without our noticing. That
                 // does not mean that the server is down, so try once more on another session.
-                Err(_) if was_connected && session.is_closed() => {
-                    request(self.multiplexed_session()).await
-                }
+                Err(_) if session.is_closed() => request(self.multiplexed_session()).await,
                 result => result,
             }
         })

@@ -6,17 +6,19 @@
 mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod separators;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[cfg(feature = "mysql")]
 pub(super) use self::mysql::MySql;
 #[cfg(feature = "postgres")]
 pub(super) use self::postgres::Postgres;
 use crate::backend::url::StoreUrl;
+use crate::runtime::timeout::sleep;
 use crate::types::credentials::Provider;
 use crate::types::diagnostic::Diagnostic;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 use crate::types::status::Holder;
 
 /// As much of a key's digest as the server can use, padded with zeros. Two keys therefore have
@@ -145,10 +147,34 @@ pub(super) trait Dialect: Sized + Send + Sync + 'static {
     /// Opens a session, and checks that it can hold locks safely.
     fn connect(&self) -> impl Future<Output = Result<(Self::Connection, SessionIdentity)>> + Send;
 
+    /// The time until which connecting may go on, even if the request timeout has passed.
+    fn extended_deadline(&self) -> Option<Instant> {
+        None
+    }
+
     /// Opens a connection of its own, and reports what matters to locks there. It also works on a server
     /// that `connect` refuses, such as a replica. It must apply its own timeout.
     fn diagnose(&self) -> impl Future<Output = Result<Vec<Diagnostic>>> + Send {
         async { Ok(Vec::new()) }
+    }
+}
+
+/// Applies the request timeout to `work`, which includes opening a connection.
+pub(super) async fn with_connect_timeout<D: Dialect, T>(
+    dialect: &D,
+    request_timeout: Duration,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let time_is_up = async {
+        sleep(request_timeout).await;
+        if let Some(deadline) = dialect.extended_deadline() {
+            sleep(deadline.saturating_duration_since(Instant::now())).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        result = work => result,
+        () = time_is_up => Err(Error::timed_out(D::STORE, request_timeout)),
     }
 }
 

@@ -27,13 +27,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::claim::{Claim, ClaimKind, ClaimState};
 use super::held_locks::HeldLocks;
 use super::request::{Operation, Request, RequestQueue};
 use super::state::SessionState;
-use crate::backend::sql::dialect::{Connection, Dialect, Step};
+use crate::backend::sql::dialect::{Connection, Dialect, Step, with_connect_timeout};
 use crate::types::error::{Error, Result};
 
 /// The task stops reading requests while its backlog has this many, which limits the size of a
@@ -54,9 +54,7 @@ pub(super) async fn run<D: Dialect>(
     queue: RequestQueue,
     request_timeout: Duration,
 ) {
-    let connected = timeout(request_timeout, dialect.connect())
-        .await
-        .unwrap_or_else(|_| Err(Error::timed_out(D::STORE, request_timeout)));
+    let connected = with_connect_timeout(&*dialect, request_timeout, dialect.connect()).await;
     let (connection, identity) = match connected {
         Ok(connected) => connected,
         Err(error) => return drop(state.failure.set(error)),

@@ -64,21 +64,20 @@ pub(super) async fn diagnose(connector: &Connector) -> Result<Vec<Diagnostic>> {
 
 async fn examine(attempt: &Attempt<'_>, host: &Host) -> Result<Server> {
     let opened = attempt.open_host(host).await?;
-    let questions = async {
-        let row = opened.client.query_one(FACTS).await?;
-        Ok(Server {
-            version: text_at(&row, 0).to_owned(),
-            version_number: number_at(&row, 1),
-            is_standby: number_at(&row, 2) == 1,
-            is_writable: opened.is_writable,
-            start_time: text_at(&row, 3).to_owned(),
-            has_marker: !text_at(&row, 4).is_empty(),
-            pooling: pooler::detect(attempt, &opened).await?,
-            encryption: opened.encryption,
-            is_local: opened.address.is_local(),
-        })
-    };
-    attempt.in_time(host, questions).await
+    let row = attempt
+        .in_time(host, opened.client.query_one(FACTS))
+        .await?;
+    Ok(Server {
+        version: text_at(&row, 0).to_owned(),
+        version_number: number_at(&row, 1),
+        is_standby: number_at(&row, 2) == 1,
+        is_writable: opened.is_writable,
+        start_time: text_at(&row, 3).to_owned(),
+        has_marker: !text_at(&row, 4).is_empty(),
+        pooling: pooler::detect(attempt, &opened).await?,
+        encryption: opened.encryption,
+        is_local: opened.address.is_local(),
+    })
 }
 
 /// `primaries` is the number of writable servers among all the hosts.

@@ -17,7 +17,7 @@ mod doctor;
 mod pooler;
 mod session;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use self::connect::Connector;
 use self::pooler::{Pooling, pooler_error};
@@ -62,6 +62,10 @@ impl Dialect for Postgres {
             Pooling::None | Pooling::Session => PostgresConnection::set_up(opened.client).await,
             Pooling::Shared => Err(pooler_error()),
         }
+    }
+
+    fn extended_deadline(&self) -> Option<Instant> {
+        self.connector.extended_deadline()
     }
 
     async fn diagnose(&self) -> Result<Vec<Diagnostic>> {

@@ -75,12 +75,14 @@ pub(super) async fn detect(attempt: &Attempt<'_>, opened: &Opened<'_>) -> Result
         return Ok(Pooling::None);
     }
     let note = "distlock briefly needs a second connection, to find out the pooler's mode";
-    let second = attempt.open_beside(opened).await;
-    let second = second.map_err(|error| error.with_note(note))?;
     // Within their limits, the pauses take a third of the time that is left.
     let pause = (attempt.time_left() / (3 * ANSWERS_WHILE_WAITING)).clamp(MIN_PAUSE, MAX_PAUSE);
+    let attempt = attempt.extend();
+    let second = attempt.open_beside(opened).await;
+    let second = second.map_err(|error| error.with_note(note))?;
     for _ in 0..ROUNDS {
-        let round = run_round(&opened.client, &second, pause).await;
+        let round = run_round(&opened.client, &second, pause);
+        let round = attempt.in_time(opened.host, round).await;
         let (a, b) = round.map_err(|error| error.with_note(note))?;
         if let Some(pooling) = judge(&a, &b) {
             return Ok(pooling);

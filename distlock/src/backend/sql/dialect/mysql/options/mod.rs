@@ -13,9 +13,10 @@ mod unused;
 
 use std::time::Duration;
 
-use self::parameters::{Parameters, check_has_no_password};
+use self::parameters::Parameters;
 use super::protocol::Settings;
 use crate::backend::login::Login;
+use crate::backend::sql::dialect::separators::check_has_no_password;
 use crate::backend::url::{StoreUrl, host};
 use crate::types::credentials::{Credentials, Provider};
 use crate::types::error::{Error, Result};
@@ -44,6 +45,7 @@ pub(super) fn from_url(
 
     let socket = parameters.take(&["socket", "localSocket", "unix_socket"])?;
     let socket = socket.map(|socket| without_parentheses(&socket.value).to_owned());
+    check_protocol(&mut parameters, socket.is_some())?;
     let url = &store_url.url;
     let host = parameters.take_or(&["host"], url.host().map(|_| host(url)).transpose()?)?;
     // JDBC's default is `localhost`, but a URL that lacks its host by mistake would then give each
@@ -84,6 +86,17 @@ fn check_one_host(store_url: &StoreUrl) -> Result<()> {
         return check_has_no_password("the URL's host", store_url.url.host_str().unwrap_or(""));
     };
     Err(Error::config(problem).with_note(ONE_SERVER))
+}
+
+/// The option `socket` alone chooses the protocol, so `protocol` must agree with it.
+fn check_protocol(parameters: &mut Parameters, has_socket: bool) -> Result<()> {
+    let in_use = if has_socket { "socket" } else { "tcp" };
+    match parameters.take(&["protocol"])? {
+        Some(protocol) if !protocol.value.eq_ignore_ascii_case(in_use) => {
+            Err(protocol.must_be("socket if the URL has the option socket, and otherwise tcp"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Prisma allows the path of a socket in parentheses.

@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::io::Read;
 
+use crate::backend::sql::dialect::separators::check_has_no_password;
 use crate::backend::url::unreadable_file;
 use crate::types::error::{Error, Result};
 
@@ -138,15 +139,4 @@ pub(super) fn conflict(first: &str, second: &str) -> Error {
     Error::config(format!(
         "the URL options {first} and {second} contradict each other; remove one of them"
     ))
-}
-
-/// After a wrong separator, as in `user=app;password=x`, a password is part of some other value. The
-/// server's errors would then repeat it.
-pub(super) fn check_has_no_password(place: &str, value: &str) -> Result<()> {
-    match value.to_lowercase().contains("password=") {
-        false => Ok(()),
-        true => Err(Error::config(format!(
-            "{place} has `password=` in it; start the options with `?`, and separate them with `&`"
-        ))),
-    }
 }

@@ -86,6 +86,9 @@ fn plugins_can_be_ruled_out_by_name_or_by_class() {
 fn a_refusal_names_its_cause_and_never_the_password() {
     for (rest, cause) in [
         ("db?useSLL=true", "\"useSLL\""),
+        ("db?protocol=tcp&socket=/run/mysql", "protocol must be"),
+        ("db?protocol=socket", "protocol must be"),
+        ("db?protocol=pipe", "protocol must be"),
         ("db?useSSL=maybe", "useSSL must be true or false"),
         ("db?useSSL=false&requireSSL=true", "contradict"),
         ("db?useSSL=false&verifyServerCertificate=true", "contradict"),

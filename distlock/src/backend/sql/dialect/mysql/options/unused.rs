@@ -70,11 +70,6 @@ const REFUSED: &[Refusal] = &[
             to it on this machine, in the URL",
     },
     Refusal {
-        names: "protocol",
-        unless: &["tcp", "socket"],
-        reason: "distlock connects only by TCP or a Unix socket; give a host, or the option socket",
-    },
-    Refusal {
         names: "credentialType idTokenFile ociConfigFile ociConfigProfile ldapServerHostname \
             servicePrincipalName jaasApplicationName \
             authenticationOpenidConnectCallbackHandler authenticationWebAuthnCallbackHandler \

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::environment::Environment;
 use super::{other_drivers, service};
+use crate::backend::sql::dialect::separators::check_has_no_password;
 use crate::backend::url::{StoreUrl, host_or_empty};
 use crate::types::error::{Error, Result};
 
@@ -133,6 +134,9 @@ impl Parameters {
         }
         // The last value in the URL counts.
         for (name, value) in from_url.into_iter().chain(options).rev() {
+            if !name.contains("password") {
+                check_has_no_password("a part of the URL", &value)?;
+            }
             this.add(&name, &value, Source::Url);
         }
 

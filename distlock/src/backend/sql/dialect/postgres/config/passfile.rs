@@ -11,6 +11,7 @@ use crate::types::error::{Error, Result};
 const DEFAULT_DIRECTORIES: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 
 /// The text of a password file.
+#[derive(Clone)]
 pub(crate) struct Passfile(String);
 
 impl Passfile {

@@ -15,6 +15,7 @@ mod tls;
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout_at};
 
@@ -44,6 +45,8 @@ pub(super) struct Connector {
     /// The limit for each address.
     connect_timeout: Option<Duration>,
     request_timeout: Duration,
+    /// The deadline that [`Attempt::extend`] has set last.
+    extended_deadline: Mutex<Option<Instant>>,
 }
 
 impl Connector {
@@ -71,12 +74,17 @@ impl Connector {
             startup: Startup::new(&parameters)?,
             connect_timeout: parameters.duration("connect_timeout", Duration::from_secs(1))?,
             request_timeout,
+            extended_deadline: Mutex::new(None),
             target,
         })
     }
 
     pub(super) fn hosts(&self) -> &[Host] {
         &self.target.hosts
+    }
+
+    pub(super) fn extended_deadline(&self) -> Option<std::time::Instant> {
+        self.extended_deadline.lock().map(Instant::into_std)
     }
 
     /// Starts the clock, and gets the credentials. They are asked for once, however many hosts follow.
@@ -111,6 +119,7 @@ async fn read_passfile(path: String, deadline: Instant) -> Result<Passfile> {
 }
 
 /// The credentials and the deadline for opening one connection.
+#[derive(Clone)]
 pub(super) struct Attempt<'a> {
     connector: &'a Connector,
     user: String,
@@ -125,7 +134,7 @@ pub(super) struct Attempt<'a> {
 /// A connection, and what opening it has shown.
 pub(super) struct Opened<'a> {
     pub(super) client: Client,
-    host: &'a Host,
+    pub(super) host: &'a Host,
     pub(super) address: Address,
     pub(super) encryption: Encryption,
     /// The process id that the server or a pooler has announced at login.
@@ -146,6 +155,18 @@ impl<'a> Attempt<'a> {
     /// Connects to `host`, even if it is a standby.
     pub(super) async fn open_host(&self, host: &'a Host) -> Result<Opened<'a>> {
         self.open_any_address(host, self.deadline, false).await
+    }
+
+    /// Starts the clock again, with twice the request timeout. Checking a pooler takes more round trips
+    /// than connecting did, so a distant server would otherwise never be reached through one.
+    pub(super) fn extend(&self) -> Self {
+        let (now, time) = (Instant::now(), self.connector.request_timeout * 2);
+        *self.connector.extended_deadline.lock() = Some(now + time);
+        Self {
+            deadline: now + time * 19 / 20,
+            credentials_took: Duration::ZERO,
+            ..self.clone()
+        }
     }
 
     /// Logs in once more at the address of `opened`. It sends no statement, so a pooler need not have a

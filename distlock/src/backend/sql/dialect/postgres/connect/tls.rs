@@ -102,10 +102,24 @@ impl Tls {
             _ => Encryption::Verified,
         };
         let may_be_prisma = parameters.is_in_url("sslcert") && options.key.path.is_none();
-        let config = options.into_config().map_err(|error| match may_be_prisma {
+        let mut config = options.into_config().map_err(|error| match may_be_prisma {
             true => error.with_note("if it is the server's CA, as in Prisma, write sslrootcert"),
             false => this.with_notes(error),
         });
+        // A client certificate that the URL does not name may be meant for other servers, or have a
+        // passphrase for which psql would ask. The server then decides whether it needs one.
+        let is_certificate_asked_for = this.must_send_certificate
+            || parameters.is_in_url("sslcert")
+            || parameters.is_in_url("sslkey");
+        if let Err(error) = &config
+            && !is_certificate_asked_for
+        {
+            let without = this.options(parameters, environment, mode, false)?;
+            if let Ok(without) = without.into_config() {
+                tracing::warn!("no client certificate is sent to PostgreSQL: {error}");
+                config = Ok(without);
+            }
+        }
         // A file that the URL does not name may be meant for other servers. So as in libpq, a fault
         // in it does not matter to a server without TLS.
         let files = ["sslrootcert", "sslcert", "sslkey"];
@@ -136,8 +150,10 @@ impl Tls {
             let path = named.or_else(|| environment.tls_file(default?))?;
             if source.is_none() || !parameters.is_in_url(name) {
                 let source = source.unwrap_or_else(|| "libpq's default".to_owned());
-                self.notes
-                    .push(format!("{name} is {path:?}, from {source}"));
+                let note = format!("{name} is {path:?}, from {source}");
+                if !self.notes.contains(&note) {
+                    self.notes.push(note);
+                }
             }
             Some(path)
         };
