@@ -236,7 +236,10 @@ fn start_node(builder: &RedisServerBuilder, index: usize) -> RedisServer {
 /// A node with slots stays in the state `ok`, because it gets them in the same transaction, and
 /// because it is told not to require the other slots to be served.
 fn reset_node(server: &RedisServer, slots: Range<usize>) {
-    wait_for_servers("the node is up", || is_ok(server));
+    // Valkey marks a primary without an address as failed, so there the two seconds must pass.
+    wait_for_servers("the node is up", || {
+        is_ok(server) || (server.query::<String>(&["CLUSTER", "NODES"])).contains(",fail,")
+    });
     server.run(&["CONFIG", "SET", FULL_COVERAGE, "no"]);
     let mut transaction = redis::pipe();
     transaction.atomic().cmd("CLUSTER").arg("RESET");
