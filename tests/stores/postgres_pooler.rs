@@ -179,6 +179,19 @@ async fn session_mode_works_with_one_session() {
 }
 
 #[tokio::test]
+async fn connect_timeout_does_not_limit_the_check_of_a_full_pool() {
+    let space = Store::Postgres.shared();
+    let pooler = PgBouncer::start(&space, "session", 1, "");
+    let url = with_option(&space.url_via(pooler.address()), "connect_timeout=1");
+    // The check always takes over a second here. A login may too, but only on a busy machine.
+    let connects = async || {
+        let builder = builder(&url).request_timeout(Duration::from_secs(10));
+        builder.connect().await.is_ok()
+    };
+    eventually("it connects", connects).await;
+}
+
+#[tokio::test]
 async fn a_distant_pooler_is_checked_beyond_the_request_timeout() {
     let space = Store::Postgres.shared();
     let pooler = PgBouncer::start(&space, "session", 2, "");

@@ -32,6 +32,7 @@ use tokio::time::timeout;
 
 use super::client::{Client, number_at};
 use super::connect::{Attempt, Opened};
+use crate::backend::timeout::with_timeout;
 use crate::types::error::{Error, Result};
 
 /// If the counts have a gap in this many rounds, the sessions count as shared.
@@ -80,9 +81,11 @@ pub(super) async fn detect(attempt: &Attempt<'_>, opened: &Opened<'_>) -> Result
     let attempt = attempt.extend();
     let second = attempt.open_beside(opened).await;
     let second = second.map_err(|error| error.with_note(note))?;
+    let server = format!("PostgreSQL at {}", opened.host);
     for _ in 0..ROUNDS {
         let round = run_round(&opened.client, &second, pause);
-        let round = attempt.in_time(opened.host, round).await;
+        // This is not under `connect_timeout`, which the pauses alone could use up.
+        let round = with_timeout(attempt.time_left(), &server, round).await;
         let (a, b) = round.map_err(|error| error.with_note(note))?;
         if let Some(pooling) = judge(&a, &b) {
             return Ok(pooling);
