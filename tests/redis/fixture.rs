@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use distlock::{Error, ErrorKind, Guard, Locker};
+use distlock_test_support::{
+    Cluster, GroupOptions, RedisServerBuilder, SentinelGroup, TEST_TIMEOUT, assert_busy,
+    assert_outlasts, builder, eventually, queue_up, soon, waiters_reach,
+};
 pub use distlock_test_support::{
     KEY, STORED_KEY, assert_fails_with, wait_for_renewal, wait_until_empty,
-};
-use distlock_test_support::{
-    TEST_TIMEOUT, assert_busy, assert_outlasts, builder, eventually, queue_up, soon, waiters_reach,
 };
 use tokio::task::JoinHandle;
 
@@ -101,4 +102,28 @@ impl Contention {
         assert!(next.fence().await.unwrap() > fence);
         next.release().await.unwrap();
     }
+}
+
+/// Asserts that a holder and a waiter follow a Sentinel failover among servers of this kind.
+pub async fn assert_follows_a_failover(server: RedisServerBuilder) {
+    let mut group = SentinelGroup::start_with(&GroupOptions {
+        server,
+        ..GroupOptions::default()
+    });
+    let contention = Contention::start(&group.url(), FAILOVER_TTL).await;
+    group.sync();
+    group.kill_primary();
+    contention.assert_hands_off().await;
+}
+
+/// Asserts that a holder and a waiter follow their key's slot in a cluster of servers of this kind.
+pub async fn assert_follows_a_moved_slot(server: RedisServerBuilder) {
+    let cluster = Cluster::start_with(&GroupOptions {
+        server,
+        ..GroupOptions::steady()
+    });
+    let contention = Contention::start(&cluster.url(), FAILOVER_TTL).await;
+    let slot = cluster.slot(STORED_KEY);
+    cluster.move_slot(slot, (cluster.owner(slot) + 1) % 3);
+    contention.assert_hands_off().await;
 }

@@ -2,9 +2,8 @@
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    Cluster, GroupOptions, Proxy, RedisServer, RedisServerBuilder, Replicated, RequestFault,
-    SentinelGroup, assert_busy, assert_free, eventually, queue_up, soon, waiters_reach,
-    with_option,
+    Proxy, RedisServer, RedisServerBuilder, Replicated, RequestFault, assert_busy, assert_free,
+    eventually, queue_up, soon, waiters_reach, with_option,
 };
 
 use crate::fixture::*;
@@ -26,23 +25,8 @@ async fn the_lock_is_handed_off_after_a_login_and_in_another_database() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sentinel_failover_and_a_moved_slot_are_followed() {
-    let mut group = SentinelGroup::start_with(&GroupOptions {
-        server: without_hello(),
-        ..GroupOptions::default()
-    });
-    let contention = Contention::start(&group.url(), FAILOVER_TTL).await;
-    group.sync();
-    group.kill_primary();
-    contention.assert_hands_off().await;
-
-    let cluster = Cluster::start_with(&GroupOptions {
-        server: without_hello(),
-        ..GroupOptions::steady()
-    });
-    let contention = Contention::start(&cluster.url(), FAILOVER_TTL).await;
-    let slot = cluster.slot(STORED_KEY);
-    cluster.move_slot(slot, (cluster.owner(slot) + 1) % 3);
-    contention.assert_hands_off().await;
+    assert_follows_a_failover(without_hello()).await;
+    assert_follows_a_moved_slot(without_hello()).await;
 }
 
 #[tokio::test]

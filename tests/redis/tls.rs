@@ -2,8 +2,8 @@
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    Certificates, Cluster, GroupOptions, RedisServer, RedlockGroup, ReservedPort, SentinelGroup,
-    TEST_TIMEOUT, assert_busy, assert_fails, assert_free,
+    Certificates, RedisServer, RedlockGroup, ReservedPort, TEST_TIMEOUT, assert_busy, assert_fails,
+    assert_free,
 };
 
 use crate::fixture::*;
@@ -91,26 +91,12 @@ async fn a_mix_up_of_tls_and_plain_ports_fails_at_connect() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sentinel_failover_is_followed() {
-    let mut group = SentinelGroup::start_with(&GroupOptions {
-        server: RedisServer::builder().tls(&Certificates::generate()),
-        ..GroupOptions::default()
-    });
-    let contention = Contention::start(&group.url(), FAILOVER_TTL).await;
-    group.sync();
-    group.kill_primary();
-    contention.assert_hands_off().await;
+    assert_follows_a_failover(RedisServer::builder().tls(&Certificates::generate())).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cluster_slot_is_followed() {
-    let cluster = Cluster::start_with(&GroupOptions {
-        server: RedisServer::builder().tls(&Certificates::generate()),
-        ..GroupOptions::steady()
-    });
-    let contention = Contention::start(&cluster.url(), FAILOVER_TTL).await;
-    let slot = cluster.slot(STORED_KEY);
-    cluster.move_slot(slot, (cluster.owner(slot) + 1) % 3);
-    contention.assert_hands_off().await;
+    assert_follows_a_moved_slot(RedisServer::builder().tls(&Certificates::generate())).await;
 }
 
 #[tokio::test]
