@@ -3,8 +3,6 @@
 //!
 //! A file or a provider can block, so neither is used on the thread that opens the connection.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,6 +10,7 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
+use super::option_file;
 use super::timeout::with_timeout;
 use crate::runtime::user_task;
 use crate::types::credentials::{Credentials, Provider};
@@ -22,7 +21,7 @@ use crate::types::error::{Error, ErrorKind, Result};
 const MAX_RUNNING: usize = 32;
 
 /// The longest tokens that cloud services use as passwords have a few thousand bytes.
-const MAX_FILE_BYTES: u64 = 64 * 1024;
+const MAX_FILE_KIB: u64 = 64;
 
 pub(super) struct Login {
     /// What the URL says. A file replaces the password, and a provider may replace both.
@@ -148,18 +147,11 @@ impl Source {
     }
 }
 
-/// The file's text without one final newline, and without the byte order mark that some editors add.
+/// The file's text without one final newline.
 fn read_password(path: &Path) -> Result<String> {
-    let problem = |what| Error::config(format!("the file {path:?} of password_file {what}"));
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|cause| problem("cannot be read").with_source(cause))?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(problem("is over the limit of 64 KiB"));
-    }
+    let problem = |what| option_file::problem("password_file", path, what);
+    let bytes = option_file::read("password_file", path, MAX_FILE_KIB)?;
     let text = str::from_utf8(&bytes).map_err(|_| problem("is not UTF-8; save it as that"))?;
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let line = text.strip_suffix("\r\n").or(text.strip_suffix('\n'));
     match line.unwrap_or(text) {
         "" => Err(problem("is empty")),

@@ -17,6 +17,7 @@ mod file;
 mod login;
 mod memory;
 mod open;
+mod option_file;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(any(feature = "mysql", feature = "postgres"))]

@@ -190,14 +190,6 @@ pub(super) fn decode(part: &str) -> Result<String> {
     }
 }
 
-/// The error for a file that the URL option `option` names and that cannot be read.
-#[cfg(feature = "mysql")]
-pub(super) fn unreadable_file(option: &str, path: &str) -> Error {
-    Error::config(format!(
-        "cannot read the file {path:?} of URL option {option}"
-    ))
-}
-
 /// The kind of Redis deployment that a URL's scheme names.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum DeploymentKind {

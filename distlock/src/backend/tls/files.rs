@@ -1,8 +1,7 @@
 //! Reads certificates and private keys, as PEM or as DER. `option` is the URL option that names the
 //! file, and is only for error messages.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -10,10 +9,11 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
-use crate::types::error::{Error, Result};
+use crate::backend::option_file::{problem, read};
+use crate::types::error::Result;
 
 /// A bundle of all public roots has about a quarter of a megabyte.
-const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_FILE_KIB: u64 = 16 * 1024;
 
 /// The certificates in a file or a directory.
 ///
@@ -60,7 +60,7 @@ pub(super) fn read_certificates(
     option: &str,
     path: impl AsRef<Path>,
 ) -> Result<Vec<CertificateDer<'static>>> {
-    let bytes = read(option, &path)?;
+    let bytes = read(option, &path, MAX_FILE_KIB)?;
     if Certificate::from_der(&bytes).is_ok() {
         return Ok(vec![bytes.into()]);
     }
@@ -78,7 +78,7 @@ pub(super) fn read_certificates(
 }
 
 pub(super) fn read_key(option: &str, path: &str) -> Result<PrivateKeyDer<'static>> {
-    let bytes = read(option, path)?;
+    let bytes = read(option, path, MAX_FILE_KIB)?;
     let text = String::from_utf8_lossy(&bytes);
     if text.contains("BEGIN ENCRYPTED") || text.contains("4,ENCRYPTED") {
         let what = "holds an encrypted key; remove the passphrase with `openssl pkey`";
@@ -87,22 +87,4 @@ pub(super) fn read_key(option: &str, path: &str) -> Result<PrivateKeyDer<'static
     let key = PrivateKeyDer::from_pem_slice(&bytes).ok();
     key.or_else(|| PrivateKeyDer::try_from(bytes).ok())
         .ok_or_else(|| problem(option, path, "holds no private key"))
-}
-
-/// The file's bytes, without the byte order mark that some editors add.
-fn read(option: &str, path: impl AsRef<Path>) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(&path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|cause| problem(option, &path, "cannot be read").with_source(cause))?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(problem(option, path, "is over the limit of 16 MiB"));
-    }
-    let text = bytes.strip_prefix("\u{feff}".as_bytes());
-    Ok(text.map(Vec::from).unwrap_or(bytes))
-}
-
-fn problem(option: &str, path: impl AsRef<Path>, what: &str) -> Error {
-    let path = path.as_ref();
-    Error::config(format!("the file {path:?} of URL option {option} {what}"))
 }

@@ -154,9 +154,7 @@ pub(super) trait Dialect: Sized + Send + Sync + 'static {
 
     /// Opens a connection of its own, and reports what matters to locks there. It also works on a server
     /// that `connect` refuses, such as a replica. It must apply its own timeout.
-    fn diagnose(&self) -> impl Future<Output = Result<Vec<Diagnostic>>> + Send {
-        async { Ok(Vec::new()) }
-    }
+    fn diagnose(&self) -> impl Future<Output = Result<Vec<Diagnostic>>> + Send;
 }
 
 /// Applies the request timeout to `work`, which includes opening a connection.

@@ -3,15 +3,12 @@
 //! Drivers write one name as `sslMode`, `ssl-mode` or `ssl_mode`, so case, hyphens and underscores do
 //! not count. No error repeats a value, except the path of a file.
 
-use std::fs::File;
-use std::io::Read;
-
+use crate::backend::option_file;
 use crate::backend::sql::dialect::separators::check_has_no_password;
-use crate::backend::url::unreadable_file;
 use crate::types::error::{Error, Result};
 
 /// A key or a chain of a client's certificates has a few thousand bytes.
-const MAX_READ_BYTES: u64 = 1 << 20;
+const MAX_FILE_KIB: u64 = 1024;
 
 /// The options that have not been taken yet, in the URL's order.
 pub(super) struct Parameters(Vec<Parameter>);
@@ -117,13 +114,9 @@ impl Parameter {
         (self.value.split([',', ';', ' '])).filter(|item| !item.is_empty())
     }
 
-    /// The start of the file that the value names.
+    /// The file that the value names.
     pub(super) fn read_file(&self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        File::open(&self.value)
-            .and_then(|file| file.take(MAX_READ_BYTES).read_to_end(&mut bytes))
-            .map_err(|cause| unreadable_file(&self.spelling, &self.value).with_source(cause))?;
-        Ok(bytes)
+        option_file::read(&self.spelling, &self.value, MAX_FILE_KIB)
     }
 
     pub(super) fn must_be(&self, what: &str) -> Error {
