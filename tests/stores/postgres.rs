@@ -137,8 +137,7 @@ async fn tls_follows_the_usual_options() {
         (url(&identity), "true/CN=client"),
     ] {
         let _held = connect(&url).await.lock(KEY).await.unwrap();
-        let holder =
-            "pg_stat_ssl JOIN pg_locks USING (pid) WHERE locktype = 'advisory' AND granted";
+        let holder = "pg_stat_ssl JOIN pg_locks USING (pid) WHERE locktype = 'advisory' AND objsubid = 1 AND granted";
         let statement = format!("SELECT ssl || coalesce(client_dn, '') FROM {holder}");
         assert_eq!(space.sql(&statement), [seen], "{url}");
     }

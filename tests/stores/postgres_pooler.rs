@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use distlock::ErrorKind::Config;
 use distlock_test_support::{
-    PgBouncer, Proxy, Space, Store, assert_busy, assert_fails_with, assert_free, assert_freed,
-    builder, eventually, queue_up, soon, waiters_reach, with_option,
+    PgBouncer, Proxy, RequestFault, Space, Store, assert_busy, assert_fails_with, assert_free,
+    assert_freed, builder, eventually, queue_up, soon, waiters_reach, with_option,
 };
 use futures_util::future::join_all;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
@@ -60,6 +60,14 @@ fn sessions_named_distlock(space: &Space) -> Vec<String> {
     )
 }
 
+/// Unlike `Space::locks`, this includes the lock that identifies each of distlock's sessions.
+fn advisory_locks(space: &Space) -> Vec<String> {
+    space.sql(
+        "SELECT objid FROM pg_locks JOIN pg_database ON oid = database \
+         WHERE locktype = 'advisory' AND datname = current_database()",
+    )
+}
+
 /// Runs `work` while `clients` connections of the application send statements without a pause.
 async fn under_load(url: &str, clients: usize, work: impl Future<Output = ()>) {
     let is_done = AtomicBool::new(false);
@@ -98,7 +106,7 @@ async fn assert_refused_without_a_trace(mode: &str, size: usize, settings: &str)
             }
         })
         .await;
-        assert_eq!(space.locks(), NO_LOCKS);
+        assert_eq!(advisory_locks(&space), NO_LOCKS);
         assert_eq!(sessions_named_distlock(&space), [""; 0]);
         assert_eq!(pooled_sessions(&space, &url, size).await, before);
     }
@@ -173,9 +181,56 @@ async fn session_mode_works_with_one_session() {
     let held = pooled.lock(KEY).await.unwrap();
     assert_busy(&direct, KEY).await;
     held.release().await.unwrap();
-    drop(pooled);
+    drop((pooled, direct));
     assert_eq!(pooled_sessions(&space, &url, 1).await.len(), 1);
     assert_eq!(space.locks(), NO_LOCKS);
+    let is_clean = async || advisory_locks(&space).is_empty();
+    eventually("no session's own lock is left", is_clean).await;
+}
+
+#[tokio::test]
+async fn a_late_termination_spares_the_next_client_of_that_session() {
+    let space = Store::Postgres.shared();
+    let pooler = PgBouncer::start(&space, "session", 4, "");
+    let proxy = Proxy::start(pooler.address());
+    let pooled = builder(&space.url_via(proxy.address())).request_timeout(Duration::from_secs(4));
+    let (pooled, direct) = (pooled.connect_lazy().unwrap(), connect(&space.url()).await);
+    // This lock keeps the multiplexed session open while it stalls.
+    let other = pooled.lock("other").await.unwrap();
+    let held = direct.lock(KEY).await.unwrap();
+    let waiter = queue_up(&pooled, KEY);
+    waiters_reach(&direct, KEY, 1).await;
+    let sessions_where = |condition: &str| {
+        space.sql(&format!(
+            "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND {condition}"
+        ))
+    };
+    let pid = sessions_where("wait_event = 'advisory'").remove(0);
+
+    // The waiter gives up without learning of its grant, so PgBouncer finds its session idle and keeps it.
+    proxy.hold_replies();
+    held.release().await.unwrap();
+    let is_idle = async || sessions_where("state = 'idle'").contains(&pid);
+    eventually("the wait is granted", is_idle).await;
+    proxy.fault_on_request("pg_terminate_backend", RequestFault::Stall);
+    waiter.abort();
+    proxy.wait_for_fault().await;
+    let is_in_use = || sessions_named_distlock(&space).contains(&pid);
+    eventually("the pool has the session back", async || !is_in_use()).await;
+
+    let mut next = Vec::new();
+    while !is_in_use() {
+        let key = format!("next:{}", next.len());
+        let locker = connect(&space.url_via(pooler.address())).await;
+        next.push((locker.lock(&key).await.unwrap(), key));
+    }
+    proxy.heal();
+    // This release follows the termination on the multiplexed session.
+    other.release().await.unwrap();
+    for (guard, key) in &next {
+        assert_busy(&direct, key).await;
+        guard.fence().await.unwrap();
+    }
 }
 
 #[tokio::test]

@@ -21,7 +21,8 @@ fn identity(tls: &Certificates) -> String {
 /// What the server shows in `column` of `pg_stat_ssl` for a holder that has connected with `url`.
 async fn seen_by_server(space: &Space, url: &str, column: &str) -> String {
     let held = connect(url).await.lock(KEY).await.unwrap();
-    let holder = "pg_stat_ssl JOIN pg_locks USING (pid) WHERE locktype = 'advisory'";
+    let holder =
+        "pg_stat_ssl JOIN pg_locks USING (pid) WHERE locktype = 'advisory' AND objsubid = 1";
     let mut seen = space.sql(&format!(
         "SELECT coalesce({column}::text, '') FROM {holder}"
     ));

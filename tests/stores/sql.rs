@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use distlock::ErrorKind;
+use distlock::{ErrorKind, Locker};
 use distlock_test_support::{
-    Proxy, Store, assert_busy, assert_fails, assert_free, eventually, queue_up, soon,
+    Proxy, RequestFault, Store, assert_busy, assert_fails, assert_free, eventually, queue_up, soon,
     waiters_reach, with_option,
 };
 use futures_util::FutureExt;
@@ -16,6 +16,8 @@ on_stores!([mysql: MySql, postgres: Postgres], [
     a_killed_session_ends_the_lease_long_before_its_next_renewal,
     a_single_try_succeeds_after_the_idle_session_was_killed,
     a_waiter_whose_session_is_killed_goes_on_waiting,
+    a_waiter_that_gives_up_ends_its_session_from_another,
+    a_late_termination_of_a_session_that_has_ended_harms_no_other,
     a_full_pool_neither_deadlocks_nor_blocks_a_release,
     a_wait_that_is_dropped_as_it_is_granted_leaves_no_lock,
     a_lock_whose_release_is_stalled_is_not_acquired_twice,
@@ -23,6 +25,15 @@ on_stores!([mysql: MySql, postgres: Postgres], [
     a_wrong_login_is_a_config_error,
     a_burst_of_fences_on_one_key_holds_up_no_other_request,
 ]);
+
+/// A proxy can then find a statement by its text.
+async fn connect_without_tls(store: Store, url: &str) -> Locker {
+    let options = match store {
+        Store::MySql => "ssl-mode=DISABLED&allowPublicKeyRetrieval=true",
+        _ => "sslmode=disable",
+    };
+    connect(&with_option(url, options)).await
+}
 
 async fn a_killed_session_ends_the_lease_long_before_its_next_renewal(store: Store) {
     let space = store.shared();
@@ -57,6 +68,57 @@ async fn a_waiter_whose_session_is_killed_goes_on_waiting(store: Store) {
     let next = soon("the waiter acquires", waiter).await.unwrap();
     assert_busy(&direct, KEY).await;
     next.release().await.unwrap();
+}
+
+async fn a_waiter_that_gives_up_ends_its_session_from_another(store: Store) {
+    let space = store.shared();
+    let proxy = Proxy::start(space.address());
+    let _held = connect(&space.url()).await.lock(KEY).await.unwrap();
+    let locker = connect_without_tls(store, &space.url_via(proxy.address())).await;
+    let _other = locker.lock("other").await.unwrap();
+    // The server gets neither the waiter's blocking statement nor the end of its connection.
+    let blocking_statement = match store {
+        Store::MySql => ", 31536000)",
+        _ => "pg_advisory_lock(",
+    };
+    proxy.fault_on_request(blocking_statement, RequestFault::Stall);
+    let waiter = queue_up(&locker, KEY);
+    proxy.wait_for_fault().await;
+    assert_eq!(space.sessions().len(), 3);
+    waiter.abort();
+    eventually("its session ends", async || space.sessions().len() == 2).await;
+    assert_eq!(space.locks().len(), 2);
+}
+
+async fn a_late_termination_of_a_session_that_has_ended_harms_no_other(store: Store) {
+    let space = store.shared();
+    let proxy = Proxy::start(space.address());
+    let direct = connect(&space.url()).await;
+    let _held = direct.lock(KEY).await.unwrap();
+    let locker = connect_without_tls(store, &space.url_via(proxy.address())).await;
+    let other = locker.lock("other").await.unwrap();
+    let waiter = queue_up(&locker, KEY);
+    waiters_reach(&direct, KEY, 1).await;
+    let termination = match store {
+        Store::MySql => "KILL",
+        _ => "pg_terminate_backend",
+    };
+    proxy.fault_on_request(termination, RequestFault::Stall);
+    waiter.abort();
+    proxy.wait_for_fault().await;
+    let id = |id: &String| id.parse::<u64>().unwrap();
+    space.sql(&match store {
+        Store::MySql => format!("KILL {}", space.sessions().iter().map(id).max().unwrap()),
+        _ => "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
+              WHERE datname = current_database() AND wait_event = 'advisory'"
+            .to_owned(),
+    });
+    eventually("its session ends", async || space.sessions().len() == 2).await;
+    proxy.heal();
+    // This request follows the termination on the multiplexed session.
+    other.fence().await.unwrap();
+    assert_busy(&direct, "other").await;
+    assert_busy(&locker, KEY).await;
 }
 
 async fn a_full_pool_neither_deadlocks_nor_blocks_a_release(store: Store) {

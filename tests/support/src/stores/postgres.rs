@@ -113,8 +113,10 @@ impl ServerKind for Postgres {
     }
 
     fn locks(&self, env: &ServerEnv, space: &str) -> Vec<String> {
+        // The exclusive locks with two keys only identify distlock's sessions.
         let statement = "SELECT objid FROM pg_locks JOIN pg_database ON oid = database \
-                         WHERE locktype = 'advisory' AND datname = current_database()";
+                         WHERE locktype = 'advisory' AND datname = current_database() \
+                         AND NOT (objsubid = 2 AND mode = 'ExclusiveLock')";
         self.sql(env, space, statement)
     }
 

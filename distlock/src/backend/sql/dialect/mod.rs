@@ -111,7 +111,8 @@ impl Step {
 pub(super) struct SessionIdentity {
     /// The server's id for the session. The server may use it again, for example after a restart.
     pub(super) id: u64,
-    /// Tells this session from a later one with the same `id`.
+    /// Names a lock that the session holds for as long as it is ours, which tells it from a later one
+    /// with the same `id`.
     nonce: u64,
 }
 
@@ -188,7 +189,7 @@ pub(super) trait Connection: Send + 'static {
     /// Who holds the lock and who waits for it, or `None` if it is free.
     fn inspect(&mut self, name: LockName) -> impl Future<Output = Result<Option<LockInfo>>> + Send;
 
-    /// Ends another session of ours, if it still exists.
+    /// Ends another session of ours. If that is no longer ours, it ends nothing, and may fail.
     fn terminate(&mut self, other: SessionIdentity) -> impl Future<Output = Result<()>> + Send;
 
     /// Resolves when the server closes the connection between statements. If the driver cannot

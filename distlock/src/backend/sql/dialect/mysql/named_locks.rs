@@ -114,10 +114,10 @@ impl Connection for MySqlConnection {
     }
 
     async fn terminate(&mut self, other: SessionIdentity) -> Result<()> {
-        match self.holder_id(&format!("'dl1/{}'", other.nonce)).await? {
-            Some(id) => self.client.query(&format!("KILL {id}")).await.map(drop),
-            None => Ok(()),
-        }
+        // An id that was looked up first could be another client's by the time a `KILL` arrives, if a
+        // proxy reuses sessions.
+        let statement = format!("KILL IS_USED_LOCK('dl1/{}')", other.nonce);
+        self.client.query(&statement).await.map(drop)
     }
 
     async fn closed(&mut self) {

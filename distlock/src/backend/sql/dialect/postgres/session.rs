@@ -4,6 +4,9 @@
 //! a new session stores a random marker in the setting `distlock.session`, and fails if one is already
 //! there. Each batch then runs only on a session that has this marker.
 //!
+//! A session also holds an exclusive advisory lock for its whole life, whose two 32-bit keys are the
+//! halves of its marker. `terminate` tells by that lock whether the session is still the same client's.
+//!
 //! The locks for the bits of [`ExtraReaders`] are shared advisory locks with two 32-bit keys, which
 //! never conflict with those that have one key. The keys are the two halves of the lock's id, with
 //! the number of the bit in place of the lowest five bits.
@@ -20,10 +23,6 @@ use crate::backend::sql::dialect::{
 };
 use crate::types::error::Result;
 use crate::types::status::Holder;
-
-/// The SQL expression for when a session in `pg_stat_activity` started, in microseconds. It serves
-/// as the session's nonce.
-const SESSION_START: &str = "(extract(epoch FROM backend_start) * 1000000)::int8";
 
 /// The condition that selects this database's advisory locks in `pg_locks`.
 const IS_ADVISORY: &str = "locktype = 'advisory' \
@@ -45,17 +44,18 @@ impl PostgresConnection {
         let name = hex::encode(format!("distlock {pid} {host}"));
         // If the session already has a marker, this changes nothing and returns no row.
         let setup = format!(
-            "SELECT pid, {SESSION_START}, set_config('distlock.session', '{marker}', false), \
+            "SELECT pg_backend_pid(), pg_try_advisory_lock({}), \
+             set_config('distlock.session', '{marker}', false), \
              set_config('application_name', encode(decode('{name}', 'hex'), 'escape'), false), \
              set_config('statement_timeout', '0', false), set_config('lock_timeout', '0', false) \
-             FROM pg_stat_activity WHERE pid = pg_backend_pid() \
-             AND coalesce(current_setting('distlock.session', true), '') = ''"
+             WHERE coalesce(current_setting('distlock.session', true), '') = ''",
+            marker_keys(marker)
         );
         let rows = client.query(&setup).await?;
         let row = rows.first().ok_or_else(pooler_error)?;
         let identity = SessionIdentity {
             id: number_at(row, 0),
-            nonce: number_at(row, 1),
+            nonce: marker,
         };
         let session = Self { client, marker };
         // Without this setting, a blocked session stays in the wait queue after its client has
@@ -119,12 +119,11 @@ impl Connection for PostgresConnection {
     }
 
     async fn terminate(&mut self, SessionIdentity { id, nonce }: SessionIdentity) -> Result<()> {
-        // A pooler in session mode may have passed the session on to another client by now, and the
-        // session then has that client's name.
+        // By the time this arrives, a pooler in session mode may have passed the session on to another
+        // client, which holds locks there. The pooler has then released the marker's lock.
         let statement = format!(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
-             WHERE pid = {id} AND {SESSION_START} = {nonce} \
-             AND application_name = current_setting('application_name')"
+            "SELECT pg_terminate_backend({id}) WHERE NOT pg_try_advisory_xact_lock_shared({})",
+            marker_keys(nonce)
         );
         self.client.query(&statement).await.map(drop)
     }
@@ -132,6 +131,12 @@ impl Connection for PostgresConnection {
     async fn closed(&mut self) {
         self.client.closed().await;
     }
+}
+
+/// The SQL arguments that name the lock for a session's marker.
+fn marker_keys(marker: u64) -> String {
+    let (high, low) = ((marker >> 32) as i32, marker as i32);
+    format!("'{high}'::int4, '{low}'::int4")
 }
 
 fn advisory_id(name: LockName) -> i64 {
