@@ -102,6 +102,38 @@ async fn a_locks_auxiliary_keys_are_on_its_shard() {
 }
 
 #[tokio::test]
+async fn a_writers_first_try_leaves_a_free_key_to_a_waiting_reader() {
+    for proxy in proxies() {
+        let (locker, peer) = (connect(&proxy.url()).await, connect(&proxy.url()).await);
+        let writer = locker.lock(KEY).await.unwrap();
+        let shard = proxy
+            .shards
+            .iter()
+            .find(|it| !it.keys().is_empty())
+            .unwrap();
+        let reader = tokio::spawn(peer.lock(KEY).shared().into_future());
+        let mut intent = None;
+        eventually("the reader stores its intent", async || {
+            intent = shard.raw_keys().into_iter().find(|key| key.contains(&0xFF));
+            intent.is_some()
+        })
+        .await;
+        writer.release().await.unwrap();
+        reader.await.unwrap().unwrap().release().await.unwrap();
+
+        // This intent has no expiry, as if its reader were always about to poll again.
+        shard.execute::<()>(redis::cmd("SET").arg(intent).arg("s"));
+        let (calls, writer) = (shard.script_calls(), queue_up(&locker, KEY));
+        let has_tried = async || writer.is_finished() || shard.script_calls() > calls + 3;
+        eventually("the writer tries", has_tried).await;
+        assert!(!writer.is_finished(), "the writer went first");
+        let reader = peer.lock(KEY).shared().await.unwrap();
+        reader.release().await.unwrap();
+        drop(soon("the writer acquires", writer).await.unwrap());
+    }
+}
+
+#[tokio::test]
 async fn what_a_proxy_cannot_do_is_refused_before_it_reaches_a_shard() {
     for proxy in proxies() {
         for (rest, kind, cause) in [

@@ -95,6 +95,21 @@ struct State {
     entry: Option<Arc<QueueEntry>>,
 }
 
+/// What the caller does next if an acquire is refused.
+#[derive(Clone, Copy, PartialEq)]
+enum IfBusy {
+    GiveUp,
+    /// The acquire is a fast path. It joins no queue, and the caller sends another that does.
+    TryAgain,
+    Wait,
+}
+
+impl IfBusy {
+    fn new(will_wait: bool) -> Self {
+        if will_wait { Self::Wait } else { Self::GiveUp }
+    }
+}
+
 /// The reply to one acquire.
 pub(crate) struct AcquireReply {
     pub(crate) result: AcquireResult,
@@ -154,13 +169,13 @@ impl NativeHandle {
 /// Acquiring.
 impl NativeHandle {
     async fn acquire(&self, enqueue: bool) -> Result<AcquireResult> {
-        let fast_path = self.fast_path(enqueue);
-        let kind = fast_path.unwrap_or(OpKind::Acquire);
-        let mut reply = self
-            .send_acquire(kind, enqueue && fast_path.is_none())
-            .await?;
-        if fast_path.is_some() && matches!(reply.result, AcquireResult::Busy { .. }) {
-            reply = self.send_acquire(OpKind::Acquire, true).await?;
+        let (kind, if_busy) = match self.fast_path(enqueue) {
+            Some(kind) => (kind, IfBusy::TryAgain),
+            None => (OpKind::Acquire, IfBusy::new(enqueue)),
+        };
+        let mut reply = self.send_acquire(kind, if_busy).await?;
+        if if_busy == IfBusy::TryAgain && matches!(reply.result, AcquireResult::Busy { .. }) {
+            reply = self.send_acquire(OpKind::Acquire, IfBusy::Wait).await?;
         }
         self.wait_for_replicas(reply.result).await
     }
@@ -186,18 +201,19 @@ impl NativeHandle {
     /// which keeps further holders of another mode out, so that it is not starved.
     pub(crate) fn vote(self: Arc<Self>, will_wait: bool) -> BackendFuture<'static, AcquireReply> {
         Box::pin(async move {
-            let mut reply = self.send_acquire(OpKind::Vote, will_wait).await?;
+            let if_busy = IfBusy::new(will_wait);
+            let mut reply = self.send_acquire(OpKind::Vote, if_busy).await?;
             reply.result = self.wait_for_replicas(reply.result).await?;
             Ok(reply)
         })
     }
 
     /// Sends one acquire, and updates the handle's state from its reply.
-    async fn send_acquire(&self, kind: OpKind, enqueue: bool) -> Result<AcquireReply> {
+    async fn send_acquire(&self, kind: OpKind, if_busy: IfBusy) -> Result<AcquireReply> {
         let had_state = self.in_flight.begin_acquire();
         let sent = Instant::now();
         let payload =
-            |connection: &Arc<Connection>| self.acquire_payload(connection, kind, enqueue);
+            |connection: &Arc<Connection>| self.acquire_payload(connection, kind, if_busy);
         let router = &self.deployment.router;
         let response = router.send(self.route(Access::Grant), payload).await;
 
@@ -258,7 +274,12 @@ impl NativeHandle {
     }
 
     /// Builds one try of an acquire for `connection`, which counts it as in flight.
-    fn acquire_payload(&self, connection: &Connection, mut kind: OpKind, enqueue: bool) -> Payload {
+    fn acquire_payload(
+        &self,
+        connection: &Connection,
+        mut kind: OpKind,
+        if_busy: IfBusy,
+    ) -> Payload {
         let mut state = self.state.lock();
         if self.in_flight.is_released() {
             return self.harmless_payload();
@@ -273,14 +294,15 @@ impl NativeHandle {
         }
         let entry = if kind == OpKind::Vote {
             // A vote uses no queue. Any text in place of the entry says that the caller will wait.
-            enqueue.then(|| {
+            // Without it, the script would grant a free key in spite of another caller's intent.
+            (if_busy != IfBusy::GiveUp).then(|| {
                 Arc::new(QueueEntry {
                     member: b"waits".into(),
                     shard_channel: None,
                 })
             })
         } else {
-            if enqueue && state.entry.is_none() {
+            if if_busy == IfBusy::Wait && state.entry.is_none() {
                 state.entry = self.new_entry(connection);
                 kind = OpKind::Enqueue;
             }

@@ -59,7 +59,7 @@ fn fixture() -> (NativeHandle, [Arc<Connection>; 2]) {
 
 /// Starts an acquire whose caller never reads the reply.
 fn start_acquire(handle: &NativeHandle, connection: &Connection) -> Op {
-    match handle.acquire_payload(connection, OpKind::Vote, false) {
+    match handle.acquire_payload(connection, OpKind::Vote, IfBusy::GiveUp) {
         Payload::Op(op) => op,
         _ => unreachable!("an acquire is an operation"),
     }
