@@ -180,6 +180,32 @@ async fn a_provider_that_fails_hangs_blocks_or_panics_is_an_outage_and_stops_no_
     assert_busy(&connect(&server.url()).await, KEY).await;
 }
 
+#[tokio::test]
+async fn a_provider_is_not_dropped_on_the_thread_that_renews_leases() {
+    struct Client(Arc<Mutex<Option<std::thread::Thread>>>);
+    impl Drop for Client {
+        fn drop(&mut self) {
+            *self.0.lock().unwrap() = Some(std::thread::current());
+        }
+    }
+
+    let server = RedisServer::start();
+    // Which of its owners drops the provider depends on the order in which they end.
+    for _ in 0..20 {
+        let dropped_on = Arc::new(Mutex::new(None));
+        let client = Client(dropped_on.clone());
+        let provider = move || {
+            let _captured = &client;
+            async { Ok(Credentials::new("default", "any")) }
+        };
+        let locker = builder(&server.url()).credentials(provider).connect();
+        drop(locker.await.unwrap());
+        let thread = || dropped_on.lock().unwrap().clone();
+        eventually("it is dropped", async || thread().is_some()).await;
+        assert_ne!(thread().unwrap().name(), Some("distlock"));
+    }
+}
+
 #[test]
 fn a_provider_needs_no_runtime_of_the_callers_and_is_not_asked_without_a_connection() {
     let server = RedisServer::builder().password("hunter2").start();

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 
 use super::option_file;
 use super::timeout::with_timeout;
-use crate::runtime::user_task;
+use crate::runtime::{thread, user_task};
 use crate::types::credentials::{Credentials, Provider};
 use crate::types::error::{Error, ErrorKind, Result};
 
@@ -59,15 +59,14 @@ impl Login {
         }
         let file = file.map(|path| SourceKind::File(path.into()));
         let source = provider.map(SourceKind::Provider).or(file);
-        Ok(Self {
-            source: source.map(|kind| Source {
-                kind,
-                // This ends just before the connection's own timeout, whose error would blame the store.
-                timeout: request_timeout * 9 / 10,
-                running: Arc::new(Semaphore::new(MAX_RUNNING)),
-            }),
-            ..Self::fixed(from_url)
-        })
+        let mut login = Self::fixed(from_url);
+        login.source = source.map(|kind| Source {
+            kind,
+            // This ends just before the connection's own timeout, whose error would blame the store.
+            timeout: request_timeout * 9 / 10,
+            running: Arc::new(Semaphore::new(MAX_RUNNING)),
+        });
+        Ok(login)
     }
 
     pub(super) fn fixed(credentials: Credentials) -> Self {
@@ -108,6 +107,18 @@ impl Login {
         match self.can_change() && self.was_accepted.load(Ordering::Relaxed) {
             true => error.with_kind(ErrorKind::Unavailable),
             false => error,
+        }
+    }
+}
+
+impl Drop for Login {
+    /// A connection's task can be the last owner, and dropping what a provider has captured can block.
+    fn drop(&mut self) {
+        if let Some(SourceKind::Provider(provider)) = self.source.take().map(|it| it.kind)
+            && thread::is_current()
+        {
+            // If no thread can be started, the provider has to be dropped here.
+            let _ = user_task::spawn(async move { drop(provider) });
         }
     }
 }
