@@ -13,6 +13,7 @@
 //! - After [`LockHandle::release`] has succeeded, nothing of the handle stays in the store beyond
 //!   `keep`. That includes a key taken by an acquire whose reply never arrived.
 
+#[cfg(unix)]
 mod file;
 mod login;
 mod memory;

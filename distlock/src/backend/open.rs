@@ -23,10 +23,19 @@ pub(crate) fn open(
     // The option is taken even if it is overridden, or it would be reported as unknown.
     let prefix = prefix.or(store_url.take("prefix"));
     check_prefix(prefix.as_deref().unwrap_or_default())?;
+    #[cfg_attr(
+        not(unix),
+        allow(unused, reason = "the other stores that use it are optional")
+    )]
     let or_default = |prefix: Option<String>| prefix.unwrap_or_else(|| DEFAULT_PREFIX.to_owned());
     match kind {
         StoreKind::Memory => super::memory::open(&store_url),
+        #[cfg(unix)]
         StoreKind::File => super::file::open(&store_url, or_default(prefix)),
+        #[cfg(not(unix))]
+        StoreKind::File => Err(Error::unsupported("file://", std::env::consts::OS).with_note(
+            "it needs the advisory file locks of Unix, so use a store with a server, such as redis://",
+        )),
         #[cfg(feature = "redis")]
         StoreKind::Redis(deployment) => {
             super::redis::open(store_url, deployment, prefix, provider, request_timeout)

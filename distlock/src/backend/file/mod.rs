@@ -18,39 +18,16 @@
 //! The store needs the advisory locks of Unix. Those of Windows are mandatory, so a waiter could not
 //! read an exclusive holder's record, and a shared holder could not write its own.
 
-#[cfg(unix)]
 mod create;
-#[cfg(unix)]
 mod doctor;
-#[cfg(unix)]
 mod fence;
-#[cfg(unix)]
 mod file_system;
-#[cfg(unix)]
 mod handle;
-#[cfg(unix)]
 mod open_file;
-#[cfg(unix)]
 mod os_lock;
-#[cfg(unix)]
 mod permissions;
-#[cfg(unix)]
 mod readers;
-#[cfg(unix)]
 mod record;
-#[cfg(unix)]
 mod store;
 
-#[cfg(unix)]
 pub(super) use self::store::open;
-
-#[cfg(not(unix))]
-pub(super) fn open(
-    _store_url: &super::url::StoreUrl,
-    _prefix: String,
-) -> crate::types::error::Result<Box<dyn super::Backend>> {
-    let error = crate::types::error::Error::unsupported("file://", std::env::consts::OS);
-    Err(error.with_note(
-        "it needs the advisory file locks of Unix, so use a store with a server, such as redis://",
-    ))
-}
