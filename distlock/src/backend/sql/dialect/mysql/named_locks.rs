@@ -48,15 +48,6 @@ impl MySqlConnection {
         session.run(&[]).await?;
         Ok((session, SessionIdentity { id, nonce }))
     }
-
-    /// The id of the session that holds a lock. `name` must already be quoted.
-    async fn holder_id(&mut self, name: &str) -> Result<Option<u64>> {
-        let row = self
-            .client
-            .query_row(&format!("SELECT IS_USED_LOCK({name})"))
-            .await?;
-        Ok(Some(row.number(0)).filter(|&id| id != 0))
-    }
 }
 
 impl Connection for MySqlConnection {
@@ -92,9 +83,11 @@ impl Connection for MySqlConnection {
 
     async fn inspect(&mut self, name: LockName) -> Result<Option<LockInfo>> {
         let name = quoted_name(name);
-        let Some(id) = self.holder_id(&name).await? else {
+        let holder = format!("SELECT IS_USED_LOCK({name})");
+        let id = self.client.query_row(&holder).await?.number(0);
+        if id == 0 {
             return Ok(None);
-        };
+        }
         // The third column puts the holder's process id together from the locks for its bits.
         let bits = (0..u32::BITS).map(|bit| {
             let name = pid_bit_name(&id.to_string(), bit);

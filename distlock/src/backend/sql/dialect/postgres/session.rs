@@ -49,7 +49,7 @@ impl PostgresConnection {
              set_config('application_name', encode(decode('{name}', 'hex'), 'escape'), false), \
              set_config('statement_timeout', '0', false), set_config('lock_timeout', '0', false) \
              WHERE coalesce(current_setting('distlock.session', true), '') = ''",
-            marker_keys(marker)
+            key_arguments(halves(marker))
         );
         let rows = client.query(&setup).await?;
         let row = rows.first().ok_or_else(pooler_error)?;
@@ -123,7 +123,7 @@ impl Connection for PostgresConnection {
         // client, which holds locks there. The pooler has then released the marker's lock.
         let statement = format!(
             "SELECT pg_terminate_backend({id}) WHERE NOT pg_try_advisory_xact_lock_shared({})",
-            marker_keys(nonce)
+            key_arguments(halves(nonce))
         );
         self.client.query(&statement).await.map(drop)
     }
@@ -133,10 +133,13 @@ impl Connection for PostgresConnection {
     }
 }
 
-/// The SQL arguments that name the lock for a session's marker.
-fn marker_keys(marker: u64) -> String {
-    let (high, low) = ((marker >> 32) as i32, marker as i32);
-    format!("'{high}'::int4, '{low}'::int4")
+fn halves(number: u64) -> (u32, u32) {
+    ((number >> 32) as u32, number as u32)
+}
+
+/// The SQL arguments that name an advisory lock with two keys.
+fn key_arguments((high, low): (u32, u32)) -> String {
+    format!("'{}'::int4, '{}'::int4", high as i32, low as i32)
 }
 
 fn advisory_id(name: LockName) -> i64 {
@@ -145,7 +148,7 @@ fn advisory_id(name: LockName) -> i64 {
 
 /// The two halves of a lock's id, which `pg_locks` shows in separate columns.
 fn id_halves(name: LockName) -> (u32, u32) {
-    ((advisory_id(name) >> 32) as u32, advisory_id(name) as u32)
+    halves(advisory_id(name) as u64)
 }
 
 /// The two keys of the lock for one bit of [`ExtraReaders`].
@@ -176,11 +179,7 @@ fn change_bits(name: LockName, change: ExtraReaders) -> String {
             1 => "pg_try_advisory_lock_shared",
             _ => "pg_advisory_unlock_shared",
         };
-        let (high, low) = bit_keys(name, bit);
-        format!(
-            ", {function}('{}'::int4, '{}'::int4)",
-            high as i32, low as i32
-        )
+        format!(", {function}({})", key_arguments(bit_keys(name, bit)))
     });
     format!("num_nulls(NULL::bool{})", calls.collect::<String>())
 }
