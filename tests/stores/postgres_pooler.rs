@@ -68,6 +68,13 @@ fn advisory_locks(space: &Space) -> Vec<String> {
     )
 }
 
+/// A session's own lock lasts until the server has seen its client leave.
+async fn assert_no_lock_is_left(space: &Space) {
+    assert_eq!(space.locks(), NO_LOCKS);
+    let is_clean = async || advisory_locks(space).is_empty();
+    eventually("no session's own lock is left", is_clean).await;
+}
+
 /// Runs `work` while `clients` connections of the application send statements without a pause.
 async fn under_load(url: &str, clients: usize, work: impl Future<Output = ()>) {
     let is_done = AtomicBool::new(false);
@@ -159,7 +166,7 @@ async fn session_mode_works_and_nothing_is_left() {
         assert_freed(&direct, KEY).await;
     })
     .await;
-    assert_eq!(space.locks(), NO_LOCKS);
+    assert_no_lock_is_left(&space).await;
     // PgBouncer replaces a session whose client leaves in the middle of a statement.
     let settings = |sessions: &[String]| {
         Vec::from_iter(
@@ -183,9 +190,7 @@ async fn session_mode_works_with_one_session() {
     held.release().await.unwrap();
     drop((pooled, direct));
     assert_eq!(pooled_sessions(&space, &url, 1).await.len(), 1);
-    assert_eq!(space.locks(), NO_LOCKS);
-    let is_clean = async || advisory_locks(&space).is_empty();
-    eventually("no session's own lock is left", is_clean).await;
+    assert_no_lock_is_left(&space).await;
 }
 
 #[tokio::test]
