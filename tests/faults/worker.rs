@@ -64,8 +64,9 @@ async fn hold(locker: &Locker, ttl_ms: u64) {
         _ => request,
     };
     let body = async || {
-        println!("holding");
-        read_line().await;
+        // The input is polled before the line is printed. Otherwise a test could freeze the worker
+        // between the two, and the body would end within its first poll, which nothing can cancel.
+        futures_util::future::join(read_line(), async { println!("holding") }).await;
         println!("went on");
     };
     let call = request.wait_forever().run(|_| async {
