@@ -220,6 +220,26 @@ async fn a_missing_password_is_looked_up_in_the_password_file() {
 }
 
 #[tokio::test]
+async fn the_password_and_service_files_may_have_a_byte_order_mark_and_have_a_size_limit() {
+    let it = Fixture::new(Store::Postgres.shared()).await;
+    let without_password = it.space.url().replace(":secret", "");
+    let with_service = with_option(&without_password, "service=locks");
+    for (name, text, url) in [
+        (".pgpass", "*:*:*:*:secret\n", &without_password),
+        (
+            ".pg_service.conf",
+            "[locks]\npassword=secret\n",
+            &with_service,
+        ),
+    ] {
+        it.write(name, format!("\u{feff}{text}"));
+        it.assert_says(url, "", SAME_LOCK);
+        it.write(name, format!("{text}{}", "#".repeat(16 << 20)));
+        it.assert_says(url, "", "is over the limit of 16384 KiB");
+    }
+}
+
+#[tokio::test]
 async fn the_default_tls_files_are_used() {
     let (tls, other) = (Certificates::generate(), Certificates::generate());
     let it = Fixture::new(Store::Postgres.with_tls(&tls)).await;

@@ -18,3 +18,6 @@ pub(super) use self::environment::Environment;
 pub(super) use self::parameters::Parameters;
 pub(super) use self::passfile::Passfile;
 pub(super) use self::target::{Host, Target};
+
+/// The size limit of the password file and the service file. It allows for about 100,000 entries.
+const MAX_FILE_KIB: u64 = 16 * 1024;

@@ -2,9 +2,11 @@
 
 use std::fs;
 
+use super::MAX_FILE_KIB;
 use super::environment::Environment;
 use super::parameters::Parameters;
 use super::target::Host;
+use crate::backend::option_file;
 use crate::types::error::{Error, Result};
 
 /// In the file, `localhost` also stands for libpq's default directory of sockets, which is one of these.
@@ -28,7 +30,7 @@ impl Passfile {
 
     /// It blocks. Like libpq, it refuses a file to which other users have access.
     pub(crate) fn read(path: &str) -> Result<Self> {
-        let problem = |what| Error::config(format!("the password file {path:?} {what}"));
+        let problem = |what: &str| Error::config(format!("the password file {path:?} {what}"));
         let unreadable = |cause| problem("cannot be read").with_source(cause);
         let metadata = fs::metadata(path).map_err(unreadable)?;
         if !metadata.is_file() {
@@ -40,7 +42,7 @@ impl Passfile {
                 "is not used, because others have access; run `chmod 600` on it",
             ));
         }
-        let bytes = fs::read(path).map_err(unreadable)?;
+        let bytes = option_file::read_with(path, MAX_FILE_KIB, problem)?;
         Ok(Self(String::from_utf8_lossy(&bytes).into_owned()))
     }
 

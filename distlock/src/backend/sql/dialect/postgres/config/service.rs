@@ -3,10 +3,11 @@
 //! The file looks like an INI file, but libpq knows no quotes, escapes or comments within a line. A
 //! library for that format would change some passwords.
 
-use std::fs;
 use std::path::Path;
 
+use super::MAX_FILE_KIB;
 use super::environment::Environment;
+use crate::backend::option_file;
 use crate::types::error::{Error, Result};
 
 /// The parameters of the service `name`, in their order. `source` says where that name comes from.
@@ -23,8 +24,7 @@ pub(super) fn read(
     let paths = [own.map(Into::into), system.filter(|path| path.exists())];
     for path in paths.into_iter().flatten() {
         let problem = |what: &str| Error::config(format!("the service file {path:?} {what}"));
-        let bytes =
-            fs::read(&path).map_err(|cause| problem("cannot be read").with_source(cause))?;
+        let bytes = option_file::read_with(&path, MAX_FILE_KIB, problem)?;
         let text = String::from_utf8_lossy(&bytes);
         let mut lines = text.lines().map(str::trim).zip(1..);
         let heading = format!("[{name}]");
