@@ -203,7 +203,11 @@ async fn a_late_termination_spares_the_next_client_of_that_session() {
     // This lock keeps the multiplexed session open while it stalls.
     let other = pooled.lock("other").await.unwrap();
     let held = direct.lock(KEY).await.unwrap();
+    // Only the waiter's own session gets no reply. The multiplexed one must get the replies to its
+    // tries and pings, or it would never go on to send the termination.
+    proxy.fault_on_request("pg_advisory_lock(", RequestFault::WithholdReplies);
     let waiter = queue_up(&pooled, KEY);
+    proxy.wait_for_fault().await;
     waiters_reach(&direct, KEY, 1).await;
     let sessions_where = |condition: &str| {
         space.sql(&format!(
@@ -213,7 +217,6 @@ async fn a_late_termination_spares_the_next_client_of_that_session() {
     let pid = sessions_where("wait_event = 'advisory'").remove(0);
 
     // The waiter gives up without learning of its grant, so PgBouncer finds its session idle and keeps it.
-    proxy.hold_replies();
     held.release().await.unwrap();
     let is_idle = async || sessions_where("state = 'idle'").contains(&pid);
     eventually("the wait is granted", is_idle).await;

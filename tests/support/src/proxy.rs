@@ -30,6 +30,8 @@ pub enum RequestFault {
     LoseRequest,
     /// The server acts on the request, and the connection is closed before the reply is passed on.
     LoseReply,
+    /// The server acts on the request, and no reply on its connection is passed on from then on.
+    WithholdReplies,
     /// The request and all later ones on its connection are held until [`Proxy::heal`]. They are
     /// then delivered even if the client has closed the connection.
     Stall,
@@ -227,6 +229,7 @@ async fn serve(listener: std::net::TcpListener, server: SocketAddr, state: Share
                 number,
                 state: Arc::clone(&state),
                 losing_reply: AtomicBool::new(false),
+                withholding_replies: AtomicBool::new(false),
             };
             let server = state.borrow().server.unwrap_or(server);
             tokio::spawn(connection.relay(client, server));
@@ -239,6 +242,7 @@ struct Connection {
     number: u64,
     state: Shared,
     losing_reply: AtomicBool,
+    withholding_replies: AtomicBool,
 }
 
 impl Connection {
@@ -273,6 +277,9 @@ impl Connection {
                     return Err(io::ErrorKind::ConnectionAborted.into());
                 }
                 Some((RequestFault::LoseReply, _)) => self.losing_reply.store(true, SeqCst),
+                Some((RequestFault::WithholdReplies, _)) => {
+                    self.withholding_replies.store(true, SeqCst);
+                }
                 Some((RequestFault::Stall, _)) => {
                     was_stalled = true;
                     until(&self.state, |state| !state.stalling).await;
@@ -297,6 +304,9 @@ impl Connection {
             translate(&mut bytes, &self.state.borrow().translations);
             if self.losing_reply.load(SeqCst) {
                 return Err(io::ErrorKind::ConnectionAborted.into());
+            }
+            if self.withholding_replies.load(SeqCst) {
+                continue;
             }
             let is_held = |s: &State| s.holding_replies || (s.holding_messages && has_subscribed);
             until(&self.state, |state| !is_held(state)).await;
