@@ -1,11 +1,14 @@
 //! Tests that run on MySQL, PostgreSQL and ZooKeeper, where a lock belongs to a session.
 
+use std::pin::pin;
+
 use distlock::{ErrorKind, Locker};
 use distlock_test_support::{
-    Proxy, ReservedPort, Store, assert_busy, assert_fails, assert_free,
+    Proxy, ReservedPort, Store, TEST_TIMEOUT, assert_busy, assert_fails, assert_free,
     assert_only_an_outage_ends_the_wait, assert_starts_and_degrades, builder, queue_up, soon,
     waiters_reach, with_option,
 };
+use futures_util::FutureExt;
 
 use crate::fixture::*;
 use crate::worker;
@@ -17,6 +20,8 @@ on_stores!([mysql: MySql, postgres: Postgres, zookeeper: ZooKeeper], [
     a_frozen_waiter_loses_its_place,
     a_silent_session_ends_the_lease_before_the_next_holder_begins,
     a_lease_outlasts_a_stall_beyond_the_request_timeout,
+    a_release_behind_a_stalled_request_gets_its_own_request_timeout,
+    a_release_without_a_reply_is_unavailable_and_not_lost,
     a_waiter_whose_connection_went_silent_still_gets_the_lock,
     a_waiter_that_is_no_longer_polled_does_not_keep_the_lock,
     over_a_thousand_keys_are_held_at_once,
@@ -126,6 +131,39 @@ async fn a_lease_outlasts_a_stall_beyond_the_request_timeout(store: Store) {
     assert!(held.is_held());
     drop(held);
     wait_for_empty_store(&space).await;
+}
+
+async fn a_release_behind_a_stalled_request_gets_its_own_request_timeout(store: Store) {
+    let space = store.shared();
+    let proxy = Proxy::start(space.address());
+    let faulty = connect_with_short_timeout(&space.url_via(proxy.address())).await;
+    let held = faulty.lock(KEY).await.unwrap();
+    proxy.hold_requests();
+    assert_fails(held.fence().await, ErrorKind::Unavailable);
+    let heal_later = async {
+        tokio::time::sleep(SHORT_TIMEOUT / 6).await;
+        proxy.heal();
+    };
+    let (released, ()) = tokio::join!(held.release(), heal_later);
+    released.unwrap();
+    assert_free(&connect(&space.url()).await, KEY).await;
+}
+
+async fn a_release_without_a_reply_is_unavailable_and_not_lost(store: Store) {
+    let space = store.shared();
+    let proxy = Proxy::start(space.address());
+    let faulty = connect_with_short_timeout(&space.url_via(proxy.address())).await;
+    let held = faulty.lock(KEY).await.unwrap();
+    proxy.hold_requests();
+    let mut release = pin!(held.release());
+    assert!(release.as_mut().now_or_never().is_none());
+    // The caller is polled late, so the session gives up before the caller sees its own timeout.
+    tokio::time::sleep(SHORT_TIMEOUT * 4 / 3).await;
+    assert_fails(release.await, ErrorKind::Unavailable);
+    proxy.heal();
+    wait_for_empty_store(&space).await;
+    // The retries of the release have ended.
+    assert_eq!(faulty.drain(TEST_TIMEOUT).await, 0);
 }
 
 async fn a_waiter_whose_connection_went_silent_still_gets_the_lock(store: Store) {

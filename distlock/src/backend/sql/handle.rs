@@ -30,7 +30,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared, join, join_all};
+use futures_util::future::{Shared, join, join_all};
 use parking_lot::Mutex;
 
 use super::dialect::{Dialect, ServerLock};
@@ -61,9 +61,9 @@ struct State {
     current: Option<SessionClaim>,
     /// The claim that blocks on a dedicated session.
     waiting: Option<SessionClaim>,
-    /// Is set by the first call of `release`, and gives each call the same result: whether the lock
-    /// was ours. No claim may be made once it is set.
-    release: Option<Shared<BoxFuture<'static, bool>>>,
+    /// Is set by the first call of `release`, and tells each call whether the lock was ours. No
+    /// claim may be made once it is set.
+    release: Option<Shared<BackendFuture<'static, bool>>>,
 }
 
 /// A claim, and the session on which it was made.
@@ -207,8 +207,9 @@ impl<D: Dialect> SqlHandle<D> {
     }
 
     /// Ends a claim, and removes its lock or its wait from the server. That work goes on even if
-    /// the future is dropped. The future returns whether the claim held the lock until now.
-    fn release_claim(&self, session_claim: SessionClaim) -> BoxFuture<'static, bool> {
+    /// the future is dropped. The future returns whether the claim held the lock until now, and
+    /// fails if the server did not reply to the release of a held claim.
+    fn release_claim(&self, session_claim: SessionClaim) -> BackendFuture<'static, bool> {
         let SessionClaim {
             session,
             claim,
@@ -219,10 +220,11 @@ impl<D: Dialect> SqlHandle<D> {
         let may_be_blocked = claim.kind == ClaimKind::Wait && previous == ClaimState::Pending;
         let blocked = session.identity().filter(|_| may_be_blocked);
         let (Some(blocked), Ok(runtime)) = (blocked, thread::runtime()) else {
-            return session
-                .release(claim, in_use)
-                .map(move |reply| reply.is_ok() && previous == ClaimState::Held)
-                .boxed();
+            let released = session.release(claim, in_use);
+            return match previous {
+                ClaimState::Held => released,
+                _ => released.map(|_| Ok(false)).boxed(),
+            };
         };
 
         // A request to cancel the blocked statement could arrive before the statement or after the
@@ -237,7 +239,7 @@ impl<D: Dialect> SqlHandle<D> {
             pool.discard(&session);
             drop(until_discarded);
         });
-        cleanup.map(|_| false).boxed()
+        cleanup.map(|_| Ok(false)).boxed()
     }
 }
 
@@ -278,15 +280,18 @@ impl<D: Dialect> LockHandle for SqlHandle<D> {
         // Ending the held claim calls its loss listener under this mutex. That is harmless only
         // because a grant ignores a loss once its release has begun.
         let mut state = self.state.lock();
+        if let Some(release) = state.release.clone() {
+            // A release fails only when its session has closed, so a retry has nothing left to do.
+            return Box::pin(release.map(|was_held| was_held.or(Ok(false))));
+        }
         let claims = [state.current.take(), state.waiting.take()];
-        let release = state.release.get_or_insert_with(|| {
-            let claims = claims.into_iter().flatten();
-            join_all(claims.map(|claim| self.release_claim(claim)))
-                .map(|was_held| was_held.contains(&true))
-                .boxed()
-                .shared()
+        let claims = claims.into_iter().flatten();
+        let releases = join_all(claims.map(|claim| self.release_claim(claim)));
+        let release = releases.map(|results| {
+            let results: Result<Vec<bool>> = results.into_iter().collect();
+            Ok(results?.contains(&true))
         });
-        Box::pin(release.clone().map(Ok))
+        Box::pin(state.release.insert(release.boxed().shared()).clone())
     }
 
     fn needs_release(&self) -> bool {

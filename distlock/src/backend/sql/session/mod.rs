@@ -15,6 +15,7 @@ mod state;
 mod task;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -76,13 +77,19 @@ impl Session {
         self.send_operation(Operation::Acquire(claim))
     }
 
-    /// Gives up the claim's lock, if it has one, and then drops the guard.
+    /// Gives up the claim's lock, if it has one, and then drops the guard. It returns whether the
+    /// session was still alive, and fails if that is unknown because the server did not reply.
     pub(super) fn release(
         &self,
         claim: Arc<Claim>,
         _in_use: InUseGuard,
-    ) -> BackendFuture<'static, ()> {
-        self.send_operation(Operation::Release { claim, _in_use })
+    ) -> BackendFuture<'static, bool> {
+        let reply = self.send_operation(Operation::Release { claim, _in_use });
+        let state = self.state.clone();
+        Box::pin(reply.map(move |reply| match reply {
+            Err(error) if state.has_timed_out.load(SeqCst) => Err(error),
+            reply => Ok(reply.is_ok()),
+        }))
     }
 
     /// Succeeds once the server has replied to a statement that was sent after this call.

@@ -1,6 +1,6 @@
 //! What any thread can learn about a session without sending a request to its task.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -15,6 +15,9 @@ pub(super) struct SessionState {
     pub(super) identity: OnceLock<SessionIdentity>,
     /// Why the session ended. The task sets this once, before it fails the remaining requests.
     pub(super) failure: OnceLock<Error>,
+    /// Whether the session ended because the task gave up waiting for a reply. The task sets this
+    /// before it fails the remaining requests.
+    pub(super) has_timed_out: AtomicBool,
     /// When the running statement was sent, or `None` between statements. Only the task writes it.
     pub(super) statement_sent: Mutex<Option<Instant>>,
     /// The number of [`InUseGuard`]s. The atomic alone does not stop two waiters from both finding

@@ -24,6 +24,7 @@
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
@@ -280,8 +281,9 @@ impl<D: Dialect> SessionTask<'_, D> {
         }
     }
 
-    /// Runs a statement. It waits for the request timeout, and after that for as long as a claim
-    /// holds a lock on this session or waits for one.
+    /// Runs a statement. It waits for as long as a claim holds a lock on this session, then for the
+    /// request timeout, and then for as long as a claim waits for a lock. In that order, the release
+    /// of the last holder also has the whole request timeout to get its reply.
     ///
     /// The inner result is the statement's own. The outer error means that the task gave up
     /// waiting, and that the session must end.
@@ -298,8 +300,11 @@ impl<D: Dialect> SessionTask<'_, D> {
         };
         let (held_locks, request_timeout) = (&self.held_locks, self.request_timeout);
         let give_up = async {
+            while held_locks.has_holder() {
+                sleep(SCAN_INTERVAL).await;
+            }
             sleep(request_timeout).await;
-            while held_locks.has_holder() || waiter.is_some_and(is_waiting) {
+            while waiter.is_some_and(is_waiting) {
                 sleep(SCAN_INTERVAL).await;
             }
         };
@@ -307,7 +312,10 @@ impl<D: Dialect> SessionTask<'_, D> {
         let result = tokio::select! {
             biased;
             result = statement(&mut self.connection) => result,
-            () = give_up => return Err(Error::timed_out(D::STORE, request_timeout)),
+            () = give_up => {
+                self.state.has_timed_out.store(true, SeqCst);
+                return Err(Error::timed_out(D::STORE, request_timeout));
+            }
         };
         *self.state.statement_sent.lock() = None;
         Ok(result)
