@@ -23,6 +23,8 @@ mod file;
 mod file_peer;
 mod file_users;
 mod fixture;
+#[path = "../faults/logs.rs"]
+mod logs;
 mod mysql;
 mod mysql_doctor;
 mod mysql_login;

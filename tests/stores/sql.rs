@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use distlock::{ErrorKind, Locker};
 use distlock_test_support::{
-    Proxy, RequestFault, Store, assert_busy, assert_fails, assert_free, eventually, queue_up, soon,
-    waiters_reach, with_option,
+    Proxy, RequestFault, Store, TEST_TIMEOUT, assert_busy, assert_fails, assert_free, builder,
+    eventually, queue_up, soon, waiters_reach, with_option,
 };
 use futures_util::FutureExt;
 use tokio::task::unconstrained;
 
 use crate::fixture::*;
+use crate::logs::Logs;
 
 on_stores!([mysql: MySql, postgres: Postgres], [
     a_killed_session_ends_the_lease_long_before_its_next_renewal,
@@ -21,6 +22,7 @@ on_stores!([mysql: MySql, postgres: Postgres], [
     a_full_pool_neither_deadlocks_nor_blocks_a_release,
     a_wait_that_is_dropped_as_it_is_granted_leaves_no_lock,
     a_lock_whose_release_is_stalled_is_not_acquired_twice,
+    a_dropped_guard_whose_release_gets_no_reply_logs_a_warning,
     a_short_ttl_does_not_shorten_a_long_one_on_its_session,
     a_wrong_login_is_a_config_error,
     a_burst_of_fences_on_one_key_holds_up_no_other_request,
@@ -181,6 +183,20 @@ async fn a_lock_whose_release_is_stalled_is_not_acquired_twice(store: Store) {
     assert_busy(&direct, KEY).await;
     second.release().await.unwrap();
     assert_free(&direct, KEY).await;
+}
+
+async fn a_dropped_guard_whose_release_gets_no_reply_logs_a_warning(store: Store) {
+    let (space, logs) = (store.shared(), Logs::collect());
+    let proxy = Proxy::start(space.address());
+    let faulty = builder(&space.url_via(proxy.address())).request_timeout(SHORT_TIMEOUT);
+    let faulty = faulty.connect().await.unwrap();
+    let key = format!("unanswered release on {store:?}");
+    let held = faulty.lock(&key).await.unwrap();
+    proxy.hold_requests();
+    drop(held);
+    let warning = format!("the lock is left to expire key={key:?}");
+    logs.wait_for_warning(&warning).await;
+    assert_eq!(faulty.drain(TEST_TIMEOUT).await, 0);
 }
 
 async fn a_short_ttl_does_not_shorten_a_long_one_on_its_session(store: Store) {

@@ -94,6 +94,36 @@ async fn a_disconnection_ends_the_lease_while_the_session_still_has_the_lock() {
 }
 
 #[tokio::test]
+async fn a_release_without_a_reply_until_the_session_expires_is_unavailable() {
+    let space = Store::ZooKeeper.shared();
+    let proxy = Proxy::start(space.address());
+    let faulty = connect(&space.url_via(proxy.address())).await;
+    // The client gives up this lock's session of 5 s well within the request timeout.
+    let held = faulty.lock(KEY).ttl(Duration::from_secs(5)).await.unwrap();
+    proxy.refuse();
+    assert_fails_with(held.release().await, ErrorKind::Unavailable, "session");
+    wait_for_empty_store(&space).await;
+}
+
+#[tokio::test]
+async fn a_release_that_finds_its_session_ended_during_the_lease_is_lost() {
+    let (space, other) = (Store::ZooKeeper.alone(), Store::ZooKeeper.shared());
+    let proxy = Proxy::start(space.address());
+    let faulty = connect(&space.url_via(proxy.address())).await;
+    let held = faulty.lock(KEY).await.unwrap();
+    // The other server does not know the session, and says so once it has run more transactions
+    // than the client has seen.
+    let on_other = connect(&other.url()).await;
+    for _ in 0..20 {
+        assert_free(&on_other, KEY).await;
+    }
+    proxy.point_to(other.address());
+    proxy.fault_on_request("/x_", RequestFault::LoseRequest);
+    assert_fails(held.release().await, ErrorKind::Lost);
+    proxy.wait_for_fault().await;
+}
+
+#[tokio::test]
 async fn a_login_keeps_other_users_out_and_a_dead_host_is_skipped() {
     let (space, nobody) = (Store::ZooKeeper.shared(), ReservedPort::any());
     let hosts = format!("{},{}", nobody.address(), space.address());

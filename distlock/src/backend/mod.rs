@@ -150,6 +150,12 @@ pub(crate) trait LockHandle: Send + Sync {
     /// key was ours. It is also called for a handle that gave up waiting.
     fn release(self: Arc<Self>, keep: Duration) -> BackendFuture<'static, bool>;
 
+    /// Whether a release that has failed could still succeed. It cannot if only one session may
+    /// release the key, and that session has ended.
+    fn can_retry_release(&self) -> bool {
+        true
+    }
+
     /// Whether the store may have anything of this handle: the key, a place in its queue, or an
     /// acquire that is still in flight. When in doubt, this is true.
     fn needs_release(&self) -> bool;

@@ -119,7 +119,8 @@ impl PendingRelease {
             let _ = tokio::time::timeout(IN_FLIGHT_GRACE, acquire).await;
         }
         let give_up_at = Clock::Monotonic.now() + self.expiry.min(MAX_RETRY_TIME);
-        let locker = self.locker.clone();
+        let (locker, handle) = (self.locker.clone(), self.handle.clone());
+        let can_retry = || Clock::Monotonic.now() < give_up_at && handle.can_retry_release();
 
         for pause in backoff(MAX_RETRY_INTERVAL) {
             let expected_to_hold = self.expects_to_hold;
@@ -134,7 +135,8 @@ impl PendingRelease {
                     exit_delay.iter().for_each(ExitDelay::note_progress);
                     return self.succeed_without_caller(expected_to_hold && !was_ours);
                 }
-                Err(error) if Clock::Monotonic.now() >= give_up_at || !error.is_transient() => {
+                Err(error) if error.is_transient() && can_retry() => self.mark_tried(),
+                Err(error) => {
                     let key = self.queue.key.clone();
                     logging::emit(move || {
                         let key = &*key;
@@ -142,7 +144,6 @@ impl PendingRelease {
                     });
                     break;
                 }
-                Err(_) => self.mark_tried(),
             }
             tokio::time::sleep(pause).await;
         }

@@ -207,8 +207,8 @@ impl<D: Dialect> SqlHandle<D> {
     }
 
     /// Ends a claim, and removes its lock or its wait from the server. That work goes on even if
-    /// the future is dropped. The future returns whether the claim held the lock until now, and
-    /// fails if the server did not reply to the release of a held claim.
+    /// the future is dropped. The future returns whether the claim held the lock until now. For a
+    /// held claim it can fail as [`Session::release`] does.
     fn release_claim(&self, session_claim: SessionClaim) -> BackendFuture<'static, bool> {
         let SessionClaim {
             session,
@@ -281,8 +281,7 @@ impl<D: Dialect> LockHandle for SqlHandle<D> {
         // because a grant ignores a loss once its release has begun.
         let mut state = self.state.lock();
         if let Some(release) = state.release.clone() {
-            // A release fails only when its session has closed, so a retry has nothing left to do.
-            return Box::pin(release.map(|was_held| was_held.or(Ok(false))));
+            return Box::pin(release);
         }
         let claims = [state.current.take(), state.waiting.take()];
         let claims = claims.into_iter().flatten();
@@ -292,6 +291,11 @@ impl<D: Dialect> LockHandle for SqlHandle<D> {
             Ok(results?.contains(&true))
         });
         Box::pin(state.release.insert(release.boxed().shared()).clone())
+    }
+
+    fn can_retry_release(&self) -> bool {
+        let state = self.state.lock();
+        state.release.as_ref().and_then(Shared::peek).is_none()
     }
 
     fn needs_release(&self) -> bool {

@@ -90,6 +90,10 @@ impl Child {
         self.reservation.client()
     }
 
+    fn has_live_session(&self) -> bool {
+        !self.client().state().is_terminated()
+    }
+
     /// The longest lease that ends before the session can expire. The leader learns that a session
     /// is alive from its server's heartbeats, which may be a third of the timeout behind.
     fn max_ttl(&self) -> Duration {
@@ -191,8 +195,7 @@ impl ZooKeeperHandle {
 
     /// Reads the queue again, and returns it if our child is in it.
     async fn find_child(&self) -> Result<Option<(Child, Queue)>> {
-        let is_live = |child: &Child| !child.client().state().is_terminated();
-        let Some(child) = self.child().filter(is_live) else {
+        let Some(child) = self.child().filter(Child::has_live_session) else {
             return Ok(None);
         };
         // The read follows a write for two reasons. A lease may start from it, and it must show a
@@ -224,17 +227,25 @@ impl ZooKeeperHandle {
     }
 
     /// Deletes our child, and returns whether it was there. A child has no expiry of its own, so
-    /// this retries through an outage for as long as the session lives. It fails only if the
-    /// server refuses the deletion.
+    /// this retries through an outage for as long as the session lives. It fails if the server
+    /// refuses the deletion, or does not reply before the session times out.
     async fn delete_child_with_retry(self: Arc<Self>) -> Result<bool> {
         let _operation = self.operation_lock.lock().await;
         *self.watch.lock() = None;
+        let (started, child) = (Instant::now(), self.child());
         // A deletion whose reply was lost may have succeeded, and the next one then finds no child.
         let mut may_have_deleted = false;
         let mut pauses = backoff(MAX_DELETE_PAUSE);
         let error = loop {
             match self.delete_child().await {
-                Ok(was_there) => return Ok(was_there || may_have_deleted),
+                Ok(true) => return Ok(true),
+                Ok(false) => match child.filter(|child| !child.has_live_session()) {
+                    None => return Ok(may_have_deleted),
+                    // The client does not say whether the server ended the session, or the client
+                    // gave up on a silent server. But it gives up only after more than a lease.
+                    Some(child) if started.elapsed() <= child.max_ttl() => return Ok(false),
+                    Some(_) => return Err(Error::unavailable("the ZooKeeper session timed out")),
+                },
                 Err(error) if !error.is_transient() => break error,
                 Err(_) => may_have_deleted = true,
             }
@@ -368,6 +379,11 @@ impl LockHandle for ZooKeeperHandle {
             let release = self.release.lock().get_or_insert_with(start).clone();
             release.await
         })
+    }
+
+    fn can_retry_release(&self) -> bool {
+        let release = self.release.lock();
+        release.as_ref().and_then(Shared::peek).is_none()
     }
 
     fn needs_release(&self) -> bool {

@@ -78,7 +78,10 @@ impl Session {
     }
 
     /// Gives up the claim's lock, if it has one, and then drops the guard. It returns whether the
-    /// session was still alive, and fails if that is unknown because the server did not reply.
+    /// session was still alive, and fails if the task gave up waiting for the server's reply.
+    ///
+    /// A connection that breaks gives `false`. It looks the same as a session that was killed some
+    /// time ago, whose lock may have had another holder since.
     pub(super) fn release(
         &self,
         claim: Arc<Claim>,

@@ -300,6 +300,8 @@ impl<D: Dialect> SessionTask<'_, D> {
         };
         let (held_locks, request_timeout) = (&self.held_locks, self.request_timeout);
         let give_up = async {
+            // Most statements end during this pause, and so do not pay for a scan.
+            sleep(SCAN_INTERVAL).await;
             while held_locks.has_holder() {
                 sleep(SCAN_INTERVAL).await;
             }
