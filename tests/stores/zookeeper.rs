@@ -110,7 +110,9 @@ async fn a_release_that_finds_its_session_ended_during_the_lease_is_lost() {
     let (space, other) = (Store::ZooKeeper.alone(), Store::ZooKeeper.shared());
     let proxy = Proxy::start(space.address());
     let faulty = connect(&space.url_via(proxy.address())).await;
-    let held = faulty.lock(KEY).await.unwrap();
+    let held = faulty.lock(KEY).ttl(Duration::from_secs(10)).await.unwrap();
+    // The first lease, which is two thirds of the `ttl`, passes. Only renewals keep the lock then.
+    tokio::time::sleep(Duration::from_secs(7)).await;
     // The other server does not know the session, and says so once it has run more transactions
     // than the client has seen.
     let on_other = connect(&other.url()).await;

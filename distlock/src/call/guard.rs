@@ -105,8 +105,9 @@ impl Guard {
     ///
     /// # Errors
     ///
-    /// `Lost` if the lock was no longer ours. `Unavailable` if the store did not answer; the
-    /// release is then retried in the background.
+    /// `Lost` if the lock was no longer ours, or if the SQL connection that held it broke.
+    /// `Unavailable` if the store did not answer; the release then goes on in the background for as
+    /// long as it can still succeed.
     ///
     /// # Cancel safety
     ///

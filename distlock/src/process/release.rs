@@ -5,7 +5,8 @@
 //! A caller that awaits its release sends the first request itself, with [`Release::run`]. A
 //! [`Release`] that is dropped before it has succeeded moves to the background thread. That happens
 //! when the request failed, when the caller was cancelled, and when there was no caller, as for a
-//! dropped guard. The background thread retries until the key would have expired anyway.
+//! dropped guard. The background thread retries until the key would have expired anyway, or until no
+//! retry can succeed.
 //!
 //! # Invariants
 //!

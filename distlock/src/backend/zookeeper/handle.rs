@@ -65,6 +65,8 @@ pub(super) struct ZooKeeperHandle {
     /// Whether `try_acquire` has been called. It is set before the acquire is spawned, so that
     /// `needs_release` cannot miss an acquire that has not yet recorded its child.
     has_tried: AtomicBool,
+    /// The time before which the holder's session cannot time out. It is `None` until the grant.
+    session_valid_until: Mutex<Option<Instant>>,
     /// The watch that the last refused acquire set, until it fires.
     watch: Mutex<Option<BoxFuture<'static, ()>>>,
     /// The task that deletes the child unless another acquire or a lease comes first.
@@ -118,6 +120,7 @@ impl ZooKeeperHandle {
             operation_lock: Default::default(),
             child: Mutex::default(),
             has_tried: AtomicBool::new(false),
+            session_valid_until: Mutex::default(),
             watch: Mutex::default(),
             cleanup_timer: Mutex::default(),
             release: Mutex::default(),
@@ -130,6 +133,23 @@ impl ZooKeeperHandle {
 
     fn lease(&self, child: &Child) -> Duration {
         self.options.ttl.min(child.max_ttl())
+    }
+
+    /// Records that a write of the holder, which was sent at `sent`, has succeeded.
+    fn record_write(&self, child: &Child, sent: Instant) {
+        let valid_until = &mut *self.session_valid_until.lock();
+        *valid_until = (*valid_until).max(Some(sent + child.max_ttl()));
+    }
+
+    /// The result of a deletion during which the session has ended. The client does not say why it
+    /// ended, so the time decides: a session that ended before it could time out was taken from us.
+    fn result_after_session_end(&self) -> Result<bool> {
+        match *self.session_valid_until.lock() {
+            Some(valid_until) if Instant::now() > valid_until => {
+                Err(Error::unavailable("the ZooKeeper session timed out"))
+            }
+            _ => Ok(false),
+        }
     }
 
     async fn acquire(&self, enqueue: bool) -> Result<AcquireResult> {
@@ -160,6 +180,7 @@ impl ZooKeeperHandle {
             if has_waited {
                 self.node.record_grant_time(child.client());
             }
+            self.record_write(&child, sent);
             let lease = self.lease(&child);
             return Ok(AcquireResult::Granted(Validity::Until { sent, lease }));
         };
@@ -228,24 +249,21 @@ impl ZooKeeperHandle {
 
     /// Deletes our child, and returns whether it was there. A child has no expiry of its own, so
     /// this retries through an outage for as long as the session lives. It fails if the server
-    /// refuses the deletion, or does not reply before the session times out.
+    /// refuses the deletion, or if a holder's session times out first.
     async fn delete_child_with_retry(self: Arc<Self>) -> Result<bool> {
         let _operation = self.operation_lock.lock().await;
         *self.watch.lock() = None;
-        let (started, child) = (Instant::now(), self.child());
+        let live_child = self.child().filter(Child::has_live_session);
         // A deletion whose reply was lost may have succeeded, and the next one then finds no child.
         let mut may_have_deleted = false;
         let mut pauses = backoff(MAX_DELETE_PAUSE);
         let error = loop {
             match self.delete_child().await {
                 Ok(true) => return Ok(true),
-                Ok(false) => match child.filter(|child| !child.has_live_session()) {
-                    None => return Ok(may_have_deleted),
-                    // The client does not say whether the server ended the session, or the client
-                    // gave up on a silent server. But it gives up only after more than a lease.
-                    Some(child) if started.elapsed() <= child.max_ttl() => return Ok(false),
-                    Some(_) => return Err(Error::unavailable("the ZooKeeper session timed out")),
-                },
+                Ok(false) if live_child.as_ref().is_some_and(|it| !it.has_live_session()) => {
+                    return self.result_after_session_end();
+                }
+                Ok(false) => return Ok(may_have_deleted),
                 Err(error) if !error.is_transient() => break error,
                 Err(_) => may_have_deleted = true,
             }
@@ -269,7 +287,7 @@ impl ZooKeeperHandle {
             let (handle, delay) = (self.clone(), RETRY_INTERVAL + self.lease(&child));
             tokio::spawn(async move {
                 tokio::time::sleep(delay).await;
-                // If this fails, the handle's release tries again and reports the error.
+                // If the server refuses this, the handle's release tries again and reports that.
                 let _ = handle.delete_child_with_retry().await;
             })
         });
@@ -302,11 +320,15 @@ impl ZooKeeperHandle {
             HolderRequest::Write => transaction.add_set_data(path, &[], None),
         }
         .map_err(store_error)?;
+        let sent = Instant::now();
         match transaction.commit().await.map_err(Into::into) {
-            Ok(results) => Ok(Some(match results.last() {
-                Some(MultiWriteResult::SetData { stat }) => stat.mzxid.unsigned_abs(),
-                _ => 0,
-            })),
+            Ok(results) => {
+                self.record_write(&child, sent);
+                Ok(Some(match results.last() {
+                    Some(MultiWriteResult::SetData { stat }) => stat.mzxid.unsigned_abs(),
+                    _ => 0,
+                }))
+            }
             Err(NoNode | SessionExpired) => Ok(None),
             Err(cause) => Err(store_error(cause)),
         }

@@ -300,10 +300,12 @@ impl<D: Dialect> SessionTask<'_, D> {
         };
         let (held_locks, request_timeout) = (&self.held_locks, self.request_timeout);
         let give_up = async {
-            // Most statements end during this pause, and so do not pay for a scan.
-            sleep(SCAN_INTERVAL).await;
-            while held_locks.has_holder() {
+            while !held_locks.is_empty() {
+                // Most statements end during the first pause, and so do not pay for a scan.
                 sleep(SCAN_INTERVAL).await;
+                if !held_locks.has_holder() {
+                    break;
+                }
             }
             sleep(request_timeout).await;
             while waiter.is_some_and(is_waiting) {
