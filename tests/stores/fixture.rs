@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use distlock::{Error, ErrorKind, Guard, Locker};
 pub use distlock_test_support::{KEY, connect};
-use distlock_test_support::{Space, TEST_TIMEOUT, assert_fails, wait_until_empty};
+use distlock_test_support::{Space, TEST_TIMEOUT, assert_fails, builder, wait_until_empty};
 use futures_util::future::try_join_all;
 
 /// A `ttl` that a test can wait out. On ZooKeeper it selects a session timeout of 2 s.
@@ -19,6 +19,14 @@ pub async fn try_connect(url: &str) -> Result<Locker, Error> {
         .request_timeout(TEST_TIMEOUT)
         .connect()
         .await
+}
+
+pub async fn connect_with_short_timeout(url: &str) -> Locker {
+    builder(url)
+        .request_timeout(SHORT_TIMEOUT)
+        .connect()
+        .await
+        .unwrap()
 }
 
 /// Asserts that connecting fails with an error that contains `cause` and not the password.

@@ -2,11 +2,11 @@
 
 use std::pin::pin;
 
-use distlock::{ErrorKind, Locker};
+use distlock::ErrorKind;
 use distlock_test_support::{
     Proxy, ReservedPort, Store, TEST_TIMEOUT, assert_busy, assert_fails, assert_free,
-    assert_only_an_outage_ends_the_wait, assert_starts_and_degrades, builder, queue_up, soon,
-    waiters_reach, with_option,
+    assert_only_an_outage_ends_the_wait, assert_starts_and_degrades, queue_up, soon, waiters_reach,
+    with_option,
 };
 use futures_util::FutureExt;
 
@@ -31,14 +31,6 @@ on_stores!([mysql: MySql, postgres: Postgres, zookeeper: ZooKeeper], [
     a_lazy_locker_starts_while_the_store_is_down_and_fails_fast,
     outage_wait_does_not_shorten_the_wait_for_a_busy_lock,
 ]);
-
-async fn connect_with_short_timeout(url: &str) -> Locker {
-    builder(url)
-        .request_timeout(SHORT_TIMEOUT)
-        .connect()
-        .await
-        .unwrap()
-}
 
 async fn processes_lose_no_update(store: Store) {
     let space = store.shared();

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use distlock::{ErrorKind, Locker};
 use distlock_test_support::{
-    Proxy, RequestFault, Store, TEST_TIMEOUT, assert_busy, assert_fails, assert_free, builder,
-    eventually, queue_up, soon, waiters_reach, with_option,
+    Proxy, RequestFault, Store, TEST_TIMEOUT, assert_busy, assert_fails, assert_free, eventually,
+    queue_up, soon, waiters_reach, with_option,
 };
 use futures_util::FutureExt;
 use tokio::task::unconstrained;
@@ -188,8 +188,7 @@ async fn a_lock_whose_release_is_stalled_is_not_acquired_twice(store: Store) {
 async fn a_dropped_guard_whose_release_gets_no_reply_logs_a_warning(store: Store) {
     let (space, logs) = (store.shared(), Logs::collect());
     let proxy = Proxy::start(space.address());
-    let faulty = builder(&space.url_via(proxy.address())).request_timeout(SHORT_TIMEOUT);
-    let faulty = faulty.connect().await.unwrap();
+    let faulty = connect_with_short_timeout(&space.url_via(proxy.address())).await;
     let key = format!("unanswered release on {store:?}");
     let held = faulty.lock(&key).await.unwrap();
     proxy.hold_requests();
