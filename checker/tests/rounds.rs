@@ -169,6 +169,16 @@ mod other_stores {
     }
 
     #[test]
+    fn table_on_mysql_keeps_exclusion_through_broken_connections() {
+        assert_keeps_the_rules(plan(Deployment::MysqlTable), &ALL_KINDS);
+    }
+
+    #[test]
+    fn table_on_postgres_keeps_exclusion_through_broken_connections() {
+        assert_keeps_the_rules(plan(Deployment::PostgresTable), &ALL_KINDS);
+    }
+
+    #[test]
     fn zookeeper_keeps_the_rules() {
         assert_keeps_the_rules(plan(Deployment::Zookeeper), &[Kind::Reader, Kind::Permit]);
     }

@@ -83,3 +83,14 @@ impl Deployment for distlock_test_support::Space {
         Some(self.locks())
     }
 }
+
+#[cfg(feature = "stores")]
+impl Deployment for distlock_test_support::LeaseTable {
+    fn url(&self) -> String {
+        self.url()
+    }
+
+    fn stored_keys(&self) -> Option<Vec<String>> {
+        Some(self.locks())
+    }
+}

@@ -37,9 +37,9 @@ mod unsupported;
 mod waiting;
 
 use deployments::{Directory, Memory};
-#[cfg(feature = "stores")]
-use distlock_test_support::Store;
 use distlock_test_support::{Envoy, RedisServer, Twemproxy};
+#[cfg(feature = "stores")]
+use distlock_test_support::{LeaseTable, Store};
 
 /// The cases that do not depend on the backend run once, here.
 mod any_backend {
@@ -144,6 +144,24 @@ suite!(
     postgres,
     Store::Postgres.shared(),
     [session_store, shared, shared_fairness, no_permits, no_admin]
+);
+#[cfg(feature = "stores")]
+suite!(
+    mysql_table,
+    LeaseTable::on(Store::MySql.shared()),
+    [lease_table]
+);
+#[cfg(feature = "stores")]
+suite!(
+    postgres_table,
+    LeaseTable::on(Store::Postgres.shared()),
+    [lease_table]
+);
+#[cfg(feature = "stores")]
+suite!(
+    pgbouncer_table,
+    LeaseTable::behind_pgbouncer(Store::Postgres.shared()),
+    [lease_table]
 );
 #[cfg(feature = "stores")]
 suite!(

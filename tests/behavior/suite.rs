@@ -305,6 +305,16 @@ macro_rules! group {
         group!(no_shared);
         group!(no_permits);
     };
+    // A table on MySQL or PostgreSQL.
+    (lease_table) => {
+        group!(separate_lockers);
+        group!(expiry);
+        group!(fairness);
+        group!(all_options);
+        group!(held_for);
+        group!(admin);
+        case!(fairness::a_lock_handed_off_to_another_process_gets_that_waiters_ttl);
+    };
     // A store whose locks belong to a session, and end with it.
     (session_store) => {
         group!(separate_lockers);

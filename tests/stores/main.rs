@@ -23,6 +23,7 @@ mod file;
 mod file_peer;
 mod file_users;
 mod fixture;
+mod lease_table;
 #[path = "../faults/logs.rs"]
 mod logs;
 mod mysql;

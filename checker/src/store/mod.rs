@@ -6,6 +6,7 @@ mod clock_jumps;
 mod cluster;
 mod ensemble;
 mod independent;
+mod lease_table;
 mod sentinel;
 mod sessions;
 mod sharded;
@@ -28,6 +29,7 @@ use self::clock_jumps::ClockJumps;
 use self::cluster::Cluster;
 use self::ensemble::ZooKeeperEnsemble;
 use self::independent::Independent;
+use self::lease_table::TableStore;
 use self::replicated::Replication::{Acknowledged, Asynchronous};
 use self::restart::RestartGrace;
 use self::sentinel::Sentinel;
@@ -104,6 +106,10 @@ pub enum Deployment {
     Mysql,
     /// One PostgreSQL server.
     Postgres,
+    /// A lease table on one MariaDB or MySQL server.
+    MysqlTable,
+    /// A lease table on one PostgreSQL server.
+    PostgresTable,
     /// One ZooKeeper server.
     Zookeeper,
     /// Three ZooKeeper servers.
@@ -143,6 +149,8 @@ impl Deployment {
             Self::Kvrocks => Box::new(Independent::kvrocks()),
             Self::Mysql => Box::new(SessionStore::start(MySql)),
             Self::Postgres => Box::new(SessionStore::start(Postgres)),
+            Self::MysqlTable => Box::new(TableStore::start(MySql)),
+            Self::PostgresTable => Box::new(TableStore::start(Postgres)),
             Self::Zookeeper => Box::new(SessionStore::start(ZooKeeper)),
             Self::ZookeeperEnsemble => Box::new(ZooKeeperEnsemble::start()),
         }

@@ -4,6 +4,7 @@
 //! test gets a database or a root node of its own, which is called a [`Space`].
 
 mod ensemble;
+mod lease_table;
 mod mysql;
 mod pgbouncer;
 mod postgres;
@@ -19,6 +20,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tempfile::TempDir;
 
 pub use self::ensemble::Ensemble;
+pub use self::lease_table::LeaseTable;
 pub use self::pgbouncer::PgBouncer;
 pub use self::zookeeper::zookeeper_java;
 use crate::certificates::Certificates;

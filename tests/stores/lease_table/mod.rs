@@ -1,0 +1,1 @@
+//! The lease table on PostgreSQL and MySQL.

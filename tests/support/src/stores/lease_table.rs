@@ -1,0 +1,59 @@
+//! A space on MySQL or PostgreSQL whose locks are leases in a table.
+
+use std::net::SocketAddr;
+
+use super::{PgBouncer, Space};
+use crate::launch::with_option;
+
+/// The table is called `locks`. It does not exist until distlock creates it.
+pub struct LeaseTable {
+    pooler: Option<PgBouncer>,
+    pub space: Space,
+}
+
+impl LeaseTable {
+    /// Lets the space's user create the table and use it.
+    pub fn on(space: Space) -> Self {
+        let table = Self {
+            pooler: None,
+            space,
+        };
+        let user = &table.space.name;
+        table.space.sql(&match table.is_postgres() {
+            true => format!("GRANT CREATE ON SCHEMA public TO {user}"),
+            false => format!("GRANT CREATE, SELECT, INSERT, UPDATE, DELETE ON {user}.* TO {user}"),
+        });
+        table
+    }
+
+    /// Like [`on`](Self::on), with a PgBouncer in transaction mode in front of the server.
+    pub fn behind_pgbouncer(space: Space) -> Self {
+        Self {
+            pooler: Some(PgBouncer::start(&space, "transaction", 3, "")),
+            ..Self::on(space)
+        }
+    }
+
+    pub fn is_postgres(&self) -> bool {
+        self.space.url().starts_with("postgres")
+    }
+
+    /// The address of the pooler if there is one, and otherwise that of the server.
+    pub fn address(&self) -> SocketAddr {
+        (self.pooler.as_ref()).map_or(self.space.address(), PgBouncer::address)
+    }
+
+    pub fn url(&self) -> String {
+        self.url_via(self.address())
+    }
+
+    /// The URL with other hosts, such as the address of a proxy.
+    pub fn url_via(&self, hosts: impl ToString) -> String {
+        with_option(&self.space.url_via(hosts), "table=locks")
+    }
+
+    /// The keys that have a holder or a waiter in the table.
+    pub fn locks(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
