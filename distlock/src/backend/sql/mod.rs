@@ -1,4 +1,5 @@
-//! MySQL, MariaDB and PostgreSQL, through the locks that those servers offer to a session.
+//! MySQL, MariaDB and PostgreSQL. A URL with `table=` keeps its locks in a table, which `table/`
+//! describes. Any other URL uses the locks that those servers offer to a session.
 //!
 //! A session is one connection, and the server frees its locks when it ends. A lock has no expiry
 //! of its own, so the lease comes from the session's idle timeout: the server ends a session that
@@ -10,6 +11,7 @@
 //!
 //! Each of these modules uses only those after it:
 //!
+//! - `table/` uses only `dialect/`. The next three are for session locks.
 //! - `handle.rs` acquires, renews and releases one key.
 //! - `pool.rs` opens the sessions and limits their number.
 //! - `session/` runs one connection, and knows which locks it holds.
@@ -19,10 +21,12 @@ mod dialect;
 mod handle;
 mod pool;
 mod session;
+mod table;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::dialect::table::TableDialect;
 use self::dialect::{Dialect, ServerLock};
 use self::handle::SqlHandle;
 use self::pool::{MAX_MULTIPLEXED, Pool};
@@ -36,6 +40,8 @@ use crate::types::status::Status;
 
 /// The default of the URL option `connections`.
 const DEFAULT_CONNECTIONS: usize = 10;
+
+const USE_A_TABLE: &str = "it needs the locks to be in a table, with the URL option table=name";
 
 #[cfg(feature = "mysql")]
 pub(super) fn open_mysql(
@@ -57,7 +63,7 @@ pub(super) fn open_postgres(
     open::<dialect::Postgres>(store_url, prefix, provider, request_timeout)
 }
 
-fn open<D: Dialect>(
+fn open<D: TableDialect>(
     mut store_url: StoreUrl,
     prefix: String,
     provider: Option<Provider>,
@@ -72,8 +78,12 @@ fn open<D: Dialect>(
             )));
         }
     };
+    let table = store_url.take("table");
     let dialect = D::from_url(&mut store_url, provider, request_timeout)?;
     store_url.finish()?;
+    if let Some(name) = table {
+        return table::open(dialect, &name, prefix, connections, request_timeout);
+    }
     let pool = Arc::new(Pool::new(dialect, connections, request_timeout)?);
     Ok(Box::new(SqlBackend { pool, prefix }))
 }
@@ -115,7 +125,7 @@ impl<D: Dialect> Backend for SqlBackend<D> {
             _ if !options.min_hold.is_zero() => "min_hold",
             _ => return Ok(()),
         };
-        Err(Error::unsupported(option, D::STORE))
+        Err(Error::unsupported(option, D::STORE).with_note(USE_A_TABLE))
     }
 
     fn handle(&self, key: &Arc<str>, options: &LockOptions) -> Arc<dyn LockHandle> {

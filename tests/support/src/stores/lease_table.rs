@@ -52,8 +52,35 @@ impl LeaseTable {
         with_option(&self.space.url_via(hosts), "table=locks")
     }
 
-    /// The keys that have a holder or a waiter in the table.
+    /// The table's name with its schema, for the administrator's statements.
+    pub fn name(&self) -> String {
+        match self.is_postgres() {
+            true => "public.locks".to_owned(),
+            false => format!("{}.locks", self.space.name),
+        }
+    }
+
+    /// The log of each row, whether or not it has expired. The fencing counter is left out.
+    pub fn logs(&self) -> Vec<String> {
+        self.logs_where("log <> ''")
+    }
+
+    /// The log of each row that has not expired, unless it has only cancelled tokens.
     pub fn locks(&self) -> Vec<String> {
-        Vec::new()
+        let now = match self.is_postgres() {
+            true => "extract(epoch FROM now())",
+            false => "UNIX_TIMESTAMP(NOW(6))",
+        };
+        let mut logs = self.logs_where(&format!("expires_at > {now} * 1000000"));
+        let is_lock = |line: &str| !line.starts_with("dl1 ") && !line.starts_with("cancel");
+        logs.retain(|log| log.lines().any(is_lock));
+        logs
+    }
+
+    fn logs_where(&self, condition: &str) -> Vec<String> {
+        (self.space).sql(&format!(
+            "SELECT log FROM {} WHERE {condition}",
+            self.name()
+        ))
     }
 }

@@ -1,12 +1,14 @@
 //! What differs between the SQL servers: their URL options, their statements and their errors.
 //!
-//! A statement contains only digests and numbers, and never a user's text, so nothing is escaped.
+//! This file has what session locks need from a server, and `table/` has what the lease table needs. A
+//! statement for session locks contains only digests and numbers, so nothing is escaped.
 
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod separators;
+pub(super) mod table;
 
 use std::time::{Duration, Instant};
 

@@ -2,21 +2,28 @@
 
 use std::collections::HashMap;
 
-use super::named_locks::is_off;
 use super::protocol::{Channel, Client, SslMode, TlsSettings};
+use super::table_definition;
+use super::variables::is_off;
 use crate::backend::sql::dialect::new_nonce;
+use crate::backend::sql::dialect::table::Table;
 use crate::types::diagnostic::Diagnostic;
 use crate::types::error::{Error, Result};
 
 /// `SHOW` leaves out a variable that the server does not have, where `SELECT` would fail.
 const SHOW_VARIABLES: &str = "SHOW VARIABLES WHERE Variable_name IN ('read_only', \
     'innodb_read_only', 'wsrep_on', 'wsrep_provider', 'group_replication_group_name', \
-    'group_replication_single_primary_mode')";
+    'group_replication_single_primary_mode', 'innodb_flush_log_at_trx_commit')";
 
 /// The server variables by name.
 type Variables = HashMap<String, String>;
 
-pub(super) async fn diagnose(client: &mut Client, tls: &TlsSettings) -> Result<Vec<Diagnostic>> {
+/// Without a `table`, the locks are session locks.
+pub(super) async fn diagnose(
+    client: &mut Client,
+    tls: &TlsSettings,
+    table: Option<&Table>,
+) -> Result<Vec<Diagnostic>> {
     // ProxySQL answers `SELECT CONNECTION_ID()` itself, but passes on a statement with more columns.
     let server = client
         .query_row("SELECT VERSION(), CONNECTION_ID()")
@@ -27,12 +34,20 @@ pub(super) async fn diagnose(client: &mut Client, tls: &TlsSettings) -> Result<V
     let mut diagnostics = vec![
         check_version(server.text(0).unwrap_or_default()),
         check_replication(&variables, is_replica(client).await),
-        check_cluster(&variables),
-        check_proxy(client, server.number(1)).await,
-        check_idle_timeout(client).await,
-        check_named_locks(client).await,
-        check_tls(tls.mode, client.channel),
+        check_cluster(&variables, table.is_some()),
     ];
+    match table {
+        None => diagnostics.extend([
+            check_proxy(client, server.number(1)).await,
+            check_idle_timeout(client).await,
+            check_named_locks(client).await,
+        ]),
+        Some(table) => diagnostics.extend([
+            table.diagnostic(table_definition::exists(client, table).await),
+            check_durability(&variables),
+        ]),
+    }
+    diagnostics.push(check_tls(tls.mode, client.channel));
     // Some checks take a failed statement for a finding, which it is not if the connection has failed.
     client.query("SELECT 1").await?;
     diagnostics.extend(tls.unused_options.iter().map(|option| {
@@ -89,13 +104,18 @@ fn check_replication(variables: &Variables, is_replica: Option<bool>) -> Diagnos
     }
 }
 
-fn check_cluster(variables: &Variables) -> Diagnostic {
+fn check_cluster(variables: &Variables, is_table: bool) -> Diagnostic {
     let value = |name| variables.get(name).map_or("", String::as_str);
     let has_provider = !["", "none"].contains(&value("wsrep_provider"));
     let is_in_group = !value("group_replication_group_name").is_empty();
     let found = |seen| Diagnostic::ok("cluster", seen);
+    let clocks = "each node ends leases by its own clock, so one that is ahead can give two holders; \
+                  send every client to one node";
+    let with_remedy =
+        |seen, remedy| found(seen).with_remedy(if is_table { clocks } else { remedy });
     if has_provider && is_on(variables, "wsrep_on") {
-        found("Galera").with_remedy(
+        with_remedy(
+            "Galera",
             "each node grants the same lock separately; send every client to one node, or use \
              another store",
         )
@@ -104,11 +124,20 @@ fn check_cluster(variables: &Variables) -> Diagnostic {
     } else if is_on(variables, "group_replication_single_primary_mode") {
         found("Group Replication with one primary")
     } else {
-        found("Group Replication with several primaries").with_remedy(
+        with_remedy(
+            "Group Replication with several primaries",
             "each primary grants the same lock separately; use single-primary mode, or send every \
              client to one member",
         )
     }
+}
+
+fn check_durability(variables: &Variables) -> Diagnostic {
+    const NAME: &str = "innodb_flush_log_at_trx_commit";
+    let value = variables.get(NAME).map_or("unknown", String::as_str);
+    let remedy = "a crash can undo a grant and give two holders; set it to 1";
+    Diagnostic::ok("durability", format!("{NAME} is {value}"))
+        .with_remedy(["0", "2"].contains(&value).then_some(remedy))
 }
 
 async fn check_proxy(client: &mut Client, connection_id: u64) -> Diagnostic {

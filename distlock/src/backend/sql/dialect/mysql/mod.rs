@@ -1,7 +1,10 @@
 //! MySQL and MariaDB. Each of these modules uses only those after it:
 //!
+//! - `table.rs` has the statements of the lease table.
 //! - `doctor.rs` reports what matters to locks on a server.
-//! - `named_locks.rs` has the statements that hold locks.
+//! - `table_definition.rs` creates and checks the lease table.
+//! - `named_locks.rs` has the statements that hold session locks.
+//! - `variables.rs` reads the values of server variables.
 //! - `options/` reads the URL.
 //! - `protocol/` connects, logs in and runs statements.
 
@@ -9,11 +12,15 @@ mod doctor;
 mod named_locks;
 mod options;
 mod protocol;
+mod table;
+mod table_definition;
+mod variables;
 
 use std::time::Duration;
 
 use self::named_locks::{MySqlConnection, NAME_BYTES};
 use self::protocol::{Client, Handshake, Settings};
+use super::table::Table;
 use super::{Dialect, LockName, SessionIdentity};
 use crate::backend::login::Login;
 use crate::backend::timeout::with_timeout;
@@ -36,6 +43,14 @@ impl MySql {
         let client = logged_in.map_err(|error| self.login.refused(error))?;
         self.login.accepted();
         Ok(client)
+    }
+
+    /// Without a `table`, the locks are session locks.
+    async fn diagnose_locks_in(&self, table: Option<&Table>) -> Result<Vec<Diagnostic>> {
+        let timeout = self.request_timeout;
+        let mut client = with_timeout(timeout, Self::STORE, self.open_client()).await?;
+        let checks = doctor::diagnose(&mut client, &self.settings.tls, table);
+        with_timeout(timeout, Self::STORE, checks).await
     }
 }
 
@@ -72,9 +87,6 @@ impl Dialect for MySql {
     }
 
     async fn diagnose(&self) -> Result<Vec<Diagnostic>> {
-        let timeout = self.request_timeout;
-        let mut client = with_timeout(timeout, Self::STORE, self.open_client()).await?;
-        let checks = doctor::diagnose(&mut client, &self.settings.tls);
-        with_timeout(timeout, Self::STORE, checks).await
+        self.diagnose_locks_in(None).await
     }
 }

@@ -8,6 +8,7 @@
 //!   sessions can test these locks, which is how `status` learns the holder's process id.
 
 use super::protocol::{Client, Row};
+use super::variables::check_writable;
 use crate::backend::sql::dialect::{
     Connection, LockInfo, LockName, SessionIdentity, Step, new_nonce,
 };
@@ -62,11 +63,7 @@ impl Connection for MySqlConnection {
         let row = self.client.query_row(&statement).await?;
         // A replica grants named locks independently of its primary, and a primary can become a
         // replica at any time.
-        if !is_off(row.text(steps.len())) || !is_off(row.text(steps.len() + 1)) {
-            return Err(Error::unavailable(
-                "this MySQL server is read-only, so it may be a replica; locks need the primary",
-            ));
-        }
+        check_writable(row.text(steps.len()), row.text(steps.len() + 1))?;
         if row.number(steps.len() + 2) != 1 {
             return Err(Error::config(
                 "the MySQL session does not keep its named locks, \
@@ -137,12 +134,6 @@ fn column(step: &Step) -> String {
         Step::JoinShared(..) | Step::LeaveShared(..) => "0".to_owned(),
         Step::ReadClock => "CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS UNSIGNED)".to_owned(),
     }
-}
-
-/// Whether a server variable such as `read_only` is off. It is usually 0 or 1. From MariaDB 12,
-/// `read_only` is an enum whose names all equal 0 in SQL, so the text is compared here instead.
-pub(super) fn is_off(value: Option<&str>) -> bool {
-    matches!(value, Some("0" | "OFF" | "FALSE"))
 }
 
 /// Reads the holder from a row of `inspect`: the session's id, its `host:port` and its process id.

@@ -29,9 +29,16 @@ impl Client {
         Self { driver, socket }
     }
 
+    /// Like [`query`](Self::query), for a caller that needs the counts of changed rows or the SQLSTATE.
+    pub(super) async fn simple_query(
+        &self,
+        statements: &str,
+    ) -> Result<Vec<SimpleQueryMessage>, DriverError> {
+        self.driver.simple_query(statements).await
+    }
+
     pub(super) async fn query(&self, statement: &str) -> Result<Vec<SimpleQueryRow>> {
-        let messages = self.driver.simple_query(statement).await;
-        let messages = messages.map_err(store_error)?;
+        let messages = self.simple_query(statement).await.map_err(store_error)?;
         let rows = messages.into_iter().filter_map(|message| match message {
             SimpleQueryMessage::Row(row) => Some(row),
             _ => None,
@@ -43,6 +50,10 @@ impl Client {
     pub(super) async fn query_one(&self, statement: &str) -> Result<SimpleQueryRow> {
         let row = self.query(statement).await?.pop();
         row.ok_or_else(|| Error::unavailable("PostgreSQL: a reply lacks its row"))
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.driver.is_closed()
     }
 
     /// Resolves when the connection has closed.

@@ -8,6 +8,8 @@ use super::client::{number_at, text_at};
 use super::config::Host;
 use super::connect::{Attempt, Connector, Encryption};
 use super::pooler::{self, Pooling};
+use super::table_definition;
+use crate::backend::sql::dialect::table::Table;
 use crate::types::diagnostic::Diagnostic;
 use crate::types::error::Result;
 
@@ -16,7 +18,8 @@ const MIN_VERSION: u64 = 140_000;
 
 const FACTS: &str = "SELECT current_setting('server_version'), \
     current_setting('server_version_num'), pg_is_in_recovery()::int, \
-    extract(epoch FROM pg_postmaster_start_time()), current_setting('distlock.session', true)";
+    extract(epoch FROM pg_postmaster_start_time()), current_setting('distlock.session', true), \
+    current_setting('fsync')";
 
 /// What one host has shown.
 struct Server {
@@ -31,13 +34,24 @@ struct Server {
     encryption: Encryption,
     /// Whether it was reached over loopback or a Unix socket.
     is_local: bool,
+    /// It is `None` if the locks are session locks.
+    table: Option<TableFacts>,
 }
 
-/// It fails only if no host can be examined.
-pub(super) async fn diagnose(connector: &Connector) -> Result<Vec<Diagnostic>> {
+/// What matters only if the locks are in a table.
+struct TableFacts {
+    definition: Diagnostic,
+    has_fsync: bool,
+}
+
+/// It fails only if no host can be examined. Without a `table`, the locks are session locks.
+pub(super) async fn diagnose(
+    connector: &Connector,
+    table: Option<&Table>,
+) -> Result<Vec<Diagnostic>> {
     let attempt = connector.start().await?;
     let hosts = connector.hosts();
-    let servers = join_all(hosts.iter().map(|host| examine(&attempt, host))).await;
+    let servers = join_all(hosts.iter().map(|host| examine(&attempt, host, table))).await;
     if let Some(Err(error)) = servers.first()
         && servers.iter().all(Result::is_err)
     {
@@ -46,12 +60,14 @@ pub(super) async fn diagnose(connector: &Connector) -> Result<Vec<Diagnostic>> {
     let writable = servers.iter().flatten().filter(|it| it.is_writable);
     let primaries = HashSet::<_>::from_iter(writable.map(|it| &it.start_time)).len();
     let mut diagnostics = Vec::new();
-    for (host, server) in hosts.iter().zip(&servers) {
+    for (host, server) in hosts.iter().zip(servers) {
         match server {
-            Ok(server) => diagnostics.extend(judge(server, primaries).map(|mut diagnostic| {
-                diagnostic.seen += &format!(" at {host}");
-                diagnostic
-            })),
+            Ok(server) => {
+                diagnostics.extend(judge(server, primaries).into_iter().map(|mut diagnostic| {
+                    diagnostic.seen += &format!(" at {host}");
+                    diagnostic
+                }))
+            }
             Err(error) => {
                 diagnostics.push(Diagnostic::ok("server", error.to_string()).with_remedy(
                     "locks cannot fail over to it; repair it, or remove it from the URL",
@@ -62,11 +78,21 @@ pub(super) async fn diagnose(connector: &Connector) -> Result<Vec<Diagnostic>> {
     Ok(diagnostics)
 }
 
-async fn examine(attempt: &Attempt<'_>, host: &Host) -> Result<Server> {
+async fn examine(attempt: &Attempt<'_>, host: &Host, table: Option<&Table>) -> Result<Server> {
     let opened = attempt.open_host(host).await?;
     let row = attempt
         .in_time(host, opened.client.query_one(FACTS))
         .await?;
+    let table = match table {
+        None => None,
+        Some(table) => {
+            let exists = table_definition::exists(&opened.client, table);
+            Some(TableFacts {
+                definition: table.diagnostic(attempt.in_time(host, exists).await),
+                has_fsync: text_at(&row, 5) == "on",
+            })
+        }
+    };
     Ok(Server {
         version: text_at(&row, 0).to_owned(),
         version_number: number_at(&row, 1),
@@ -74,28 +100,39 @@ async fn examine(attempt: &Attempt<'_>, host: &Host) -> Result<Server> {
         is_writable: opened.is_writable,
         start_time: text_at(&row, 3).to_owned(),
         has_marker: !text_at(&row, 4).is_empty(),
-        pooling: pooler::detect(attempt, &opened).await?,
+        pooling: match table {
+            // A pooler makes no difference to a table.
+            Some(_) => Pooling::None,
+            None => pooler::detect(attempt, &opened).await?,
+        },
         encryption: opened.encryption,
         is_local: opened.address.is_local(),
+        table,
     })
 }
 
 /// `primaries` is the number of writable servers among all the hosts.
-fn judge(server: &Server, primaries: usize) -> [Diagnostic; 4] {
-    let upgrade =
-        "locks fail, since it cannot end a frozen holder's session; upgrade to 14 or later";
-    [
-        Diagnostic::ok("version", format!("PostgreSQL {}", server.version))
-            .with_remedy((server.version_number < MIN_VERSION).then_some(upgrade)),
-        judge_pooler(server),
-        judge_role(server, primaries),
-        judge_tls(server),
-    ]
+fn judge(server: Server, primaries: usize) -> Vec<Diagnostic> {
+    let version = Diagnostic::ok("version", format!("PostgreSQL {}", server.version));
+    let (role, tls) = (judge_role(&server, primaries), judge_tls(&server));
+    let Some(table) = server.table else {
+        let upgrade =
+            "locks fail, since it cannot end a frozen holder's session; upgrade to 14 or later";
+        let version = version.with_remedy((server.version_number < MIN_VERSION).then_some(upgrade));
+        return vec![version, judge_pooler(&server), role, tls];
+    };
+    let durability = match table.has_fsync {
+        true => Diagnostic::ok("durability", "fsync is on"),
+        false => Diagnostic::ok("durability", "fsync is off").with_remedy(
+            "a crash of its host can undo a grant and give two holders; turn fsync on",
+        ),
+    };
+    vec![version, table.definition, durability, role, tls]
 }
 
 fn judge_pooler(server: &Server) -> Diagnostic {
     let shared = "locks are refused, since clients that share a session would hold them together; \
-                  connect directly, or in session mode";
+                  connect directly, use session mode, or keep the locks in a table with table=name";
     let marked = "locks are refused, since the session may be another client's; remove the setting, \
                   or make the pooler run DISCARD ALL between clients";
     let (seen, remedy) = match (server.pooling, server.has_marker) {
@@ -155,8 +192,9 @@ mod tests {
                 pooling: Pooling::None,
                 encryption,
                 is_local,
+                table: None,
             };
-            let problems = judge(&server, 1)
+            let problems = judge(server, 1)
                 .into_iter()
                 .filter(|it| it.remedy.is_some());
             Vec::from_iter(problems.map(|it| it.topic))

@@ -1,9 +1,10 @@
-//! PostgreSQL, through session-level advisory locks. A lock's id is the first 64 bits of the key's
-//! digest.
+//! PostgreSQL. A session lock is an advisory lock, whose id is the first 64 bits of the key's digest.
 //!
 //! Each of these modules uses only those after it:
 //!
+//! - `table.rs` has the statements of the lease table.
 //! - `doctor.rs` examines the servers for `distlock doctor`.
+//! - `table_definition.rs` creates and checks the lease table.
 //! - `session.rs` sets up a session for locks, and has its statements.
 //! - `pooler.rs` finds out whether a connection keeps its server session to itself.
 //! - `connect/` opens a connection, and changes nothing on the server.
@@ -16,6 +17,8 @@ mod connect;
 mod doctor;
 mod pooler;
 mod session;
+mod table;
+mod table_definition;
 
 use std::time::{Duration, Instant};
 
@@ -69,6 +72,6 @@ impl Dialect for Postgres {
     }
 
     async fn diagnose(&self) -> Result<Vec<Diagnostic>> {
-        doctor::diagnose(&self.connector).await
+        doctor::diagnose(&self.connector, None).await
     }
 }

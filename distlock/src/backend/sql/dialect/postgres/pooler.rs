@@ -132,7 +132,7 @@ fn judge(a: &[Probe], b: &[Probe]) -> Option<Pooling> {
 pub(super) fn pooler_error() -> Error {
     Error::config(
         "the PostgreSQL session is not ours alone, as behind a pooler in transaction or statement \
-         mode; connect directly, or in session mode",
+         mode; connect directly, use session mode, or keep the locks in a table with table=name",
     )
 }
 

@@ -24,5 +24,5 @@ mod tests;
 
 pub(super) use self::auth::parse_public_key;
 pub(super) use self::handshake::{Channel, Handshake};
-pub(super) use self::query::{Client, Row};
+pub(super) use self::query::{Client, QueryResult, Row};
 pub(super) use self::settings::{AuthSettings, Plugin, Settings, SslMode, TlsSettings};

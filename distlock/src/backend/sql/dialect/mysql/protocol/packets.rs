@@ -9,8 +9,9 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use super::errors::io_error;
 use crate::types::error::{Error, Result};
 
-/// The limit on a packet in either direction. The largest real one is a batch of about 13 kB.
-pub(super) const MAX_PACKET_BYTES: u32 = 1 << 20;
+/// The limit on a packet in either direction. The largest real ones carry the logs of a lease table, and
+/// stay below 1 MiB.
+pub(super) const MAX_PACKET_BYTES: u32 = 8 << 20;
 
 /// The first byte of the server's packets of each type.
 pub(super) const OK: u8 = 0x00;

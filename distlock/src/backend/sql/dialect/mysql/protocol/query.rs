@@ -6,7 +6,7 @@
 
 use futures_util::FutureExt;
 use mysql_common::Value;
-use mysql_common::constants::{CapabilityFlags, Command};
+use mysql_common::constants::{CapabilityFlags, Command, StatusFlags};
 use mysql_common::io::ParseBuf;
 use mysql_common::packets::{CommonOkPacket, OkPacketDeserializer};
 use mysql_common::value::{TextValue, ValueDeserializer};
@@ -35,16 +35,27 @@ pub(crate) struct Client {
     pub(crate) greeting_id: u32,
 }
 
+#[derive(Default)]
 pub(crate) struct QueryResult {
     pub(crate) rows: Vec<Row>,
     /// How many rows the statement changed. A row that it set to the values it had does not count.
-    #[cfg_attr(not(test), allow(dead_code, reason = "named locks change no rows"))]
     pub(crate) affected_rows: u64,
+    /// The value that the statement gave to `LAST_INSERT_ID`.
+    pub(crate) last_insert_id: Option<u64>,
+    /// Whether the statement has left a transaction open. It is read only for one that gives no rows.
+    pub(crate) is_in_transaction: bool,
 }
+
+/// The number and the text of an error with which the server has answered a statement.
+pub(crate) type ServerError = (u16, Error);
 
 pub(crate) struct Row(Vec<Value>);
 
 impl Row {
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
     /// Returns `None` for a column that is missing, `NULL` or not UTF-8.
     pub(crate) fn text(&self, index: usize) -> Option<&str> {
         match self.0.get(index)? {
@@ -71,13 +82,22 @@ impl Client {
 
     /// Runs one statement.
     pub(crate) async fn query(&mut self, statement: &str) -> Result<QueryResult> {
+        let result = self.query_with_code(statement).await?;
+        result.map_err(|(_, error)| error)
+    }
+
+    /// The inner result is the statement's own. The outer error means that the connection has failed.
+    pub(crate) async fn query_with_code(
+        &mut self,
+        statement: &str,
+    ) -> Result<Result<QueryResult, ServerError>> {
         if !std::mem::take(&mut self.is_ready) {
             return Err(Error::unavailable("the connection to MySQL has failed"));
         }
         let exchanged = self.exchange(statement).await;
         let result = exchanged.map_err(|error| error.with_kind(ErrorKind::Unavailable))?;
         self.is_ready = true;
-        result
+        Ok(result)
     }
 
     /// Runs a statement that gives one row.
@@ -92,14 +112,13 @@ impl Client {
         self.stream.readable().await;
     }
 
-    /// The inner result is the statement's own. The outer error means that the connection has failed.
-    async fn exchange(&mut self, statement: &str) -> Result<Result<QueryResult>> {
+    async fn exchange(&mut self, statement: &str) -> Result<Result<QueryResult, ServerError>> {
         let command = [&[Command::COM_QUERY as u8], statement.as_bytes()].concat();
         self.stream.send_command(&command).await?;
         let packet = self.stream.receive().await?;
         match packet.first() {
             Some(&OK) => parse_ok(&packet).map(Ok),
-            Some(&ERR) => Ok(Err(server_error(&packet))),
+            Some(&ERR) => Ok(Err(parse_error(&packet))),
             Some(&LOCAL_INFILE) => Err(Error::unavailable(
                 "MySQL asked for a local file, which distlock never sends",
             )),
@@ -110,12 +129,12 @@ impl Client {
         }
     }
 
-    async fn read_rows(&mut self, columns: usize) -> Result<Result<QueryResult>> {
+    async fn read_rows(&mut self, columns: usize) -> Result<Result<QueryResult, ServerError>> {
         // Columns are read by position, so their definitions are skipped. An `EOF` packet follows them.
         for index in 0..=columns {
             let packet = self.stream.receive().await?;
             if packet.first() == Some(&ERR) {
-                return Ok(Err(server_error(&packet)));
+                return Ok(Err(parse_error(&packet)));
             }
             if is_eof(&packet) != (index == columns) {
                 return Err(malformed("list of columns"));
@@ -125,12 +144,12 @@ impl Client {
         while bytes <= MAX_RESULT_BYTES {
             let packet = self.stream.receive().await?;
             if packet.first() == Some(&ERR) {
-                return Ok(Err(server_error(&packet)));
+                return Ok(Err(parse_error(&packet)));
             }
             if is_eof(&packet) {
                 return Ok(Ok(QueryResult {
                     rows,
-                    affected_rows: 0,
+                    ..QueryResult::default()
                 }));
             }
             rows.push(parse_row(&packet, columns).ok_or_else(|| malformed("row"))?);
@@ -160,10 +179,21 @@ fn parse_ok(packet: &[u8]) -> Result<QueryResult> {
     let parsed: OkPacketDeserializer<'_, CommonOkPacket> = ParseBuf(packet)
         .parse(CapabilityFlags::CLIENT_PROTOCOL_41)
         .map_err(|_| malformed("OK packet"))?;
+    let ok = parsed.into_inner();
     Ok(QueryResult {
         rows: Vec::new(),
-        affected_rows: parsed.into_inner().affected_rows(),
+        affected_rows: ok.affected_rows(),
+        last_insert_id: ok.last_insert_id(),
+        is_in_transaction: (ok.status_flags()).contains(StatusFlags::SERVER_STATUS_IN_TRANS),
     })
+}
+
+fn parse_error(packet: &[u8]) -> ServerError {
+    let code = match *packet {
+        [_, low, high, ..] => u16::from_le_bytes([low, high]),
+        _ => 0,
+    };
+    (code, server_error(packet))
 }
 
 fn parse_row(packet: &[u8], columns: usize) -> Option<Row> {
