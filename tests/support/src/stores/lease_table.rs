@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 
 use super::{PgBouncer, Space};
-use crate::launch::with_option;
 
 /// The table is called `locks`. It does not exist until distlock creates it.
 pub struct LeaseTable {
@@ -34,6 +33,14 @@ impl LeaseTable {
         }
     }
 
+    /// Makes the server sync each commit to disk, as it does by default. The tests' PostgreSQL does not.
+    pub fn sync_commits(&self) {
+        if self.is_postgres() {
+            self.space.sql("ALTER SYSTEM SET fsync = on");
+            self.space.restart();
+        }
+    }
+
     pub fn is_postgres(&self) -> bool {
         self.space.url().starts_with("postgres")
     }
@@ -49,7 +56,9 @@ impl LeaseTable {
 
     /// The URL with other hosts, such as the address of a proxy.
     pub fn url_via(&self, hosts: impl ToString) -> String {
-        with_option(&self.space.url_via(hosts), "table=locks")
+        // Each space has a table of its own, so it needs no prefix.
+        let url = self.space.url_via(hosts);
+        format!("{}?table=locks", url.split('?').next().unwrap_or(&url))
     }
 
     /// The table's name with its schema, for the administrator's statements.

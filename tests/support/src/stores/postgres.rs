@@ -73,6 +73,9 @@ impl ServerKind for Postgres {
         run(program("initdb", env)
             .args(["-U", "admin", "--no-sync", "--no-locale"])
             .args(logins));
+        // This is in the file, and not on the command line, so that `ALTER SYSTEM` can undo it.
+        let settings = env.path("home/data/postgresql.auto.conf");
+        fs::write(settings, "fsync = off\n").expect("write the settings");
         if let Some(tls) = &env.tls {
             for (from, to) in [
                 (tls.cert("server"), "home/data/server.crt"),
@@ -89,11 +92,7 @@ impl ServerKind for Postgres {
         let mut command = program("postgres", env);
         command.args(["-h", "127.0.0.1", "-p", &env.port().to_string(), "-k"]);
         command.arg(env.path("home"));
-        command.args([
-            "--fsync=off",
-            "--max-connections=300",
-            "--shared-buffers=16MB",
-        ]);
+        command.args(["--max-connections=300", "--shared-buffers=16MB"]);
         if env.tls.is_some() {
             command.args(["--ssl=on", "--ssl-ca-file=root.crt"]);
         }
