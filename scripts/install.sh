@@ -73,3 +73,21 @@ need_envoy() {
         chmod +x "$prefix/envoy/_bin/envoy"
     fi
 }
+
+# need_etcd VERSION
+# Builds that etcd from its own Go module, and sets versioned_server to its path. Debian and conda-forge
+# have nothing newer than 3.4. `go install` refuses the module, because its go.mod replaces others.
+need_etcd() {
+    local prefix="${DISTLOCK_TEST_VERSIONS_DIR:-$PWD/target/versions}/etcd-$1"
+    versioned_server="$prefix/etcd"
+    if [[ ! -x $versioned_server ]]; then
+        PATH="$PATH:/usr/local/go/bin"
+        have go || with_micromamba go || need go golang-go go
+        echo "Building etcd $1 with Go in $prefix."
+        mkdir -p "$prefix"
+        echo "module etcd" >"$prefix/go.mod"
+        go -C "$prefix" get "go.etcd.io/etcd/server/v3@v$1"
+        CGO_ENABLED=0 go -C "$prefix" build -o etcd go.etcd.io/etcd/server/v3
+    fi
+    "$versioned_server" --version
+}

@@ -12,6 +12,11 @@ pub(crate) fn redis() -> PathBuf {
     var_os(REDIS_VARIABLE).map_or("redis-server".into(), PathBuf::from)
 }
 
+#[cfg(feature = "stores")]
+pub(crate) fn etcd() -> PathBuf {
+    var_os("DISTLOCK_TEST_ETCD_SERVER").map_or("etcd".into(), PathBuf::from)
+}
+
 pub(crate) fn kvrocks() -> PathBuf {
     installed(KVROCKS_VARIABLE, "kvrocks-2/bin/kvrocks")
 }

@@ -1,9 +1,10 @@
-//! MySQL, PostgreSQL and ZooKeeper: the stores in which a lock belongs to a session.
+//! The servers other than Redis: MySQL, PostgreSQL, ZooKeeper and etcd.
 //!
 //! Their servers are slow to start, so the tests of one process share a server of each kind. Each
-//! test gets a database or a root node of its own, which is called a [`Space`].
+//! test gets a database, a root node or a prefix of its own, which is called a [`Space`].
 
 mod ensemble;
+mod etcd;
 mod lease_table;
 mod mysql;
 mod pgbouncer;
@@ -35,6 +36,8 @@ pub enum Store {
     MySql,
     Postgres,
     ZooKeeper,
+    /// The `etcd` on the `PATH`, or the server that `DISTLOCK_TEST_ETCD_SERVER` names.
+    Etcd,
 }
 
 /// How to run and inspect one kind of server.
@@ -113,6 +116,7 @@ impl Server {
                 Store::MySql => &mysql::MySql,
                 Store::Postgres => &postgres::Postgres,
                 Store::ZooKeeper => &zookeeper::ZooKeeper,
+                Store::Etcd => &etcd::Etcd,
             },
             process: Mutex::default(),
             env: ServerEnv::new(tls),
@@ -169,7 +173,7 @@ impl Store {
     /// use, and runs until the process ends.
     pub fn shared(self) -> Space {
         type Slot = Mutex<Option<(Arc<Server>, Process)>>;
-        static SERVERS: [Slot; 3] = [const { Mutex::new(None) }; 3];
+        static SERVERS: [Slot; 4] = [const { Mutex::new(None) }; 4];
         let slot = SERVERS[self as usize].lock();
         let mut slot = slot.unwrap_or_else(PoisonError::into_inner);
         let (server, _) = slot.get_or_insert_with(|| {
@@ -193,7 +197,7 @@ impl Store {
     }
 }
 
-/// A database, or a root node, whose locks are separate from those of every other test.
+/// A database, a root node or a prefix, whose locks are separate from those of every other test.
 pub struct Space {
     server: Arc<Server>,
     pub name: String,
