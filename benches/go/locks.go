@@ -10,6 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/rueidis"
 	"github.com/redis/rueidis/rueidislock"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
 )
 
 // A lock waits for key and returns the function that releases it, or nil if ctx ends first.
@@ -24,9 +26,12 @@ var (
 func lockFor(j job) lock {
 	id := [3]string{j.lock, j.setting, j.address}
 	if locks[id] == nil {
-		if j.lock == "redsync" {
+		switch j.lock {
+		case "redsync":
 			locks[id] = newRedsync(j)
-		} else {
+		case "etcd":
+			locks[id] = newEtcdMutex(j)
+		default:
 			locks[id] = newRueidislock(j)
 		}
 	}
@@ -86,5 +91,19 @@ func newRueidislock(j job) lock {
 			check(err)
 		}
 		return release
+	}
+}
+
+// All tasks share one session, so that no lock pays for a lease of its own.
+func newEtcdMutex(j job) lock {
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{j.address}})
+	check(err)
+	// The session must outlast the time for which the worker is frozen between measurements.
+	session, err := concurrency.NewSession(client, concurrency.WithTTL(3600))
+	check(err)
+	return func(_ context.Context, key string) func() {
+		mutex := concurrency.NewMutex(session, key)
+		check(mutex.Lock(context.Background()))
+		return func() { check(mutex.Unlock(context.Background())) }
 	}
 }

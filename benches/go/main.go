@@ -1,4 +1,4 @@
-// The worker process for redsync and rueidislock. ../src/protocol.rs describes its protocol.
+// The worker process for redsync, rueidislock and etcd's lock. ../src/protocol.rs describes its protocol.
 package main
 
 import (

@@ -1,4 +1,4 @@
-//! distlock's benchmarks: a comparison with other Redis locks, its behaviour at scale, and its cost
+//! distlock's benchmarks: comparisons with other locks, its behaviour at scale, and its cost
 //! to the build. Each prints Markdown for docs/performance.md, and reports progress on stderr.
 
 mod build_cost;
@@ -36,9 +36,12 @@ enum Command {
     Scale(scale::Options),
     /// Times `cargo check` on annotated functions, beside `tracing::instrument`
     BuildCost(build_cost::Options),
-    /// Measures MariaDB, PostgreSQL and ZooKeeper beside Redis
+    /// Measures the other stores beside Redis
     #[cfg(feature = "stores")]
     Stores,
+    /// Compares the lease table with ShedLock, and the etcd store with etcd's own lock
+    #[cfg(feature = "stores")]
+    StorePeers(compare::store_peers::Options),
     /// Runs one worker process of the comparison
     #[command(hide = true)]
     Worker,
@@ -58,6 +61,8 @@ fn main() -> Result<()> {
         Some(Command::BuildCost(options)) => build_cost::run(&options),
         #[cfg(feature = "stores")]
         Some(Command::Stores) => stores::run(),
+        #[cfg(feature = "stores")]
+        Some(Command::StorePeers(options)) => compare::store_peers::run(&options),
         Some(Command::Worker) => worker::serve(),
         Some(Command::ScaleCase { case, size }) => scale::run_case(case, size, &cli.server),
     }

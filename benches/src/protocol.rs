@@ -11,6 +11,9 @@
 //! `prepare` carries a [`Job`], `go` a [`Window`] and `done` the [`Measurements`]. All times are in
 //! microseconds, and those of `go` count from the Unix epoch.
 //!
+//! `ADDRESS` is the `host:port` of a Redis server. For another store it is what the lock's own client
+//! connects to, such as a JDBC URL, and the job is not contended.
+//!
 //! If `CONTENDED` is `true`, every task locks `KEY`, and its body adds one to `KEY:count` with a GET
 //! and a SET. Otherwise each task locks `KEY:<task>` and has an empty body.
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use distlock::{Locker, distributed_lock};
-use distlock_test_support::{RedisServer, Store, with_option};
+use distlock_test_support::{LeaseTable, RedisServer, Store, with_option};
 use futures_util::future::try_join_all;
 
 use crate::stats::median;
@@ -60,7 +60,9 @@ async fn rate(lockers: &[Locker], tasks: usize, is_contended: bool) -> Result<f6
 #[tokio::main]
 pub async fn run() -> Result<()> {
     let (redis, dir) = (RedisServer::start(), tempfile::tempdir()?);
-    let spaces = [Store::MySql, Store::Postgres, Store::ZooKeeper].map(Store::alone);
+    let spaces = [Store::MySql, Store::Postgres, Store::ZooKeeper, Store::Etcd].map(Store::alone);
+    let tables = [Store::MySql, Store::Postgres].map(|store| LeaseTable::on(store.alone()));
+    tables.iter().for_each(LeaseTable::sync_commits);
     let urls = [
         ("Redis", redis.url()),
         (
@@ -69,6 +71,9 @@ pub async fn run() -> Result<()> {
         ),
         ("MariaDB", spaces[0].url()),
         ("PostgreSQL", spaces[1].url()),
+        ("MariaDB, lease table", tables[0].url()),
+        ("PostgreSQL, lease table", tables[1].url()),
+        ("etcd", spaces[3].url()),
         ("ZooKeeper", spaces[2].url()),
         ("`file://`", format!("file://{}", dir.path().display())),
     ];

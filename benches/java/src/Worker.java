@@ -5,35 +5,32 @@ import java.lang.management.ManagementFactory;
 import java.time.Instant;
 import java.time.temporal.ChronoUnit;
 import java.util.ArrayList;
-import java.util.HashMap;
-import java.util.Map;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
-import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.Function;
 import java.util.stream.LongStream;
-import org.redisson.Redisson;
-import org.redisson.api.RBucket;
-import org.redisson.api.RLock;
-import org.redisson.api.RedissonClient;
-import org.redisson.client.codec.StringCodec;
-import org.redisson.config.Config;
 
-/** The worker process for Redisson's locks. ../../src/protocol.rs describes its protocol. */
+/** The worker process for Redisson and ShedLock. ../../src/protocol.rs describes its protocol. */
 public final class Worker {
-    private static final Map<String, RedissonClient> CLIENTS = new HashMap<>();
     private static final OperatingSystemMXBean SYSTEM =
             ManagementFactory.getPlatformMXBean(OperatingSystemMXBean.class);
 
-    record Job(RedissonClient client, boolean fair, long leaseSeconds, int tasks, String key, boolean contended) {
+    /** One task's lock, with the body that runs under it. */
+    interface Section {
+        void lock();
+
+        void runBodyAndUnlock();
+    }
+
+    /** {@code sections} gives the section for a key. */
+    record Job(Function<String, Section> sections, int tasks, String key, boolean contended) {
         static Job parse(String[] words) {
-            return new Job(
-                    CLIENTS.computeIfAbsent(words[3], Worker::connect),
-                    words[1].equals("redisson-fair"),
-                    words[2].equals("default") ? 0 : Long.parseLong(words[2]),
-                    Integer.parseInt(words[4]),
-                    words[5],
-                    Boolean.parseBoolean(words[6]));
+            boolean contended = Boolean.parseBoolean(words[6]);
+            var sections = words[1].equals("shedlock")
+                    ? ShedLockSections.of(words[2], words[3])
+                    : RedissonSections.of(words[1], words[2], words[3], contended);
+            return new Job(sections, Integer.parseInt(words[4]), words[5], contended);
         }
     }
 
@@ -91,26 +88,16 @@ public final class Worker {
         }
     }
 
-    private static RedissonClient connect(String address) {
-        var config = new Config().setTcpNoDelay(true);
-        // A ping could time out while the worker is frozen between measurements.
-        config.useSingleServer().setAddress("redis://" + address).setPingConnectionInterval(0);
-        return Redisson.create(config);
-    }
-
     private static Measurements runTask(Job job, String key, Window window) {
-        RLock lock = job.fair ? job.client.getFairLock(key) : job.client.getLock(key);
-        RBucket<String> counter = job.client.getBucket(key + ":count", StringCodec.INSTANCE);
+        var section = job.sections.apply(key);
         var waits = LongStream.builder();
         long locks = 0;
         long bodies = 0;
         sleepUntil(window.start);
         for (long requested; (requested = System.nanoTime()) < window.close; ) {
-            if (job.leaseSeconds == 0) lock.lock();
-            else lock.lock(job.leaseSeconds, TimeUnit.SECONDS);
+            section.lock();
             long granted = System.nanoTime();
-            if (job.contended) counter.set(Long.toString(Long.parseLong(counter.get()) + 1));
-            lock.unlock();
+            section.runBodyAndUnlock();
 
             bodies++;
             if (granted < window.open) continue;

@@ -11,17 +11,11 @@ use super::contender::{Contender, Lock};
 use super::language::Language;
 use super::proxy::Proxy;
 use super::results::Sample;
-use super::worker_process::WorkerProcess;
+use super::worker_process::{WorkerProcess, finish_job, start_job};
 use super::workload::Workload;
-use crate::protocol::{DEFAULT, Job, Measurements, Window};
+use crate::protocol::{DEFAULT, Job};
 use crate::server::Server;
 use crate::stats::quantile;
-
-/// The time allowed for every worker to receive the common start time.
-const START_DELAY: Duration = Duration::from_millis(20);
-
-/// Tasks run for this long before the measurement begins, so that wait queues have formed.
-const RAMP_UP: Duration = Duration::from_millis(100);
 
 /// Identifies the worker processes that can be reused for a measurement.
 #[derive(PartialEq, Eq, Hash)]
@@ -99,34 +93,13 @@ impl Fixture {
             pool.push(WorkerProcess::start(language.command(quick_jit)?)?);
         }
         let workers = &mut pool[..processes];
-        for worker in &mut *workers {
-            worker.process.thaw();
-            worker.send(&job.to_string())?;
-        }
-        for worker in &*workers {
-            let reply = worker.receive()?;
-            ensure!(reply == "ready", "a worker replied {reply:?}");
-        }
-
-        let start = Instant::now() + START_DELAY;
-        let window = Window {
-            start,
-            open: start + RAMP_UP,
-            close: start + RAMP_UP + length,
-        };
-        for worker in &mut *workers {
-            worker.send(&window.line()?)?;
-        }
+        let window = start_job(workers, &job, length)?;
         sleep(window.open - Instant::now());
         let before = self.server.usage()?;
         sleep(window.close - Instant::now());
         let usage = self.server.usage_since(&before)?;
 
-        let mut measurements = Measurements::default();
-        for worker in &*workers {
-            measurements.add(Measurements::parse(&worker.receive()?)?);
-        }
-        workers.iter().for_each(|worker| worker.process.freeze());
+        let mut measurements = finish_job(workers)?;
         let count: u64 = self.server.query(&["GET", &job.counter()])?;
         ensure!(
             !job.is_contended || count == measurements.bodies,

@@ -11,6 +11,8 @@ mod proxy;
 mod ratios;
 mod report;
 mod results;
+#[cfg(feature = "stores")]
+pub mod store_peers;
 mod worker_process;
 mod workload;
 

@@ -54,7 +54,11 @@ impl Lock {
         };
         Ok(match job.lock.as_str() {
             "distlock" => {
-                distlock::set_global(Locker::connect(format!("redis://{}", job.address)).await?)?;
+                let url = match job.address.contains("://") {
+                    true => job.address.clone(),
+                    false => format!("redis://{}", job.address),
+                };
+                distlock::set_global(Locker::connect(url).await?)?;
                 Self::Distlock
             }
             "rslock" => {

@@ -19,26 +19,27 @@ pub fn serve() -> Result<()> {
     let runtime = Runtime::new()?;
     // Clients are reused between jobs, so that no measurement includes connecting.
     let mut clients = HashMap::new();
+    let mut counter_store = None;
     let mut lines = std::io::stdin().lines();
     while let Some(line) = lines.next() {
         let job = Job::parse(&line?)?;
-        let (lock, store) = match clients.entry((job.lock.clone(), job.setting.clone())) {
+        let lock = match clients.entry((job.lock.clone(), job.setting.clone())) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert((
-                Arc::new(runtime.block_on(Lock::connect(&job))?),
-                runtime.block_on(locks::connect(&job.address))?,
-            )),
+            Entry::Vacant(entry) => entry.insert(Arc::new(runtime.block_on(Lock::connect(&job))?)),
         };
+        if job.is_contended && counter_store.is_none() {
+            counter_store = Some(runtime.block_on(locks::connect(&job.address))?);
+        }
         println!("ready");
         let window = Window::parse(&lines.next().context("no window")??)?;
 
         let spawn = |task| {
-            let (key, body) = match job.is_contended {
-                true => (
+            let (key, body) = match &counter_store {
+                Some(store) if job.is_contended => (
                     job.key.clone(),
                     Body::Increment(store.clone(), job.counter()),
                 ),
-                false => (format!("{}:{task}", job.key), Body::Empty),
+                _ => (format!("{}:{task}", job.key), Body::Empty),
             };
             runtime.spawn(run_task(lock.clone(), key, body, window))
         };
