@@ -1,6 +1,7 @@
 //! A space on MySQL or PostgreSQL whose locks are leases in a table.
 
 use std::net::SocketAddr;
+use std::time::UNIX_EPOCH;
 
 use super::{PgBouncer, Space};
 
@@ -71,25 +72,33 @@ impl LeaseTable {
 
     /// The log of each row, whether or not it has expired. The fencing counter is left out.
     pub fn logs(&self) -> Vec<String> {
-        self.logs_where("log <> ''")
+        let statement = format!("SELECT log FROM {} WHERE log <> ''", self.name());
+        self.space.sql(&statement)
     }
 
-    /// The log of each row that has not expired, unless it has only cancelled tokens.
+    /// Each log that has a lease or a place in the queue that has not expired.
     pub fn locks(&self) -> Vec<String> {
-        let now = match self.is_postgres() {
-            true => "extract(epoch FROM now())",
-            false => "UNIX_TIMESTAMP(NOW(6))",
-        };
-        let mut logs = self.logs_where(&format!("expires_at > {now} * 1000000"));
-        let is_lock = |line: &str| !line.starts_with("dl1 ") && !line.starts_with("cancel");
-        logs.retain(|log| log.lines().any(is_lock));
-        logs
+        let now = UNIX_EPOCH.elapsed().expect("read the clock").as_micros();
+        Vec::from_iter(self.logs().into_iter().filter(|log| last_expiry(log) > now))
     }
+}
 
-    fn logs_where(&self, condition: &str) -> Vec<String> {
-        (self.space).sql(&format!(
-            "SELECT log FROM {} WHERE {condition}",
-            self.name()
-        ))
-    }
+/// Reads the format in docs/lease-table.md. A lease counts even if a later line has released it.
+fn last_expiry(log: &str) -> u128 {
+    let mut time = 0;
+    let expiries = log.lines().map(|line| {
+        let fields = Vec::from_iter(line.split(' '));
+        let number = |index: usize| fields[index].parse::<u128>().expect(line);
+        match fields[0] {
+            "acquire" => time + number(3).max(number(4)),
+            "renew" | "release" => time + number(2),
+            "holder" | "kept" | "waiter" => number(4),
+            "dl1" => {
+                time = number(1);
+                0
+            }
+            _ => 0,
+        }
+    });
+    expiries.max().unwrap_or(0)
 }
