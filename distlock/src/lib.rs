@@ -24,7 +24,7 @@
 //! | cargo feature | adds |
 //! | --- | --- |
 //! | `redis` (default), `sentinel`, `cluster`, `tls` | Redis and Valkey: one server, Sentinel, Cluster and TLS |
-//! | `mysql`, `postgres`, `zookeeper` | those stores |
+//! | `mysql`, `postgres`, `zookeeper`, `etcd` | those stores |
 //! | `axum`, `actix`, `tonic` | [`Error`] as that framework's response |
 //! | `metrics` | wait time, hold time, outcomes and locks held, through the `metrics` crate |
 //!

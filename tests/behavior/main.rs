@@ -164,6 +164,8 @@ suite!(
     [lease_table]
 );
 #[cfg(feature = "stores")]
+suite!(etcd, Store::Etcd.shared(), [etcd]);
+#[cfg(feature = "stores")]
 suite!(
     zookeeper,
     Store::ZooKeeper.shared(),

@@ -315,6 +315,15 @@ macro_rules! group {
         group!(admin);
         case!(fairness::a_lock_handed_off_to_another_process_gets_that_waiters_ttl);
     };
+    (etcd) => {
+        group!(separate_lockers);
+        group!(expiry);
+        group!(fairness);
+        group!(all_options);
+        group!(held_for);
+        group!(admin);
+        case!(fairness::a_lock_handed_off_to_another_process_gets_that_waiters_ttl);
+    };
     // A store whose locks belong to a session, and end with it.
     (session_store) => {
         group!(separate_lockers);

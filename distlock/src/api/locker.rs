@@ -24,6 +24,7 @@ use crate::types::status::Status;
 /// | `mysql://user:password@host` | MySQL or MariaDB, with the feature `mysql` |
 /// | `postgres://user:password@host/db` | PostgreSQL, with the feature `postgres` |
 /// | `zookeeper://h1,h2/root` | ZooKeeper, with the feature `zookeeper` |
+/// | `etcd://h1,h2`, `etcds://h1,h2` | etcd, with the feature `etcd` |
 /// | `file:///dir` | the processes of one host |
 /// | `memory://` | this `Locker` and its clones, for tests; follows `tokio::time::pause` |
 ///

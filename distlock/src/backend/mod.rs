@@ -13,6 +13,8 @@
 //! - After [`LockHandle::release`] has succeeded, nothing of the handle stays in the store beyond
 //!   `keep`. That includes a key taken by an acquire whose reply never arrived.
 
+#[cfg(feature = "etcd")]
+mod etcd;
 #[cfg(unix)]
 mod file;
 mod login;
@@ -24,7 +26,12 @@ mod redis;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 mod sql;
 mod timeout;
-#[cfg(any(feature = "tls", feature = "mysql", feature = "postgres"))]
+#[cfg(any(
+    feature = "tls",
+    feature = "etcd",
+    feature = "mysql",
+    feature = "postgres"
+))]
 mod tls;
 mod url;
 #[cfg(feature = "zookeeper")]

@@ -52,6 +52,8 @@ pub(crate) fn open(
         StoreKind::ZooKeeper => {
             super::zookeeper::open(store_url, or_default(prefix), provider, request_timeout)
         }
+        #[cfg(feature = "etcd")]
+        StoreKind::Etcd => super::etcd::open(store_url, or_default(prefix), provider, request_timeout),
     }
 }
 
@@ -67,6 +69,8 @@ enum StoreKind {
     Postgres,
     #[cfg(feature = "zookeeper")]
     ZooKeeper,
+    #[cfg(feature = "etcd")]
+    Etcd,
 }
 
 /// Gives `Ok($kind)` if the feature is enabled, and otherwise an error that names the feature. It
@@ -94,6 +98,7 @@ fn store_kind(scheme: &str) -> Result<StoreKind> {
             return if_feature!("postgres", StoreKind::Postgres, scheme);
         }
         ("zookeeper", "") => return if_feature!("zookeeper", StoreKind::ZooKeeper, scheme),
+        ("etcd" | "etcds", "") => return if_feature!("etcd", StoreKind::Etcd, scheme),
         ("redlock", "") => DeploymentKind::Redlock,
         ("redis" | "valkey", "unix") => DeploymentKind::Socket,
         ("redis" | "rediss" | "valkey" | "valkeys", suffix) => match suffix {
@@ -121,7 +126,7 @@ fn missing_feature(scheme: &str, feature: &str) -> Error {
 fn unknown_scheme(scheme: &str) -> Error {
     Error::config(format!(
         "unknown URL scheme {scheme:?}; use redis, rediss, valkey, redis+unix, redis+sentinel, \
-         redis+cluster, redlock, mysql, postgres, zookeeper, file or memory"
+         redis+cluster, redlock, mysql, postgres, zookeeper, etcd, etcds, file or memory"
     ))
 }
 
@@ -142,6 +147,8 @@ mod tests {
             ("mariadb", "mysql", cfg!(feature = "mysql")),
             ("postgresql", "postgres", cfg!(feature = "postgres")),
             ("zookeeper", "zookeeper", cfg!(feature = "zookeeper")),
+            ("etcd", "etcd", cfg!(feature = "etcd")),
+            ("etcds", "etcd", cfg!(feature = "etcd")),
         ] {
             let error = store_kind(scheme).err().map(|error| error.to_string());
             let expected = format!("{scheme}:// needs distlock's cargo feature {feature:?}");

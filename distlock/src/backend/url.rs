@@ -125,7 +125,12 @@ impl StoreUrl {
     }
 
     /// The decoded path without its outer slashes, such as the name of a database. It may be empty.
-    #[cfg(any(feature = "mysql", feature = "postgres", feature = "zookeeper"))]
+    #[cfg(any(
+        feature = "etcd",
+        feature = "mysql",
+        feature = "postgres",
+        feature = "zookeeper"
+    ))]
     pub(super) fn trimmed_path(&self) -> Result<String> {
         decode(self.url.path().trim_matches('/'))
     }

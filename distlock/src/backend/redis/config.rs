@@ -9,6 +9,8 @@ use std::time::Duration;
 use url::Url;
 
 use crate::backend::login::Login;
+#[cfg(feature = "tls")]
+use crate::backend::tls::Tls;
 use crate::backend::url::{DeploymentKind, StoreUrl, host};
 use crate::types::credentials::{Credentials, Provider};
 use crate::types::error::{Error, Result};
@@ -119,7 +121,7 @@ pub(super) struct ConnectOptions {
     /// The request timeout, which also limits the handshake.
     pub(super) timeout: Duration,
     #[cfg(feature = "tls")]
-    pub(super) tls: Option<super::tls::Tls>,
+    pub(super) tls: Option<Tls>,
 }
 
 impl ConnectOptions {
@@ -157,7 +159,7 @@ impl ConnectOptions {
             timeout,
             #[cfg(feature = "tls")]
             tls: crate::backend::url::wants_tls(store_url.url.scheme())
-                .then(|| super::tls::Tls::from_url(store_url, kind))
+                .then(|| tls_from_url(store_url, kind))
                 .transpose()?,
         })
     }
@@ -213,6 +215,18 @@ fn restart_grace(store_url: &mut StoreUrl) -> Result<Option<Duration>> {
         ));
     }
     Ok((!grace.is_zero()).then_some(grace))
+}
+
+#[cfg(feature = "tls")]
+fn tls_from_url(store_url: &mut StoreUrl, kind: DeploymentKind) -> Result<Tls> {
+    let other_names = match kind {
+        // These announce their servers by address, unless they are set up to use names.
+        DeploymentKind::Cluster | DeploymentKind::Sentinel => {
+            store_url.hosts.iter().map(host).collect::<Result<_>>()?
+        }
+        _ => Vec::new(),
+    };
+    Tls::from_url(store_url, other_names, &[])
 }
 
 fn parse_database(text: &str) -> Result<u32> {

@@ -19,8 +19,6 @@ mod connection;
 mod deployment;
 mod locks;
 mod protocol;
-#[cfg(feature = "tls")]
-mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;

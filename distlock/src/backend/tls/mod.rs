@@ -1,10 +1,13 @@
-//! Builds the TLS settings of a client, in the same way for Redis, MySQL and PostgreSQL.
+//! Builds the TLS settings of a client, in the same way for every store that has TLS.
 //!
 //! A store reads its own URL options into [`TlsOptions`]. `files.rs` reads the certificates and the key,
 //! and `verifier.rs` checks the server's certificate, with the help of `chain.rs` and `names.rs`.
+//! Redis and etcd have the same options, which `connector.rs` reads.
 //! docs/tls.md describes the result for users.
 
 mod chain;
+#[cfg(any(feature = "tls", feature = "etcd"))]
+mod connector;
 mod files;
 mod names;
 mod verifier;
@@ -16,6 +19,8 @@ use tokio_rustls::rustls::pki_types::TrustAnchor;
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{self, ClientConfig, RootCertStore, SupportedProtocolVersion};
 
+#[cfg(any(feature = "tls", feature = "etcd"))]
+pub(super) use self::connector::Tls;
 use self::verifier::{Verifier, public_key};
 use crate::types::error::{Error, Result};
 

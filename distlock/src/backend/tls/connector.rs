@@ -1,4 +1,4 @@
-//! TLS to a Redis server, and the URL options that configure it.
+//! TLS to a Redis or an etcd server, and the URL options that configure it for both.
 
 use std::io;
 use std::sync::Arc;
@@ -9,22 +9,28 @@ use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::DEFAULT_VERSIONS;
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use crate::backend::tls::{Check, FileOption, TlsOptions};
-use crate::backend::url::{DeploymentKind, StoreUrl, host};
+use super::{Check, FileOption, TlsOptions};
+use crate::backend::url::StoreUrl;
 use crate::types::error::{Error, Result};
 
 /// The trusted roots and the client certificate, which all connections of a `Locker` share.
 #[derive(Clone)]
-pub(super) struct Tls {
+pub(in crate::backend) struct Tls {
     connector: TlsConnector,
     /// The name to ask the server for in place of its host, from `tls_name=`.
     server_name: Option<ServerName<'static>>,
     /// It is false with `tls_verify=off`.
-    pub(super) is_verified: bool,
+    pub(in crate::backend) is_verified: bool,
 }
 
 impl Tls {
-    pub(super) fn from_url(store_url: &mut StoreUrl, kind: DeploymentKind) -> Result<Self> {
+    /// A server that is reached by its address may also show a certificate for one of `other_names`.
+    /// `protocols` are offered to the server by ALPN.
+    pub(in crate::backend) fn from_url(
+        store_url: &mut StoreUrl,
+        other_names: Vec<String>,
+        protocols: &[&[u8]],
+    ) -> Result<Self> {
         let [mut ca, cert, key] = ["ca", "cert", "key"].map(|name| FileOption {
             name,
             path: store_url.take(name),
@@ -39,17 +45,13 @@ impl Tls {
         ca.path.take_if(|path| path == "system");
 
         let name = store_url.take("tls_name").map(|it| it.trim().to_owned());
-        let check = match (&name, kind) {
-            (Some(name), _) if name.is_empty() => {
+        let check = match &name {
+            Some(name) if name.is_empty() => {
                 return Err(Error::config("URL option tls_name is empty"));
             }
             _ if !is_verified => Check::Nothing,
-            (Some(name), _) => Check::Name(name.clone()),
-            // These announce their servers by address, unless they are set up to use names.
-            (None, DeploymentKind::Cluster | DeploymentKind::Sentinel) => {
-                Check::HostOr(store_url.hosts.iter().map(host).collect::<Result<_>>()?)
-            }
-            (None, _) => Check::HostOr(Vec::new()),
+            Some(name) => Check::Name(name.clone()),
+            None => Check::HostOr(other_names),
         };
         let options = TlsOptions {
             ca,
@@ -60,8 +62,10 @@ impl Tls {
             bundled_roots: &[],
             versions: DEFAULT_VERSIONS.to_vec(),
         };
+        let mut config = options.into_config()?;
+        config.alpn_protocols = protocols.iter().map(|it| it.to_vec()).collect();
         Ok(Self {
-            connector: Arc::new(options.into_config()?).into(),
+            connector: Arc::new(config).into(),
             // A common name need not be a host name, and only a host name can be sent.
             server_name: name.and_then(|name| name.try_into().ok()),
             is_verified,
@@ -69,7 +73,7 @@ impl Tls {
     }
 
     /// Runs the TLS handshake with the server at `host`.
-    pub(super) async fn connect(
+    pub(in crate::backend) async fn connect(
         &self,
         host: &str,
         socket: TcpStream,
