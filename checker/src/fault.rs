@@ -60,6 +60,14 @@ pub enum Fault {
     KillPrimary,
     /// A primary or a leader is stopped until it is replaced, and then resumes unaware of that.
     FreezePrimary,
+    /// A leader is cut off from the other servers, but not from its clients, until it is replaced.
+    CutOffPrimary,
+    /// A follower is killed, and restarts with its data.
+    KillFollower,
+    /// A follower is stopped with SIGSTOP for a while.
+    FreezeFollower,
+    /// A follower is cut off from the other servers for a while, but not from its clients.
+    CutOffFollower,
     /// An operator requests a failover.
     Switchover,
     /// A replica that has missed the latest writes is promoted.

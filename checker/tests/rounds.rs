@@ -91,6 +91,11 @@ mod failover {
     }
 
     #[test]
+    fn etcd_keeps_exclusion_when_it_loses_its_leader_or_a_follower() {
+        assert_keeps_the_rules(plan(Deployment::Etcd), &ALL_KINDS);
+    }
+
+    #[test]
     fn sentinel_keeps_the_rules() {
         assert_keeps_the_rules(plan(Deployment::Sentinel), &ALL_KINDS);
     }

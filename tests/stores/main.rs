@@ -1,5 +1,5 @@
-//! Faults and configuration of MySQL, PostgreSQL, ZooKeeper and `file://`. The behaviour suite
-//! covers what they have in common with every other store.
+//! Faults and configuration of MySQL, PostgreSQL, ZooKeeper, etcd and `file://`. The behaviour
+//! suite covers what they have in common with every other store.
 
 /// Defines a test for each listed function of the calling module, on each listed store.
 macro_rules! on_stores {
@@ -18,6 +18,14 @@ macro_rules! on_stores {
     };
 }
 
+mod etcd;
+mod etcd_cluster;
+mod etcd_faults;
+mod etcd_fixture;
+mod etcd_leases;
+mod etcd_login;
+mod etcd_urls;
+mod etcd_waiting;
 mod fencing_pattern;
 mod file;
 mod file_peer;

@@ -230,6 +230,7 @@ async fn a_wrong_url_names_its_cause(store: Store) {
         Store::MySql => "MySQL",
         Store::Postgres => "PostgreSQL",
         Store::ZooKeeper => "ZooKeeper",
+        Store::Etcd => "etcd",
     };
     assert_connect_fails(&unreachable, ErrorKind::Unavailable, name).await;
     let misspelt = with_option(&space.url(), "conections=3");

@@ -5,6 +5,7 @@
 mod clock_jumps;
 mod cluster;
 mod ensemble;
+mod etcd;
 mod independent;
 mod lease_table;
 mod sentinel;
@@ -28,6 +29,7 @@ use fastrand::Rng;
 use self::clock_jumps::ClockJumps;
 use self::cluster::Cluster;
 use self::ensemble::ZooKeeperEnsemble;
+use self::etcd::Etcd;
 use self::independent::Independent;
 use self::lease_table::TableStore;
 use self::replicated::Replication::{Acknowledged, Asynchronous};
@@ -114,6 +116,8 @@ pub enum Deployment {
     Zookeeper,
     /// Three ZooKeeper servers.
     ZookeeperEnsemble,
+    /// Three etcd members.
+    Etcd,
 }
 
 impl Deployment {
@@ -153,6 +157,7 @@ impl Deployment {
             Self::PostgresTable => Box::new(TableStore::start(Postgres)),
             Self::Zookeeper => Box::new(SessionStore::start(ZooKeeper)),
             Self::ZookeeperEnsemble => Box::new(ZooKeeperEnsemble::start()),
+            Self::Etcd => Box::new(Etcd::start()),
         }
     }
 }

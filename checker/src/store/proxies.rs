@@ -57,6 +57,11 @@ impl Proxies {
             .collect()
     }
 
+    /// Whether any worker has a connection to this server.
+    pub fn has_clients(&self, server: usize) -> bool {
+        (self.0.iter()).any(|proxies| !proxies[server].client_ports().is_empty())
+    }
+
     /// Closes this worker's connections. It can reconnect at once.
     pub fn cut(&self, worker: usize) {
         self.0[worker].iter().for_each(Proxy::cut);
@@ -76,6 +81,16 @@ impl Proxies {
             || !self.0[injection.worker][server].client_ports().is_empty(),
         );
         self.disturb(server, injection, rng);
+    }
+
+    /// Like [`inject`](Self::inject), for a worker that uses one server at a time. The fault includes
+    /// that server, if the worker is connected.
+    pub fn inject_where_connected(&self, injection: &Injection, rng: &mut Rng) {
+        let mut proxies = self.0[injection.worker].iter();
+        match proxies.position(|proxy| !proxy.client_ports().is_empty()) {
+            Some(server) => self.disturb(server, injection, rng),
+            None => self.inject(injection, rng),
+        }
     }
 
     /// Applies the fault to the proxy for `server` and to a random selection of the others.

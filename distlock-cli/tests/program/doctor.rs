@@ -175,7 +175,7 @@ fn a_store_that_cannot_be_examined_gives_the_exit_code_of_its_error() {
         ReservedPort::any(),
         RedisServer::builder().password("hunter2").start(),
     );
-    for scheme in ["redis", "redlock", "postgres", "mysql", "zookeeper"] {
+    for scheme in ["redis", "redlock", "postgres", "mysql", "zookeeper", "etcd"] {
         let url = format!("{scheme}://app@{}", nobody.address());
         assert_eq!(output_of(&url, &["doctor"]).0, 69, "{url}");
     }

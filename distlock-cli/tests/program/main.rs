@@ -3,6 +3,7 @@
 mod descendants;
 mod doctor;
 mod doctor_file;
+mod etcd;
 mod fixture;
 mod inspect;
 mod reused_ids;

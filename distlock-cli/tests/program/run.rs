@@ -21,7 +21,7 @@ fn shell(url: &str, script: &str) -> Command {
 #[tokio::test]
 async fn input_output_and_the_exit_code_pass_through_on_every_store() {
     let (redis, dir) = (RedisServer::start(), tempfile::tempdir().unwrap());
-    let spaces = [Store::MySql, Store::Postgres, Store::ZooKeeper].map(Store::shared);
+    let spaces = [Store::MySql, Store::Postgres, Store::ZooKeeper, Store::Etcd].map(Store::shared);
     let urls = [redis.url(), format!("file://{}", dir.path().display())];
     for url in urls
         .into_iter()

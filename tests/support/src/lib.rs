@@ -37,7 +37,9 @@ pub use proxy::{Proxy, RequestFault};
 pub use redis_server::RedisServer;
 pub use runtime::{Flavor, on_new_runtime};
 #[cfg(feature = "stores")]
-pub use stores::{Ensemble, LeaseTable, PgBouncer, Space, Store, zookeeper_java};
+pub use stores::{
+    Ensemble, EtcdCluster, LeaseTable, Outage, PgBouncer, Space, Store, zookeeper_java,
+};
 pub use wait::{
     LONG, SLOW_WORK_TIMEOUT, TEST_TIMEOUT, eventually, eventually_blocking, eventually_slow, soon,
     within,

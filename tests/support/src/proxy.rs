@@ -37,6 +37,8 @@ pub enum RequestFault {
     Stall,
     /// The server gets only the bytes before the text, and new connections are refused.
     Truncate,
+    /// The server gets these bytes in place of the text, which must be as long.
+    Replace(&'static [u8]),
 }
 
 #[derive(Default)]
@@ -53,6 +55,8 @@ struct State {
     /// The connection that [`RequestFault::Stall`] catches is held.
     stalling: bool,
     refusing: bool,
+    /// A connection is closed when a request contains this.
+    refused_text: Option<Vec<u8>>,
     /// Connections are numbered from 0 as they are accepted.
     accepted: u64,
     /// Connections with a lower number are closed.
@@ -159,6 +163,15 @@ impl Proxy {
         });
     }
 
+    /// Closes the open connections. Until [`heal`](Self::heal), it also closes each new one on which a
+    /// request contains `text`.
+    pub fn refuse_requests_with(&self, text: &str) {
+        self.state.send_modify(|state| {
+            state.refused_text = Some(text.into());
+            state.cut_below = state.accepted;
+        });
+    }
+
     /// Applies `fault` to the next request that contains `text`, which must arrive in one read.
     pub fn fault_on_request(&self, text: &str, fault: RequestFault) {
         self.state.send_modify(|state| {
@@ -195,6 +208,7 @@ impl Proxy {
             state.holding_unstalled = false;
             state.stalling = false;
             state.refusing = false;
+            state.refused_text = None;
         });
     }
 }
@@ -271,7 +285,11 @@ impl Connection {
 
     async fn requests(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
         let mut was_stalled = false;
-        while let Some(bytes) = read(&mut from).await? {
+        while let Some(mut bytes) = read(&mut from).await? {
+            let has = |text: &Vec<u8>| bytes.windows(text.len()).any(|part| part == text);
+            if self.state.borrow().refused_text.as_ref().is_some_and(has) {
+                return Err(io::ErrorKind::ConnectionAborted.into());
+            }
             match self.take_fault(&bytes) {
                 Some((RequestFault::LoseRequest, _)) => {
                     return Err(io::ErrorKind::ConnectionAborted.into());
@@ -288,6 +306,9 @@ impl Connection {
                     self.state.send_modify(|state| state.refusing = true);
                     self.forward(&bytes[..at], &mut to).await?;
                     return std::future::pending().await;
+                }
+                Some((RequestFault::Replace(other), at)) => {
+                    bytes[at..at + other.len()].copy_from_slice(other);
                 }
                 None => {}
             }

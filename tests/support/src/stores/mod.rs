@@ -5,6 +5,7 @@
 
 mod ensemble;
 mod etcd;
+mod etcd_cluster;
 mod lease_table;
 mod mysql;
 mod pgbouncer;
@@ -21,6 +22,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tempfile::TempDir;
 
 pub use self::ensemble::Ensemble;
+pub use self::etcd_cluster::{EtcdCluster, Outage};
 pub use self::lease_table::LeaseTable;
 pub use self::pgbouncer::PgBouncer;
 pub use self::zookeeper::zookeeper_java;

@@ -91,16 +91,16 @@ impl Client {
             let mut tries_left = MAX_TRIES;
             loop {
                 tries_left -= 1;
-                match exchange(self.connection().await?).await {
-                    Err(failure)
-                        if failure.is_of_connection()
-                            && tries_left > 0
-                            && (may_repeat || !failure.may_have_run()) =>
-                    {
-                        was_repeated |= failure.may_have_run();
-                    }
+                let connection = self.connection().await?;
+                let failure = match exchange(connection.clone()).await {
+                    Err(failure) if failure.is_of_connection() => failure,
                     reply => return reply,
+                };
+                connection.retire();
+                if tries_left == 0 || (failure.may_have_run() && !may_repeat) {
+                    return Err(failure);
                 }
+                was_repeated |= failure.may_have_run();
             }
         };
         let reply = tokio::time::timeout(timeout, tries).await;

@@ -19,7 +19,7 @@ use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tonic::body::Body;
@@ -80,20 +80,34 @@ impl Connection {
         };
         match connection.call(read).await {
             Err(it) if matches!(it.cause, Cause::NotServing | Cause::Unknown) => {
-                Err(connection.explain_first_failure(it))
+                Err(connection.explain_first_failure(it.error).await)
             }
             _ => Ok(connection),
         }
     }
 
-    /// A server that does not accept our side of TLS shows that only when we first read.
-    fn explain_first_failure(&self, Failure { cause, error }: Failure) -> Error {
-        let text = error.to_string();
-        match &self.config.tls {
-            _ if cause == Cause::NotServing || text.contains("etcdserver:") => error,
-            Some(_) if text.contains("fatal alert") => error.with_kind(ErrorKind::Config),
-            Some(_) => error.with_note("if it asks for a certificate, set cert= and key="),
-            None => error.with_note("if it uses TLS, write etcds:// in place of etcd://"),
+    /// Finds out whether the first request failed because the two sides disagree about TLS.
+    async fn explain_first_failure(&self, error: Error) -> Error {
+        let endpoint = &self.config.endpoints[self.index];
+        if error.to_string().contains("etcdserver:") {
+            return error;
+        }
+        let Some(tls) = &self.config.tls else {
+            return error.with_note("if it uses TLS, write etcds:// in place of etcd://");
+        };
+        // A server refuses a client's certificate only after the handshake, and its alert is lost if we
+        // have written anything by then. So this connects again, and only reads.
+        let read = async {
+            let mut stream = tls.connect(&endpoint.host, dial(endpoint).await?).await?;
+            stream.read_u8().await
+        };
+        match tokio::time::timeout(self.config.request_timeout / 2, read).await {
+            Ok(Err(alert)) if alert.kind() == io::ErrorKind::InvalidData => {
+                Error::config(format!("{endpoint} refuses this client"))
+                    .with_source(alert)
+                    .with_note("set cert= and key= to a certificate that it trusts")
+            }
+            _ => error,
         }
     }
 
@@ -167,13 +181,8 @@ impl Connection {
         request
     }
 
-    /// Reads an error, and retires this connection if another could do better.
     pub(super) fn failure(&self, status: &Status) -> Failure {
-        let failure = Failure::new(&self.config.endpoints[self.index], status);
-        if failure.is_of_connection() {
-            self.retire();
-        }
-        failure
+        Failure::new(&self.config.endpoints[self.index], status)
     }
 
     pub(super) fn expect_reply(&self) {
@@ -202,15 +211,20 @@ impl Connection {
     }
 }
 
+async fn dial(endpoint: &Endpoint) -> io::Result<TcpStream> {
+    let socket = TcpStream::connect((&*endpoint.host, endpoint.port)).await?;
+    socket.set_nodelay(true)?;
+    SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+    Ok(socket)
+}
+
 /// tonic's own `Channel` reconnects by itself, and so would hide which member a request goes to.
 #[derive(Clone)]
 struct Transport(SendRequest<Body>);
 
 impl Transport {
     async fn open(config: &Config, endpoint: &Endpoint) -> io::Result<Self> {
-        let socket = TcpStream::connect((&*endpoint.host, endpoint.port)).await?;
-        socket.set_nodelay(true)?;
-        SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+        let socket = dial(endpoint).await?;
         match &config.tls {
             Some(tls) => Self::start(tls.connect(&endpoint.host, socket).await?).await,
             None => Self::start(socket).await,

@@ -36,10 +36,11 @@ impl Failure {
     pub(super) fn new(endpoint: &Endpoint, status: &Status) -> Self {
         // etcd uses one code for several of its errors, and its own client also reads their texts.
         let says = |text| status.message().contains(text);
-        let mut error = Error::unavailable(format!("{endpoint}: {}", status.message()));
-        if let Some(source) = status.source() {
-            error = error.with_source(source);
-        }
+        // An error of the transport has a source, whose text the message repeats.
+        let error = match status.source() {
+            Some(source) => Error::unavailable(endpoint.to_string()).with_source(source),
+            None => Error::unavailable(format!("{endpoint}: {}", status.message())),
+        };
         let config = |error: Error| error.with_kind(ErrorKind::Config);
         let (cause, error) = match status.code() {
             _ if says("invalid auth token") || says("revision of auth store is old") => {

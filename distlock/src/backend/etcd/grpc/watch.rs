@@ -172,7 +172,9 @@ impl Router {
                 });
             }
             Command::Cancel(watch_id) => {
-                self.watches.remove(&watch_id);
+                if self.watches.remove(&watch_id).is_none() {
+                    return;
+                }
                 request.cancel = Some(WatchCancelRequest { watch_id });
             }
         }
