@@ -91,6 +91,7 @@ async fn a_name_may_be_a_keyword_and_have_a_schema(store: Store) {
         .unwrap();
     assert_busy(&locker(&format!("\"{schema}\".`select`")).await, KEY).await;
     assert_free(&locker("select").await, KEY).await;
+    assert_connect_fails(&url_with_table(space, "mistyped.locks"), Config, "mistyped").await;
 }
 
 async fn a_name_that_could_change_a_statement_is_refused(store: Store) {

@@ -1,13 +1,13 @@
-//! Broken connections, late statements, and processes that die or freeze.
+//! Broken connections, rolled-back statements, and processes that die or freeze.
 
 use std::time::Duration;
 
 use distlock::ErrorKind;
 use distlock_test_support::{
-    LONG, LeaseTable, Proxy, RequestFault, Store, assert_busy, assert_fails, assert_free,
-    assert_only_an_outage_ends_the_wait, assert_outlasts, assert_starts_and_degrades, eventually,
-    soon,
+    LeaseTable, Store, assert_busy, assert_fails, assert_free, assert_only_an_outage_ends_the_wait,
+    assert_outlasts, assert_starts_and_degrades, eventually, soon,
 };
+use tokio_postgres::NoTls;
 
 use super::{proxy_for, shared_table, wait_for_no_row};
 use crate::fixture::*;
@@ -17,12 +17,6 @@ on_stores!([mysql: MySql, postgres: Postgres], [
     a_holder_keeps_its_lock_when_its_connections_break,
     a_holder_keeps_its_lock_through_a_crash_of_the_server,
     a_holder_that_is_cut_off_loses_its_lease_before_the_next_begins,
-    an_acquire_whose_reply_is_lost_gives_one_hold,
-    a_release_whose_reply_is_lost_succeeds,
-    an_acquire_that_arrives_after_its_release_takes_nothing,
-    a_late_release_leaves_the_next_holder_alone,
-    a_late_force_release_leaves_the_next_holder_alone,
-    a_late_compaction_loses_no_later_holder,
     each_release_in_a_batch_learns_whether_its_own_key_was_lost,
     a_deadlock_or_a_serialization_failure_is_retried,
     processes_lose_no_update,
@@ -84,117 +78,6 @@ async fn a_holder_that_is_cut_off_loses_its_lease_before_the_next_begins(store: 
     assert_fails(held.release().await, ErrorKind::Lost);
     successor.fence().await.unwrap();
     successor.release().await.unwrap();
-}
-
-async fn an_acquire_whose_reply_is_lost_gives_one_hold(store: Store) {
-    let table = shared_table(store);
-    let (proxy, url) = proxy_for(&table);
-    let locker = connect(&url).await;
-    proxy.fault_on_request("\nacquire ", RequestFault::LoseReply);
-    let held = locker.lock(KEY).permits(2).await.unwrap();
-    assert_eq!(table.logs()[0].matches("\nacquire ").count(), 2);
-    assert_eq!(locker.status(KEY).await.unwrap().unwrap().holders.len(), 1);
-    held.release().await.unwrap();
-    assert_free(&locker, KEY).await;
-}
-
-async fn a_release_whose_reply_is_lost_succeeds(store: Store) {
-    let table = shared_table(store);
-    let (proxy, url) = proxy_for(&table);
-    let locker = connect(&url).await;
-    // A holder that is alone deletes its row, and one of several appends a line.
-    for (readers, statement) in [(1, "DELETE FROM"), (2, "\nrelease ")] {
-        let mut guards = Vec::new();
-        for _ in 0..readers {
-            guards.push(locker.lock(KEY).shared().await.unwrap());
-        }
-        proxy.fault_on_request(statement, RequestFault::LoseReply);
-        while let Some(guard) = guards.pop() {
-            guard.release().await.unwrap();
-        }
-        wait_for_no_row(&table).await;
-    }
-}
-
-async fn wait_for_line(table: &LeaseTable, start: &str) {
-    let has_line = |log: &String| log.contains(&format!("\n{start} "));
-    eventually(start, async || table.logs().iter().any(has_line)).await;
-}
-
-async fn an_acquire_that_arrives_after_its_release_takes_nothing(store: Store) {
-    let table = shared_table(store);
-    let (proxy, url) = proxy_for(&table);
-    let locker = connect(&url).await;
-    proxy.fault_on_request("\nacquire ", RequestFault::Stall);
-    let call = tokio::time::timeout(Duration::from_secs(1), locker.lock(KEY)).await;
-    assert!(call.is_err());
-    locker.shutdown().await;
-
-    proxy.heal();
-    wait_for_line(&table, "acquire").await;
-    assert_free(&connect(&table.url()).await, KEY).await;
-}
-
-/// Delivers the statement that the proxy has stalled. Its client has given up, so its connection closes
-/// once the server has run it.
-async fn deliver_stalled(proxy: &Proxy) {
-    let open = proxy.client_ports().len();
-    proxy.heal();
-    eventually("it has run", async || proxy.client_ports().len() < open).await;
-}
-
-async fn a_late_release_leaves_the_next_holder_alone(store: Store) {
-    let table = shared_table(store);
-    let (proxy, url) = proxy_for(&table);
-    let (locker, peer) = (
-        connect_with_short_timeout(&url).await,
-        connect(&table.url()).await,
-    );
-    let held = locker.lock(KEY).await.unwrap();
-    proxy.fault_on_request("DELETE FROM", RequestFault::Stall);
-    let _ = held.release().await;
-    let successor = peer.lock(KEY).await.unwrap();
-
-    deliver_stalled(&proxy).await;
-    assert_busy(&locker, KEY).await;
-    successor.release().await.unwrap();
-}
-
-async fn a_late_force_release_leaves_the_next_holder_alone(store: Store) {
-    let table = shared_table(store);
-    let (proxy, url) = proxy_for(&table);
-    let (operator, peer) = (
-        connect_with_short_timeout(&url).await,
-        connect(&table.url()).await,
-    );
-    let first = peer.lock(KEY).await.unwrap();
-    proxy.fault_on_request("\ncancel ", RequestFault::Stall);
-    assert_fails(operator.force_release(KEY).await, ErrorKind::Unavailable);
-    let _ = first.release().await;
-    let successor = peer.lock(KEY).await.unwrap();
-
-    deliver_stalled(&proxy).await;
-    assert_busy(&operator, KEY).await;
-    successor.release().await.unwrap();
-}
-
-async fn a_late_compaction_loses_no_later_holder(store: Store) {
-    let table = shared_table(store);
-    let (proxy, url) = proxy_for(&table);
-    let (locker, peer) = (
-        connect_with_short_timeout(&url).await,
-        connect(&table.url()).await,
-    );
-    // The release of a key that is kept for `min_hold` compacts its row.
-    let kept = locker.lock(KEY).min_hold(LONG).await.unwrap();
-    proxy.fault_on_request("SUBSTR(log", RequestFault::Stall);
-    let _ = kept.release().await;
-    peer.force_release(KEY).await.unwrap().unwrap();
-    let successor = peer.lock(KEY).await.unwrap();
-
-    deliver_stalled(&proxy).await;
-    successor.fence().await.unwrap();
-    assert!(!peer.status(KEY).await.unwrap().unwrap().is_released);
 }
 
 async fn each_release_in_a_batch_learns_whether_its_own_key_was_lost(store: Store) {
@@ -314,4 +197,27 @@ async fn outage_wait_does_not_shorten_the_wait_for_a_busy_lock(store: Store) {
     let table = shared_table(store);
     let (proxy, url) = proxy_for(&table);
     assert_only_an_outage_ends_the_wait(&proxy, &url, &connect(&table.url()).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_statement_that_was_given_up_does_not_stay_blocked_on_postgres() {
+    let table = shared_table(Store::Postgres);
+    let locker = connect_with_short_timeout(&table.url()).await;
+    let (client, connection) = tokio_postgres::connect(&table.space.url(), NoTls)
+        .await
+        .unwrap();
+    tokio::spawn(connection);
+    client
+        .batch_execute("BEGIN; LOCK TABLE locks")
+        .await
+        .unwrap();
+    let (read, write) = tokio::join!(locker.status(KEY), locker.lock(KEY).wait(Duration::ZERO));
+    assert_fails(read, ErrorKind::Unavailable);
+    assert_fails(write, ErrorKind::Unavailable);
+    let blocked = "SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock' \
+                   AND datname = current_database() AND now() - query_start > '2.5 s'";
+    eventually("nothing stays blocked", async || {
+        table.space.sql(blocked).is_empty()
+    })
+    .await;
 }

@@ -4,6 +4,7 @@ mod cleanup;
 mod creation;
 mod doctor;
 mod faults;
+mod late_statements;
 mod queue;
 mod settings;
 

@@ -140,3 +140,14 @@ async fn a_pooler_with_one_session_works_in_every_mode_that_shares_it_and_keeps_
         assert_eq!((row.get(0), row.get(1)), ("off", "0"));
     }
 }
+
+#[tokio::test]
+async fn mariadb_creates_the_table_in_its_oracle_mode() {
+    let table = LeaseTable::on(Store::MySql.alone());
+    let mode = match crate::mysql::is_mariadb(&table.space) {
+        true => "ORACLE,EMPTY_STRING_IS_NULL",
+        false => "ANSI",
+    };
+    table.space.sql(&format!("SET GLOBAL sql_mode = '{mode}'"));
+    assert_defaults_do_not_matter(&table, || {}).await;
+}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::requests::ReadPage;
-use super::rows::{CANCEL_DURATION, Rows, Snapshot};
+use super::rows::{MIN_CANCEL_DURATION, Rows, Snapshot};
 use super::state::Operation;
 use crate::backend::sql::dialect::table::{COUNTER_ID, PAGE_ROWS};
 use crate::types::error::Result;
@@ -39,7 +39,7 @@ pub(super) async fn force_release(rows: &Arc<Rows>, key: &str) -> Result<Option<
     let Some(status) = status_of(rows, key, &before) else {
         return Ok(None);
     };
-    let duration = CANCEL_DURATION;
+    let duration = MIN_CANCEL_DURATION;
     let operations = before.state.holders.keys().flat_map(|token| {
         let both = [
             Operation::Release { keep: 0 },

@@ -25,8 +25,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::requests::{Appended, Delete, Deleted, NextFence, RowKey, WrittenRow};
-use super::rows::{CANCEL_DURATION, Rows};
+use super::requests::{Appended, Delete, Deleted, NextFence, RowKey};
+use super::rows::{MIN_CANCEL_DURATION, Rows};
 use super::state::{Operation, State, micros};
 use super::waiting::Waiting;
 use crate::backend::{AcquireResult, BackendFuture, LockHandle, Validity};
@@ -37,13 +37,14 @@ use crate::types::status::Holder;
 pub(super) struct TableHandle {
     rows: Arc<Rows>,
     key: Arc<RowKey>,
-    token: Arc<str>,
     options: LockOptions,
     progress: Mutex<Progress>,
 }
 
 #[derive(Default)]
 struct Progress {
+    /// It is replaced only before the grant, and only once it has been cancelled.
+    token: Arc<str>,
     /// The acquires that have been started, less those that were answered or never sent.
     unanswered_acquires: usize,
     /// Whether the row may have this token as a holder or a waiter.
@@ -58,45 +59,64 @@ impl TableHandle {
     pub(super) fn new(rows: Arc<Rows>, key: &str, options: LockOptions) -> Self {
         Self {
             key: rows.key(key),
-            token: rows.new_token(),
-            rows,
             options,
-            progress: Mutex::default(),
+            progress: Mutex::new(Progress {
+                token: rows.new_token(),
+                ..Progress::default()
+            }),
+            rows,
         }
     }
 
+    fn token(&self) -> Arc<str> {
+        self.progress.lock().token.clone()
+    }
+
     async fn acquire(&self, enqueue: bool) -> Result<AcquireResult> {
+        let mut token = self.token();
         let has_place = (self.progress.lock().waiting.as_ref()).is_some_and(|it| it.has_place());
         if has_place {
             let state = self.rows.read(self.key.id).await?.state;
-            let is_queued = state.position(&self.token).is_some();
-            if is_queued && !state.admits(&self.token, self.options.mode) {
+            if state.position(&token).is_some() && !state.admits(&token, self.options.mode) {
                 return Ok(self.busy(&state));
             }
         }
 
-        let (Appended { result, row }, place) = self.append_acquire(enqueue).await?;
-        let clean_up = self.rows.clean_up(self.key.id, &row);
-        if self.is_holder_through(&row, result) {
+        let (appended, place) = loop {
+            let (appended, place) = self.append_acquire(&token, enqueue).await?;
+            if !appended.row.state.cancelled.contains_key(&*token) {
+                break (appended, place);
+            }
+            // An earlier acquire was granted without our learning of it, and then force-released.
+            token = self.rows.new_token();
+            self.progress.lock().token = token.clone();
+        };
+        let row = &appended.row;
+        let clean_up = self.rows.clean_up(self.key.id, row);
+        if appended.has_extended(&token) {
             let mut progress = self.progress.lock();
             (progress.is_granted, progress.waiting) = (true, None);
             progress.sole_version = (row.state.len() == 1).then_some(row.version);
             let (sent, lease) = (row.sent, self.options.ttl);
             return Ok(AcquireResult::Granted(Validity::Until { sent, lease }));
         }
-        if row.state.position(&self.token).is_some() {
+        if row.state.position(&token).is_some() {
             let mut progress = self.progress.lock();
             let waiting =
                 (progress.waiting).get_or_insert_with(|| Waiting::new(&self.rows.waiting));
             waiting.on_place_refreshed(row.sent, place);
-            return Ok(self.busy_in(&mut progress, &row.state));
+        } else {
+            clean_up.await;
         }
-        clean_up.await;
         Ok(self.busy(&row.state))
     }
 
     /// It also returns for how long the write keeps a place in the queue.
-    async fn append_acquire(&self, enqueue: bool) -> Result<(Appended, Duration)> {
+    async fn append_acquire(
+        &self,
+        token: &Arc<str>,
+        enqueue: bool,
+    ) -> Result<(Appended, Duration)> {
         let (place, arrived) = {
             let mut progress = self.progress.lock();
             progress.unanswered_acquires += 1;
@@ -110,7 +130,7 @@ impl TableHandle {
             arrived,
             process: Holder::this_process().clone(),
         };
-        let operations = vec![(self.token.clone(), acquire)];
+        let operations = vec![(token.clone(), acquire)];
         let reply = self.rows.append(&self.key, operations).await;
 
         let mut progress = self.progress.lock();
@@ -118,38 +138,28 @@ impl TableHandle {
         let appended = reply.result?;
         let state = &appended.row.state;
         progress.may_have_entry = appended.result != Some(false)
-            || state.holders.contains_key(&*self.token)
-            || state.position(&self.token).is_some();
+            || state.holders.contains_key(&**token)
+            || state.position(token).is_some();
         Ok((appended, place))
     }
 
-    /// Whether this handle holds the key, with a lease from the write that led to `row`.
-    fn is_holder_through(&self, row: &WrittenRow, result: Option<bool>) -> bool {
-        let holder = row.state.active_holder(&self.token);
-        holder.is_some_and(|holder| result.unwrap_or(holder.write_id == row.write_id))
-    }
-
     fn busy(&self, state: &State) -> AcquireResult {
-        self.busy_in(&mut self.progress.lock(), state)
-    }
-
-    fn busy_in(&self, progress: &mut Progress, state: &State) -> AcquireResult {
-        let pause = |waiting: &mut Box<Waiting>| waiting.next_pause(state, &self.token);
+        let Progress { token, waiting, .. } = &mut *self.progress.lock();
         AcquireResult::Busy {
             holder: state.holders.values().next().map(|it| it.process.clone()),
-            retry: progress.waiting.as_mut().map(pause),
+            retry: waiting.as_mut().map(|it| it.next_pause(state, token)),
         }
     }
 
     async fn extend(&self, lease: Duration) -> Result<bool> {
-        let lease = micros(lease);
+        let (token, lease) = (self.token(), micros(lease));
         // The result is unknown only if another process has cleaned the row up at just the wrong time.
         for _ in 0..3 {
-            let renew = vec![(self.token.clone(), Operation::Renew { lease })];
-            let Appended { result, row } = self.rows.append(&self.key, renew).await.result?;
-            drop(self.rows.clean_up(self.key.id, &row));
-            let is_ours = self.is_holder_through(&row, result);
-            if is_ours || result.is_some() {
+            let renew = vec![(token.clone(), Operation::Renew { lease })];
+            let appended = self.rows.append(&self.key, renew).await.result?;
+            let (row, is_ours) = (&appended.row, appended.has_extended(&token));
+            drop(self.rows.clean_up(self.key.id, row));
+            if is_ours || appended.result.is_some() || row.state.cancelled.contains_key(&*token) {
                 let is_alone = is_ours && row.state.len() == 1;
                 self.progress.lock().sole_version = is_alone.then_some(row.version);
                 return Ok(is_ours);
@@ -173,16 +183,18 @@ impl TableHandle {
             return Ok(true);
         }
 
-        let keep = micros(keep);
-        let duration = CANCEL_DURATION;
+        let (token, keep) = (self.token(), micros(keep));
+        // The longer that a late acquire would block the key, the longer it is kept out.
+        let duration = MIN_CANCEL_DURATION.max(micros(self.options.initial_expiry()));
         let cancel = must_cancel.then_some(Operation::Cancel { duration });
         let operations = [Operation::Release { keep }].into_iter().chain(cancel);
-        let operations = operations.map(|operation| (self.token.clone(), operation));
+        let operations = operations.map(|operation| (token.clone(), operation));
         let reply = self.rows.append(&self.key, operations.collect()).await;
         let Appended { result, row } = reply.result?;
         self.rows.clean_up(self.key.id, &row).await;
+        let was_forced = !must_cancel && row.state.cancelled.contains_key(&*token);
         // A release that was sent twice finds that the first has freed the key.
-        Ok(is_granted && (result != Some(false) || reply.was_unanswered))
+        Ok(is_granted && !was_forced && (result != Some(false) || reply.was_unanswered))
     }
 
     /// Deletes the row if it still has `version`, and returns whether that has released the key.
@@ -195,7 +207,7 @@ impl TableHandle {
             // A forced release leaves the token cancelled, so it is not taken for a deletion of ours.
             Deleted::Some | Deleted::None => {
                 let state = self.rows.read(id).await?.state;
-                let token = &*self.token;
+                let token = &*self.token();
                 Ok(!state.holders.contains_key(token) && !state.cancelled.contains_key(token))
             }
         }

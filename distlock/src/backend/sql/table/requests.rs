@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use super::batcher::Request;
@@ -34,6 +35,14 @@ pub(super) struct Appended {
     pub(super) row: Arc<WrittenRow>,
 }
 
+impl Appended {
+    /// Whether `token` holds the key, with a lease that this very acquire or renewal has extended.
+    pub(super) fn has_extended(&self, token: &str) -> bool {
+        let holder = self.row.state.active_holder(token);
+        holder.is_some_and(|it| self.result.unwrap_or(it.write_id == self.row.write_id))
+    }
+}
+
 /// A row at some time after a write.
 pub(super) struct WrittenRow {
     /// A time before the database began the write.
@@ -44,6 +53,9 @@ pub(super) struct WrittenRow {
     pub(super) line_count: usize,
     /// It is `None` if the row is gone, or if this write created it so that it was not read.
     pub(super) log: Option<String>,
+    /// The requests of one write share this value, and only the first of them cleans the row up. The
+    /// flag guards no other data, so it needs no ordering.
+    pub(super) is_cleaned_up: AtomicBool,
 }
 
 impl Request for Append {
@@ -95,6 +107,7 @@ impl Request for Append {
                     state: replay.state,
                     line_count: replay.line_count,
                     log,
+                    is_cleaned_up: AtomicBool::new(false),
                 };
                 (replay.results, Arc::new(row))
             });

@@ -34,9 +34,9 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// A log is compacted when it has this many lines more than twice those of its summary.
 const SPARE_LINES: usize = 16;
 
-/// How long a token stays cancelled. An acquire that arrives even later takes the key for its `ttl`,
-/// with nobody to use it.
-pub(super) const CANCEL_DURATION: Micros = 30_000_000;
+/// The shortest time for which a token is cancelled. An acquire that arrives after that time takes the key
+/// for its `ttl` or its `min_hold`, with nobody to use it.
+pub(super) const MIN_CANCEL_DURATION: Micros = 30_000_000;
 
 pub(super) struct Rows {
     pub(super) prefix: String,
@@ -144,7 +144,8 @@ impl Rows {
         row: &Arc<WrittenRow>,
     ) -> impl Future<Output = ()> + use<> {
         let is_long = row.line_count > row.state.len() * 2 + SPARE_LINES;
-        let task = (row.version != 0 && (is_long || !row.state.is_in_use())).then(|| {
+        let is_needed = row.version != 0 && (is_long || !row.state.is_in_use());
+        let task = (is_needed && !row.is_cleaned_up.swap(true, Ordering::Relaxed)).then(|| {
             let (rows, row) = (self.clone(), row.clone());
             (self.background).spawn(async move { rows.delete_or_compact(id, &row).await })
         });

@@ -13,7 +13,7 @@ use super::{MySql, table_definition};
 use crate::backend::sql::dialect::table::statements::has_id_in;
 use crate::backend::sql::dialect::table::{
     COLUMNS, COUNTER_ID, FORMAT, GRANTS, LockId, NewLines, Table, TableClient, TableDialect,
-    TableName,
+    TableName, next_version,
 };
 use crate::types::diagnostic::Diagnostic;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -72,7 +72,7 @@ impl TableDialect for MySql {
             "SET autocommit = 1, innodb_lock_wait_timeout = {seconds}, lock_wait_timeout = {seconds}"
         );
         client.run(&settings).await?;
-        client.select("1", "LIMIT 1").await?;
+        client.select(table, "1", "LIMIT 1").await?;
         table_definition::create_if_missing(&mut client.client, table).await?;
         Ok(client)
     }
@@ -121,12 +121,13 @@ impl TableClient for MySqlTableClient {
         // mode, that would empty the log.
         let statement = format!(
             "INSERT INTO {} ({COLUMNS}) VALUES {} ON DUPLICATE KEY UPDATE \
-             version = VALUES(version) + 1, expires_at = GREATEST(expires_at, VALUES(expires_at)), \
+             version = {version}, expires_at = GREATEST(expires_at, VALUES(expires_at)), \
              log = COALESCE(CONCAT(log, VALUES(log)), log)",
             table.quoted,
             Vec::from_iter(values).join(","),
+            version = next_version("version", "VALUES(version)"),
         );
-        // The server counts a row that existed twice.
+        // The server counts 1 for an inserted row, and 2 for an updated one.
         Ok(self.run(&statement).await?.affected_rows == writes.len() as u64)
     }
 
@@ -145,7 +146,12 @@ impl TableClient for MySqlTableClient {
     }
 
     /// A server can become a replica at any time, and a user with `SUPER` could go on writing to it.
-    async fn select(&mut self, columns: &str, rest: &str) -> Result<Vec<Vec<String>>> {
+    async fn select(
+        &mut self,
+        _table: &Table,
+        columns: &str,
+        rest: &str,
+    ) -> Result<Vec<Vec<String>>> {
         let statement = format!("SELECT @@read_only, @@innodb_read_only, {columns} {rest}");
         let mut rows = Vec::new();
         for row in self.run(&statement).await?.rows {

@@ -19,9 +19,10 @@ pub(super) async fn create_if_missing(client: &mut Client, table: &Table) -> Res
     if exists(client, table).await? {
         return Ok(());
     }
+    // In MariaDB's `ORACLE` mode, a `BLOB` without a length is another type.
     let statement = format!(
-        "CREATE TABLE IF NOT EXISTS {} (lock_id BINARY(32) PRIMARY KEY, lock_key BLOB NOT NULL, \
-         version BIGINT NOT NULL, expires_at BIGINT NOT NULL, \
+        "CREATE TABLE IF NOT EXISTS {} (lock_id BINARY(32) PRIMARY KEY, \
+         lock_key BLOB(65535) NOT NULL, version BIGINT NOT NULL, expires_at BIGINT NOT NULL, \
          log LONGTEXT CHARACTER SET ascii COLLATE ascii_bin NOT NULL) ENGINE = InnoDB",
         table.quoted
     );

@@ -74,11 +74,11 @@ pub(super) fn number_at(row: &SimpleQueryRow, index: usize) -> u64 {
 
 /// Reports a driver's error as `Config` if a retry cannot help, and as `Unavailable` otherwise.
 pub(super) fn store_error(error: DriverError) -> Error {
-    // These SQLSTATE classes cover a failed login, an unknown database, a missing privilege and a
-    // setting that this version of the server lacks.
+    // These SQLSTATE classes cover a failed login, an unknown database or schema, a missing
+    // privilege and a setting that this version of the server lacks.
     let class = error.code().and_then(|state| state.code().get(..2));
     let kind = match class {
-        Some("28" | "3D" | "42") => ErrorKind::Config,
+        Some("28" | "3D" | "3F" | "42") => ErrorKind::Config,
         _ => ErrorKind::Unavailable,
     };
     // The driver's text is only a heading, such as "db error". The details are in its source.

@@ -14,13 +14,10 @@ use super::{Postgres, doctor, table_definition};
 use crate::backend::sql::dialect::table::statements::has_id_in;
 use crate::backend::sql::dialect::table::{
     COLUMNS, COUNTER_ID, FORMAT, GRANTS, LockId, NewLines, Table, TableClient, TableDialect,
-    TableName,
+    TableName, next_version,
 };
 use crate::types::diagnostic::Diagnostic;
 use crate::types::error::{Error, ErrorKind, Result};
-
-/// A stricter level would be as safe, but most writes to a busy row would fail and have to be repeated.
-const READ_COMMITTED: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
 impl TableDialect for Postgres {
     type Client = PostgresTableClient;
@@ -82,8 +79,15 @@ pub(crate) struct PostgresTableClient {
 }
 
 impl PostgresTableClient {
-    async fn run(&mut self, statements: &str) -> Result<Vec<SimpleQueryMessage>> {
-        let reply = self.client.simple_query(statements).await;
+    async fn run(&mut self, table: &Table, statement: &str) -> Result<Vec<SimpleQueryMessage>> {
+        // A stricter isolation level would be as safe, but most writes to a busy row would have to be
+        // repeated. With `synchronous_commit` off, a crash could undo a grant that has been reported.
+        let statements = format!(
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on; \
+             SET LOCAL lock_timeout = {}; {statement}",
+            table.lock_timeout.as_millis().clamp(1, i32::MAX as u128),
+        );
+        let reply = self.client.simple_query(&statements).await;
         let state = reply.as_ref().err().and_then(|error| error.code()).cloned();
         self.had_conflict = matches!(
             state,
@@ -100,14 +104,8 @@ impl PostgresTableClient {
     /// Runs a statement that writes. It returns the number of rows changed, and the first column of each
     /// row that it gave.
     async fn write(&mut self, table: &Table, statement: &str) -> Result<(u64, Vec<u64>)> {
-        // With `synchronous_commit` off, a crash could undo a grant that has been reported.
-        let statements = format!(
-            "{READ_COMMITTED}; SET LOCAL synchronous_commit = on; SET LOCAL lock_timeout = {}; \
-             {statement}",
-            table.lock_timeout.as_millis().clamp(1, i32::MAX as u128),
-        );
         let (mut changed, mut numbers) = (0, Vec::new());
-        for message in self.run(&statements).await? {
+        for message in self.run(table, statement).await? {
             match message {
                 SimpleQueryMessage::Row(row) => numbers.push(number_at(&row, 0)),
                 SimpleQueryMessage::CommandComplete(count) => changed = count,
@@ -129,12 +127,13 @@ impl TableClient for PostgresTableClient {
             "INSERT INTO {} AS stored ({COLUMNS}) \
              SELECT decode(id, 'hex'), decode(key, 'hex'), version, {now} + duration, \
              concat('{FORMAT} ', {now}, lines) FROM (VALUES {}) AS new (id, key, version, duration, lines) \
-             ON CONFLICT (lock_id) DO UPDATE SET version = excluded.version + 1, \
+             ON CONFLICT (lock_id) DO UPDATE SET version = {version}, \
              expires_at = greatest(stored.expires_at, excluded.expires_at), \
              log = stored.log || excluded.log RETURNING version",
             table.quoted,
             Vec::from_iter(values).join(","),
             now = Postgres::NOW,
+            version = next_version("stored.version", "excluded.version"),
         );
         let (_, versions) = self.write(table, &statement).await?;
         let ids = writes.iter().map(|write| write.write_id);
@@ -154,10 +153,13 @@ impl TableClient for PostgresTableClient {
         number.ok_or_else(|| Error::unavailable("PostgreSQL: a reply lacks its fencing number"))
     }
 
-    async fn select(&mut self, columns: &str, rest: &str) -> Result<Vec<Vec<String>>> {
-        let messages = self
-            .run(&format!("{READ_COMMITTED}; SELECT {columns} {rest}"))
-            .await?;
+    async fn select(
+        &mut self,
+        table: &Table,
+        columns: &str,
+        rest: &str,
+    ) -> Result<Vec<Vec<String>>> {
+        let messages = self.run(table, &format!("SELECT {columns} {rest}")).await?;
         let rows = messages.iter().filter_map(|message| match message {
             SimpleQueryMessage::Row(row) => Some(Vec::from_iter(
                 (0..row.len()).map(|index| text_at(row, index).to_owned()),

@@ -31,13 +31,20 @@ pub(super) const COLUMNS: &str = "lock_id, lock_key, version, expires_at, log";
 
 /// The id of a write, which is random and even. It is never used again, even if the write is rolled back,
 /// because at MySQL's lowest isolation level another process may have seen it by then.
-///
-/// It becomes the version of a row that the write creates. A row that existed gets the id plus one, which
-/// is how PostgreSQL's reply tells the two apart.
+/// It becomes the version of a row that the write creates.
 pub(in crate::backend::sql) fn new_write_id() -> u64 {
     // Both halves of a UUID have a few fixed bits, at different positions.
     let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
     ((high ^ low) >> 2).max(1) << 1
+}
+
+/// The expression for the version that a write gives to a row that exists.
+///
+/// It is odd, which is how PostgreSQL's reply tells such a row from a new one. It depends on the old
+/// version, so a write that is delivered twice does not bring an earlier version back.
+pub(super) fn next_version(old_version: &str, write_id: &str) -> String {
+    let mask = i64::MAX >> 1;
+    format!("(((({old_version} >> 1) + ({write_id} >> 1)) & {mask}) << 1) | 1")
 }
 
 pub(crate) struct Table {
@@ -171,6 +178,7 @@ pub(in crate::backend::sql) trait TableClient: Send + 'static {
     /// Runs `SELECT <columns> <rest>`. A row may have more columns than were asked for.
     fn select(
         &mut self,
+        table: &Table,
         columns: &str,
         rest: &str,
     ) -> impl Future<Output = Result<Vec<Vec<String>>>> + Send;

@@ -15,7 +15,7 @@ pub(in crate::backend::sql) async fn read<D: TableDialect>(
 ) -> Result<BTreeMap<LockId, Row>> {
     let (name, condition) = (&table.quoted, has_id_in::<D>(ids));
     let rest = format!("FROM {name} WHERE {condition} LIMIT {}", ids.len());
-    let rows = client.select(&row_columns::<D>(), &rest).await?;
+    let rows = client.select(table, &row_columns::<D>(), &rest).await?;
     let rows = rows.into_iter().map(parse_row);
     rows.map(|row| row.map(|row| (row.id, row))).collect()
 }
@@ -42,7 +42,7 @@ pub(in crate::backend::sql) async fn read_page<D: TableDialect>(
         let key = columns.get(4).and_then(|key| hex::decode(key).ok());
         Ok((key.ok_or_else(malformed)?, parse_row(columns)?))
     };
-    let rows = client.select(&columns, &rest).await?;
+    let rows = client.select(table, &columns, &rest).await?;
     rows.into_iter().map(with_key).collect()
 }
 
@@ -71,7 +71,7 @@ pub(in crate::backend::sql) async fn delete_expired<D: TableDialect>(
         "FROM {} WHERE {has_expired} LIMIT {PAGE_ROWS}",
         table.quoted
     );
-    let rows = client.select(&D::hex("lock_id"), &rest).await?;
+    let rows = client.select(table, &D::hex("lock_id"), &rest).await?;
     let ids = rows.iter().map(|row| parse_id(row.first()));
     let ids = ids.collect::<Result<Vec<_>>>()?;
     if ids.is_empty() {
