@@ -30,7 +30,8 @@ async fn an_entry_has_the_documented_name_and_value() {
     let (key, value) = stored.trim_end().split_once('\n').unwrap();
 
     let name = Vec::from_iter(key.strip_prefix(&directory).unwrap().split('-'));
-    assert_eq!((name[0], name[1].len(), name[2]), ("dl1", 32, "0"));
+    assert_eq!(name, ["dl1", name[1], "0", "0"]);
+    assert_eq!(name[1].len(), 32);
     let value = Vec::from_iter(value.split(' '));
     let host = locker
         .status(KEY)
@@ -44,6 +45,19 @@ async fn an_entry_has_the_documented_name_and_value() {
     assert_eq!(value, ["p3", "held", value[2], &pid, &host]);
     let since = std::time::UNIX_EPOCH + Duration::from_millis(value[2].parse().unwrap());
     assert!(since.elapsed().unwrap() < distlock_test_support::LONG);
+}
+
+/// etcd keeps each deleted key in its index until a compaction, and every acquire would visit them all.
+#[tokio::test]
+async fn a_lock_that_is_taken_again_and_again_uses_only_a_few_names() {
+    let space = Store::Etcd.shared();
+    let (locker, mut names) = (connect(&space.url()).await, HashSet::new());
+    for _ in 0..12 {
+        let held = locker.lock(KEY).await.unwrap();
+        names.extend(space.locks());
+        held.release().await.unwrap();
+    }
+    assert!(names.len() <= 3, "{names:?}");
 }
 
 #[tokio::test]

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use distlock::ErrorKind;
+use distlock::{ErrorKind, Guard, Locker};
 use distlock_test_support::{
-    LONG, Proxy, RequestFault, Store, assert_busy, assert_fails, assert_free,
+    LONG, Proxy, RequestFault, Space, Store, assert_busy, assert_fails, assert_free,
     assert_only_an_outage_ends_the_wait, assert_outlasts, assert_starts_and_degrades, eventually,
     queue_up, soon, waiters_reach,
 };
@@ -80,6 +80,43 @@ async fn an_acquire_that_arrives_after_its_release_takes_nothing() {
     fx.faulty.shutdown().await;
     deliver_late_request(&fx).await;
     assert_eq!(entries(&fx.space), [""; 0]);
+}
+
+/// Acquires the key until its entry has this name, which it has once the earlier handle is gone.
+async fn acquire_with_name(locker: &Locker, space: &Space, name: &[String]) -> Guard {
+    let mut held = None;
+    eventually("the name is used again", async || {
+        held = Some(locker.lock(KEY).await.unwrap()).filter(|_| entries(space) == name);
+        held.is_some()
+    })
+    .await;
+    held.unwrap()
+}
+
+#[tokio::test]
+async fn a_release_that_arrives_late_leaves_a_later_entry_of_the_same_name_alone() {
+    let fx = with_short_timeout().await;
+    let held = fx.faulty.lock(KEY).await.unwrap();
+    let name = entries(&fx.space);
+    fx.proxy.fault_on_request(ENTRY, RequestFault::Stall);
+    assert_fails(held.release().await, ErrorKind::Unavailable);
+    wait_for_empty_store(&fx.space).await;
+    let next = acquire_with_name(&fx.faulty, &fx.space, &name).await;
+    deliver_late_request(&fx).await;
+    next.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_force_release_that_arrives_late_leaves_the_next_holder_alone() {
+    let fx = with_short_timeout().await;
+    let held = fx.direct.lock(KEY).await.unwrap();
+    let name = entries(&fx.space);
+    fx.proxy.fault_on_request(ENTRY, RequestFault::Stall);
+    assert_fails(fx.faulty.force_release(KEY).await, ErrorKind::Unavailable);
+    held.release().await.unwrap();
+    let next = acquire_with_name(&fx.direct, &fx.space, &name).await;
+    deliver_late_request(&fx).await;
+    next.release().await.unwrap();
 }
 
 #[tokio::test]

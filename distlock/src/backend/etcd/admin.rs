@@ -17,11 +17,8 @@ use crate::types::status::Status;
 /// How many keys `list` reads in one request.
 const PAGE_SIZE: i64 = 500;
 
-/// How many leases are looked up at once.
-const MAX_LOOKUPS: usize = 64;
-
-/// By default, etcd allows 128 operations in a transaction.
-const MAX_DELETIONS: usize = 100;
+/// How many leases are looked up, or holders deleted, at once.
+const MAX_CONCURRENT: usize = 64;
 
 /// The time that is left of each lease, by its id.
 type TimesLeft = HashMap<i64, Duration>;
@@ -34,13 +31,18 @@ pub(super) async fn status(store: &Store, key: &str) -> Result<Option<Status>> {
 /// holder finds out at its next renewal.
 pub(super) async fn force_release(store: &Store, key: &str) -> Result<Option<Status>> {
     let (status, queue) = inspect(store, key).await?;
-    for holders in queue.holders().chunks(MAX_DELETIONS) {
-        let request = TxnRequest {
-            success: holders.iter().map(|it| txn::delete(&it.key)).collect(),
-            ..Default::default()
-        };
-        store.client.call_once(request).await?;
-    }
+    let delete = |holder: &Entry| TxnRequest {
+        compare: vec![txn::created_at(&holder.key, holder.create_revision)],
+        success: vec![txn::delete(&holder.key)],
+        failure: Vec::new(),
+    };
+    let deletions = stream::iter(Vec::from_iter(queue.holders().iter().map(delete)));
+    let deletions = deletions.map(|request| store.client.call_once(request));
+    deletions
+        .buffer_unordered(MAX_CONCURRENT)
+        .map_ok(drop)
+        .try_collect::<()>()
+        .await?;
     Ok(status)
 }
 
@@ -91,7 +93,7 @@ async fn times_left(store: &Store, queues: &[Queue]) -> Result<TimesLeft> {
         Ok::<_, Error>((id, Duration::from_secs(reply.ttl.max(0).unsigned_abs())))
     };
     let lookups = stream::iter(ids).map(look_up);
-    lookups.buffer_unordered(MAX_LOOKUPS).try_collect().await
+    lookups.buffer_unordered(MAX_CONCURRENT).try_collect().await
 }
 
 fn describe(store: &Store, key: String, queue: &Queue, times_left: &TimesLeft) -> Option<Status> {

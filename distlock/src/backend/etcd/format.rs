@@ -1,9 +1,8 @@
-//! The names and the values of the keys that are stored. docs/etcd.md describes them for users.
+//! Reads and writes the entries that are stored. docs/etcd.md describes them for users.
 //!
 //! A lock's *directory* is `<prefix><key>/`. Each handle that holds the lock or waits for it has an
 //! *entry* there, which is a key whose name has no further slash.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use prost::bytes::Bytes;
@@ -13,50 +12,7 @@ use crate::runtime::clock::wall_clock;
 use crate::types::options::Mode;
 use crate::types::status::Holder;
 
-const VERSION: &str = "dl1";
-
-/// Makes the names of one `Locker`'s keys.
-pub(super) struct Names {
-    pub(super) prefix: String,
-    /// The name of each of our entries begins with this, and that of no other `Locker` does.
-    own_start: String,
-    entries: AtomicU64,
-}
-
-impl Names {
-    pub(super) fn new(prefix: String) -> Self {
-        Self {
-            prefix,
-            own_start: format!("{VERSION}-{}-", uuid::Uuid::new_v4().simple()),
-            entries: AtomicU64::new(0),
-        }
-    }
-
-    pub(super) fn directory(&self, key: &str) -> Bytes {
-        format!("{}{key}/", self.prefix).into()
-    }
-
-    /// The key of an entry that has never existed.
-    pub(super) fn new_entry(&self, key: &str) -> Bytes {
-        let number = self.entries.fetch_add(1, Relaxed);
-        format!("{}{key}/{}{number:x}", self.prefix, self.own_start).into()
-    }
-
-    pub(super) fn is_own(&self, entry: &Entry) -> bool {
-        split(&entry.key).1.starts_with(self.own_start.as_bytes())
-    }
-
-    /// The key whose existence forbids the creation of `entry`. It is in no lock's directory.
-    pub(super) fn tombstone(&self, entry: &Bytes) -> Bytes {
-        let name = split(entry).1;
-        [self.prefix.as_bytes(), b"%", &name].concat().into()
-    }
-
-    /// A key under the prefix that is never written.
-    pub(super) fn unused(&self) -> Bytes {
-        format!("{}%{VERSION}", self.prefix).into()
-    }
-}
+pub(super) const VERSION: &str = "dl1";
 
 /// Splits an entry's key into its directory and its name.
 pub(super) fn split(key: &Bytes) -> (Bytes, Bytes) {

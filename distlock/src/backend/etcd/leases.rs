@@ -78,25 +78,26 @@ impl Leases {
         shortest: Duration,
         longest: Duration,
     ) -> Result<Lease> {
-        let grant = {
+        let (end, grant) = {
             let (mut slots, now) = (self.slots.lock(), Instant::now());
             while let Some(ended) = slots.first_entry().filter(|it| *it.key() < now) {
                 ended.remove();
             }
             let latest = now + longest;
-            let suitable = (slots.range(..=latest).next_back())
-                .filter(|(end, _)| **end >= from + shortest)
-                .filter(|(_, slot)| slot.grant.peek().is_none_or(Result::is_ok));
-            let end = suitable.map_or(latest, |(end, _)| *end);
+            let mut ends = slots.range(..=latest).map(|(end, _)| *end);
+            let end = ends.next_back().filter(|end| *end >= from + shortest);
+            let end = end.unwrap_or(latest);
             let slot = slots.entry(end).or_insert_with(|| self.grant(now, longest));
             slot.uses += 1;
             let grant = slot.grant.clone();
             if slot.uses >= MAX_USES {
                 slots.remove(&end);
             }
-            grant
+            (end, grant)
         };
-        grant.await
+        grant
+            .await
+            .inspect_err(|_| drop(self.slots.lock().remove(&end)))
     }
 
     fn grant(&self, sent: Instant, ttl: Duration) -> Slot {

@@ -9,7 +9,8 @@
 //! - `store.rs` holds what those share.
 //! - `leases.rs` shares a few leases among many entries, and says why none is kept alive.
 //! - `grpc/` carries requests and watches to a member that works.
-//! - `queue.rs` decides from the entries who holds the lock, and `format.rs` names and reads them.
+//! - `queue.rs` decides from the entries who holds the lock.
+//! - `names.rs` chooses the name of an entry, and `format.rs` writes and reads its value.
 //! - `config.rs` reads the URL.
 //! - `txn.rs` builds transactions from the messages in `proto.rs`.
 
@@ -20,6 +21,7 @@ mod format;
 mod grpc;
 mod handle;
 mod leases;
+mod names;
 mod proto;
 mod queue;
 mod store;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::config::Config;
-use super::format::Names;
 use super::grpc::{Batcher, Client, Watches};
 use super::leases::Leases;
+use super::names::Names;
 use crate::types::error::Result;
 
 pub(super) struct Store {

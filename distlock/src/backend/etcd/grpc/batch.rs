@@ -227,3 +227,37 @@ fn repeated(failure: Failure, was_repeated: bool) -> Failure {
         false => failure,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Splits transactions with these subjects into batches, and returns the subjects of each.
+    fn batches(subjects: &[&'static str]) -> Vec<Vec<Bytes>> {
+        let pending = subjects.iter().map(|&subject| {
+            let (caller, outcome) = oneshot::channel();
+            let (subject, request) = (subject.into(), TxnRequest::default());
+            (
+                Pending {
+                    subject,
+                    request,
+                    caller,
+                },
+                outcome,
+            )
+        });
+        let (mut waiting, _callers): (VecDeque<_>, Vec<_>) = pending.unzip();
+        let batches = std::iter::repeat_with(|| take_batch(&mut waiting));
+        let subjects = |batch: Vec<Pending>| batch.into_iter().map(|it| it.subject).collect();
+        batches
+            .take_while(|batch| !batch.is_empty())
+            .map(subjects)
+            .collect()
+    }
+
+    #[test]
+    fn two_transactions_with_one_subject_are_never_in_one_batch() {
+        let expected = [vec!["a", "b", "c"], vec!["a", "b"], vec!["a"]];
+        assert_eq!(batches(&["a", "a", "b", "a", "c", "b"]), expected);
+    }
+}

@@ -78,7 +78,7 @@ impl Failure {
         )
     }
 
-    pub(super) fn may_have_run(&self) -> bool {
+    pub(in crate::backend::etcd) fn may_have_run(&self) -> bool {
         matches!(self.cause, Cause::Exhausted | Cause::Unknown)
     }
 }

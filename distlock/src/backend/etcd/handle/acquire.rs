@@ -66,9 +66,9 @@ impl Inner {
             if self.state.lock().is_released {
                 return Err(Error::unavailable("the attempt was given up"));
             }
-            let own = queue.as_ref().and_then(|queue| queue.find(&self.key));
+            let own = queue.as_ref().and_then(|queue| queue.find(self.key()));
             let expects_to_hold = queue.as_ref().is_none_or(|queue| match own {
-                Some(_) => queue.is_holder(&self.key),
+                Some(_) => queue.is_holder(self.key()),
                 None => queue.has_room_for(self.options.mode),
             });
             if !expects_to_hold && own.is_none() && !enqueue {
@@ -88,13 +88,14 @@ impl Inner {
             };
             let was_written = write.outcome.succeeded;
             if was_written && seen_at.is_none() {
+                self.state.lock().created = write.outcome.revision;
                 return self.grant(write.outcome.revision, &write);
             }
             let read = Queue::new(&self.directory(), std::mem::take(&mut write.outcome.read));
-            let own = read.find(&self.key).map(|entry| entry.create_revision);
-            self.state.lock().may_have_entry = own.is_some();
+            let own = read.find(self.key()).map(|entry| entry.create_revision);
+            self.state.lock().created = own.unwrap_or(0);
             if let Some(create_revision) = own.filter(|_| was_written) {
-                let is_holder = read.is_holder(&self.key);
+                let is_holder = read.is_holder(self.key());
                 if is_holder && expects_to_hold {
                     return self.grant(create_revision, &write);
                 }
@@ -126,10 +127,10 @@ impl Inner {
         let value = Value::encode(self.options.mode, state, since);
         let mut request = TxnRequest {
             compare: vec![match seen_at {
-                Some(revision) => txn::modified_at(&self.key, revision),
+                Some(revision) => txn::modified_at(self.key(), revision),
                 None => txn::is_empty(&directory),
             }],
-            success: vec![txn::put(&self.key, Some(value), Some(lease.id))],
+            success: vec![txn::put(self.key(), Some(value), Some(lease.id))],
             failure: vec![txn::get(directory.clone())],
         };
         request.success.extend(seen_at.map(|_| txn::get(directory)));
@@ -137,18 +138,21 @@ impl Inner {
         // A creation is in doubt from now until its only copy has been answered.
         let earlier_doubt = self.state.lock().lease_in_doubt;
         if seen_at.unwrap_or(0) == 0 {
-            let tombstone = self.store.names.tombstone(&self.key);
+            let tombstone = self.store.names.tombstone(self.key());
             request.compare.push(txn::created_at(&tombstone, 0));
             let later = earlier_doubt.filter(|earlier| earlier.end > lease.end);
             self.state.lock().lease_in_doubt = later.or(Some(lease));
         }
-        let outcome = self.run_with_lease(self.directory(), request).await?;
-        let mut handle = self.state.lock();
-        if !outcome.as_ref().is_some_and(|it| it.was_repeated) {
-            handle.lease_in_doubt = earlier_doubt;
+        self.name.set_reusable(false);
+        let outcome = self.run_with_lease(self.directory(), request).await;
+        let is_settled = match &outcome {
+            Ok(outcome) => !outcome.as_ref().is_some_and(|it| it.was_repeated),
+            Err(failure) => !failure.may_have_run(),
+        };
+        if is_settled {
+            self.state.lock().lease_in_doubt = earlier_doubt;
         }
-        handle.may_have_entry |= outcome.as_ref().is_some_and(|it| it.succeeded);
-        Ok(outcome.map(|outcome| Write {
+        Ok(outcome?.map(|outcome| Write {
             started,
             since,
             lease,
@@ -200,10 +204,10 @@ impl Inner {
             if !waiting.queue.remove(&deleted) {
                 continue;
             }
-            if deleted.key == self.key {
+            if deleted.key == self.key() {
                 break;
             }
-            if waiting.queue.is_holder(&self.key) {
+            if waiting.queue.is_holder(self.key()) {
                 return Poll::Ready(());
             }
         }

@@ -53,11 +53,11 @@ impl Inner {
             };
             let mut request = TxnRequest {
                 compare: vec![
-                    txn::created_at(&self.key, created),
-                    txn::has_lease(&self.key, from.id),
+                    txn::created_at(self.key(), created),
+                    txn::has_lease(self.key(), from.id),
                 ],
                 success: Vec::new(),
-                failure: vec![txn::get(txn::only(&self.key))],
+                failure: vec![txn::get(txn::only(self.key()))],
             };
             // If the present lease lasts long enough, the transaction only checks the entry.
             let mut to = from;
@@ -67,10 +67,12 @@ impl Inner {
                     return Err(lease_too_short(expiry));
                 }
                 self.with_held(|held| held.next_leases.push(to));
-                request.success.push(txn::put(&self.key, None, Some(to.id)));
+                request
+                    .success
+                    .push(txn::put(self.key(), None, Some(to.id)));
             }
 
-            let Some(outcome) = self.run_with_lease(self.key.clone(), request).await? else {
+            let Some(outcome) = self.run_with_lease(self.key().clone(), request).await? else {
                 continue;
             };
             if outcome.succeeded {
@@ -92,8 +94,8 @@ impl Inner {
             return Ok(None);
         };
         let request = TxnRequest {
-            compare: vec![txn::created_at(&self.key, created)],
-            success: vec![txn::put(&self.key, None, None)],
+            compare: vec![txn::created_at(self.key(), created)],
+            success: vec![txn::put(self.key(), None, None)],
             failure: Vec::new(),
         };
         // With the directory as the subject, two holders of one lock never get the same revision.

@@ -11,7 +11,8 @@
 //!
 //! # Invariants
 //!
-//! - A handle has at most one entry, and no other handle ever uses its name.
+//! - A handle has at most one entry. A later handle may use the same name, so each request that changes an
+//!   existing entry also names one of its revisions.
 //! - An entry always has a lease, which nothing extends. So it goes by itself unless its handle moves it.
 //! - Every request runs on the background thread, and goes on if its caller is dropped.
 //! - Acquires and releases run one at a time, and no acquire starts after a release.
@@ -31,6 +32,7 @@ use self::acquire::Waiting;
 use super::format::split;
 use super::grpc::{Cause, Failure, Outcome};
 use super::leases::{Lease, round_up};
+use super::names::EntryName;
 use super::proto::TxnRequest;
 use super::store::Store;
 use crate::backend::{AcquireResult, BackendFuture, LockHandle};
@@ -47,8 +49,7 @@ pub(super) struct EtcdHandle(Arc<Inner>);
 
 struct Inner {
     store: Arc<Store>,
-    /// The key of our entry.
-    key: Bytes,
+    name: Arc<EntryName>,
     options: LockOptions,
     /// Is held for the whole of an acquire or a release, so that neither overtakes the other.
     operation_lock: tokio::sync::Mutex<()>,
@@ -61,8 +62,8 @@ struct HandleState {
     max_ttl: Duration,
     /// Whether `try_acquire` has been called. It is set before the acquire is spawned.
     has_tried: bool,
-    /// Whether the store may have our entry.
-    may_have_entry: bool,
+    /// The revision at which our entry was created, as the last acquire saw it, or 0 if it saw none.
+    created: i64,
     /// If a request that creates the entry may still be on its way, the latest lease that one names.
     lease_in_doubt: Option<Lease>,
     /// Is set between two tries of a waiter that has a place in the queue.
@@ -86,14 +87,14 @@ struct Held {
 impl EtcdHandle {
     pub(super) fn new(store: Arc<Store>, key: &str, options: &LockOptions) -> Self {
         Self(Arc::new(Inner {
-            key: store.names.new_entry(key),
+            name: Arc::new(store.names.entry(key)),
             store,
             options: *options,
             operation_lock: Default::default(),
             state: Mutex::new(HandleState {
                 max_ttl: options.ttl.min(counted_part(round_up(options.ttl))),
                 has_tried: false,
-                may_have_entry: false,
+                created: 0,
                 lease_in_doubt: None,
                 waiting: None,
                 held: None,
@@ -109,8 +110,12 @@ fn counted_part(lease: Duration) -> Duration {
 }
 
 impl Inner {
+    fn key(&self) -> &Bytes {
+        &self.name.key
+    }
+
     fn directory(&self) -> Bytes {
-        split(&self.key).0
+        split(self.key()).0
     }
 
     fn max_ttl(&self) -> Duration {
@@ -128,7 +133,11 @@ impl Inner {
 
     /// Runs a transaction that puts a key on a lease. It returns `None`, and has had no effect, if that
     /// lease has been revoked or has expired. The caller can then try with another.
-    async fn run_with_lease(&self, subject: Bytes, request: TxnRequest) -> Result<Option<Outcome>> {
+    async fn run_with_lease(
+        &self,
+        subject: Bytes,
+        request: TxnRequest,
+    ) -> Result<Option<Outcome>, Failure> {
         match self.store.batcher.run(subject, request).await {
             Ok(outcome) => Ok(Some(outcome)),
             Err(Failure {
@@ -138,7 +147,7 @@ impl Inner {
                 self.store.leases.forget_all();
                 Ok(None)
             }
-            Err(failure) => Err(failure.error),
+            Err(failure) => Err(failure),
         }
     }
 }

@@ -12,6 +12,9 @@
 //! # Invariants
 //!
 //! - A release never creates an entry, so it is safe to run twice.
+//! - A deletion requires the entry to have the revision at which it was created, so one that arrives late
+//!   leaves a later handle's entry alone. After an unanswered creation, that revision is not known. The
+//!   entry is then deleted by its name alone, and the name is not used again.
 //! - An entry that is kept is neither deleted nor expires before `keep` has passed.
 
 use std::sync::{Arc, Weak};
@@ -21,61 +24,64 @@ use prost::bytes::Bytes;
 
 use super::{Inner, MAX_STEPS, lease_too_short, too_many_steps};
 use crate::backend::etcd::format::{State, Value};
+use crate::backend::etcd::leases::Lease;
+use crate::backend::etcd::names::EntryName;
 use crate::backend::etcd::proto::TxnRequest;
 use crate::backend::etcd::store::Store;
 use crate::backend::etcd::txn;
 use crate::types::error::Result;
 use crate::types::options::drift_margin;
 
+/// What is known about an entry that is to be deleted.
+struct Deletion {
+    name: Arc<EntryName>,
+    /// The revision at which it was created, or 0 if it has not been seen.
+    created: i64,
+    /// Whether it may exist with another revision than that.
+    is_in_doubt: bool,
+}
+
 impl Inner {
     pub(super) async fn release(&self, keep: Duration) -> Result<bool> {
         let started = Instant::now();
         let _operation = self.operation_lock.lock().await;
-        self.state.lock().waiting = None;
-        self.forbid_creation().await?;
-        let (may_have_entry, held) = {
-            let state = self.state.lock();
-            let held = (state.held.as_ref()).map(|it| (it.create_revision, it.since));
-            (state.may_have_entry, held)
+        let (created, lease_in_doubt, held_since) = {
+            let mut state = self.state.lock();
+            state.waiting = None;
+            let held = (state.held.as_ref()).filter(|it| it.create_revision == state.created);
+            (state.created, state.lease_in_doubt, held.map(|it| it.since))
         };
-        match held {
-            _ if !may_have_entry => Ok(false),
-            Some((created, since)) if !keep.is_zero() => {
-                self.keep(created, since, started, keep).await
-            }
-            _ => self.delete(held.map(|(created, _)| created)).await,
+        if let Some(lease) = lease_in_doubt {
+            self.write_tombstone(lease).await?;
         }
+        let deletion = Deletion {
+            name: self.name.clone(),
+            created,
+            is_in_doubt: lease_in_doubt.is_some(),
+        };
+        if let Some(since) = held_since.filter(|_| !keep.is_zero()) {
+            if self.keep(created, since, started, keep).await? {
+                let store = Arc::downgrade(&self.store);
+                tokio::spawn(deletion.run_at(started + keep + drift_margin(keep), store));
+                return Ok(true);
+            }
+            return deletion.run(&self.store).await.map(|_| false);
+        }
+        Ok(deletion.run(&self.store).await? && held_since.is_some())
     }
 
-    /// Writes the tombstone, if it is needed.
-    async fn forbid_creation(&self) -> Result<()> {
-        let Some(lease) = self.state.lock().lease_in_doubt else {
-            return Ok(());
-        };
-        let tombstone = self.store.names.tombstone(&self.key);
+    async fn write_tombstone(&self, lease: Lease) -> Result<()> {
+        let tombstone = self.store.names.tombstone(self.key());
         let request = TxnRequest {
             success: vec![txn::put(&tombstone, Some(Bytes::new()), Some(lease.id))],
             ..Default::default()
         };
         self.run_with_lease(tombstone, request).await?;
-        let mut state = self.state.lock();
-        (state.lease_in_doubt, state.may_have_entry) = (None, true);
         Ok(())
     }
 
-    /// Returns whether the entry was the one that had been granted the lock, at the revision `created`.
-    async fn delete(&self, created: Option<i64>) -> Result<bool> {
-        let request = TxnRequest {
-            compare: Vec::from_iter(created.map(|it| txn::created_at(&self.key, it))),
-            success: vec![txn::delete(&self.key)],
-            failure: vec![txn::delete(&self.key)],
-        };
-        let outcome = self.store.batcher.run(self.key.clone(), request).await?;
-        self.state.lock().may_have_entry = false;
-        // If the request was sent twice, the first copy is the likely reason that the entry had gone.
-        Ok(created.is_some() && (outcome.succeeded || outcome.was_repeated))
-    }
-
+    /// Marks the entry as released, and lets it last for `keep` after `from`. It returns whether the entry
+    /// was still there.
     async fn keep(
         &self,
         created: i64,
@@ -83,22 +89,19 @@ impl Inner {
         from: Instant,
         keep: Duration,
     ) -> Result<bool> {
-        let value = Value::encode(self.options.mode, State::Released, since);
+        let (key, mode) = (self.key(), self.options.mode);
         for _ in 0..MAX_STEPS {
             let lease = self.lease_for(from, keep).await?;
             if lease.end < from + keep {
                 return Err(lease_too_short(keep));
             }
+            let value = Value::encode(mode, State::Released, since);
             let request = TxnRequest {
-                compare: vec![txn::created_at(&self.key, created)],
-                success: vec![txn::put(&self.key, Some(value.clone()), Some(lease.id))],
-                failure: vec![txn::delete(&self.key)],
+                compare: vec![txn::created_at(key, created)],
+                success: vec![txn::put(key, Some(value), Some(lease.id))],
+                failure: Vec::new(),
             };
-            if let Some(outcome) = self.run_with_lease(self.key.clone(), request).await? {
-                if outcome.succeeded {
-                    let (store, key) = (Arc::downgrade(&self.store), self.key.clone());
-                    tokio::spawn(delete_at(from + keep + drift_margin(keep), store, key));
-                }
+            if let Some(outcome) = self.run_with_lease(key.clone(), request).await? {
                 return Ok(outcome.succeeded);
             }
         }
@@ -106,14 +109,30 @@ impl Inner {
     }
 }
 
-/// Tries once, and only if the `Locker` still exists. Otherwise the entry goes with its lease.
-async fn delete_at(time: Instant, store: Weak<Store>, key: Bytes) {
-    tokio::time::sleep_until(time.into()).await;
-    if let Some(store) = store.upgrade() {
-        let request = TxnRequest {
-            success: vec![txn::delete(&key)],
-            ..Default::default()
-        };
-        let _ = store.batcher.run(key, request).await;
+impl Deletion {
+    /// Returns whether the entry was there, with the revision that was expected.
+    async fn run(&self, store: &Store) -> Result<bool> {
+        let key = &self.name.key;
+        let mut was_there = false;
+        if self.created != 0 || self.is_in_doubt {
+            let request = TxnRequest {
+                compare: vec![txn::created_at(key, self.created)],
+                success: vec![txn::delete(key)],
+                failure: Vec::from_iter(self.is_in_doubt.then(|| txn::delete(key))),
+            };
+            let outcome = store.batcher.run(key.clone(), request).await?;
+            // If the request was sent twice, the first copy is the likely reason that the entry had gone.
+            was_there = outcome.succeeded || outcome.was_repeated;
+        }
+        self.name.set_reusable(!self.is_in_doubt);
+        Ok(was_there)
+    }
+
+    /// Tries once, and only if the `Locker` still exists. Otherwise the entry goes with its lease.
+    async fn run_at(self, time: Instant, store: Weak<Store>) {
+        tokio::time::sleep_until(time.into()).await;
+        if let Some(store) = store.upgrade() {
+            let _ = self.run(&store).await;
+        }
     }
 }
