@@ -74,19 +74,20 @@ need_envoy() {
     fi
 }
 
-# need_etcd VERSION
-# Builds that etcd from its own Go module, and sets versioned_server to its path. Debian and conda-forge
-# have nothing newer than 3.4. `go install` refuses the module, because its go.mod replaces others.
-need_etcd() {
-    local prefix="${DISTLOCK_TEST_VERSIONS_DIR:-$PWD/target/versions}/etcd-$1"
+# need_current_etcd
+# Builds a current etcd from its own Go module, and sets versioned_server to its path. Debian 12 and
+# conda-forge offer only 3.4. `go install` refuses the module, because its go.mod replaces others.
+need_current_etcd() {
+    local version=3.7.5
+    local prefix="${DISTLOCK_TEST_VERSIONS_DIR:-$PWD/target/versions}/etcd-$version"
     versioned_server="$prefix/etcd"
     if [[ ! -x $versioned_server ]]; then
         PATH="$PATH:/usr/local/go/bin"
         have go || with_micromamba go || need go golang-go go
-        echo "Building etcd $1 with Go in $prefix."
+        echo "Building etcd $version with Go in $prefix."
         mkdir -p "$prefix"
         echo "module etcd" >"$prefix/go.mod"
-        go -C "$prefix" get "go.etcd.io/etcd/server/v3@v$1"
+        go -C "$prefix" get "go.etcd.io/etcd/server/v3@v$version"
         CGO_ENABLED=0 go -C "$prefix" build -o etcd go.etcd.io/etcd/server/v3
     fi
     "$versioned_server" --version

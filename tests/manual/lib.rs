@@ -24,6 +24,9 @@ mod compatibility {}
 #[doc = include_str!("../../docs/design.md")]
 mod design {}
 
+#[doc = include_str!("../../docs/etcd.md")]
+mod etcd {}
+
 #[doc = include_str!("../../docs/file.md")]
 mod file {}
 

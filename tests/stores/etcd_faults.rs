@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use distlock::{ErrorKind, Guard, Locker};
 use distlock_test_support::{
-    LONG, Proxy, RequestFault, Space, Store, assert_busy, assert_fails, assert_free,
-    assert_only_an_outage_ends_the_wait, assert_outlasts, assert_starts_and_degrades, eventually,
-    queue_up, soon, waiters_reach,
+    LONG, Proxy, RequestFault, Space, Store, assert_busy, assert_fails, assert_fails_with,
+    assert_free, assert_only_an_outage_ends_the_wait, assert_outlasts, assert_starts_and_degrades,
+    eventually, queue_up, soon, wait_until_empty, waiters_reach,
 };
+use futures_util::future::{join_all, try_join_all};
 
 use crate::etcd_fixture::*;
 use crate::fixture::*;
@@ -26,9 +27,12 @@ async fn with_short_timeout() -> Faulty {
 /// Delivers the request that the proxy has stalled, and waits until the server has run it.
 async fn deliver_late_request(fx: &Faulty) {
     let before = transactions(&fx.space);
-    fx.proxy.heal();
+    // The client has cancelled the request since. The delay lets the server run it before it learns that.
+    fx.proxy.delay(Duration::from_millis(500));
+    fx.proxy.resume_only_stalled();
     eventually("it arrives", async || transactions(&fx.space) > before).await;
     assert_free(&fx.direct, "follows it in the log").await;
+    fx.proxy.heal();
 }
 
 #[tokio::test]
@@ -195,4 +199,32 @@ async fn a_lazy_locker_starts_in_an_outage_and_only_an_outage_ends_its_wait() {
     let url = space.url_via(proxy.address());
     assert_starts_and_degrades(&proxy, &url).await;
     assert_only_an_outage_ends_the_wait(&proxy, &url, &connect(&space.url()).await).await;
+}
+
+#[tokio::test]
+async fn a_full_database_grants_nothing_and_still_takes_releases() {
+    let space = Store::Etcd.alone();
+    let locker = connect(&space.url()).await;
+    let held = locker.lock_all(["a", "b", "c", "d"]).await.unwrap();
+    space.restart_etcd_with(&["--quota-backend-bytes", "1"]);
+    let calls = (0..20).map(|n| locker.lock(format!("job:{n}")).wait(Duration::ZERO));
+    for result in join_all(calls.map(IntoFuture::into_future)).await {
+        assert_fails_with(result, ErrorKind::Unavailable, "database space exceeded");
+    }
+    held.release().await.unwrap();
+    wait_until_empty(|| entries(&space)).await;
+}
+
+#[tokio::test]
+async fn a_server_that_allows_only_small_transactions_gets_each_alone() {
+    let space = Store::Etcd.alone();
+    space.restart_etcd_with(&["--max-txn-ops", "4"]);
+    let locker = connect(&space.url()).await;
+    let calls = (0..50).map(|n| locker.lock(format!("job:{n}")).wait(Duration::ZERO));
+    let held = try_join_all(calls.map(IntoFuture::into_future))
+        .await
+        .unwrap();
+    assert_eq!(space.locks().len(), 50);
+    drop(held);
+    wait_for_empty_store(&space).await;
 }

@@ -93,3 +93,14 @@ fn doctor_finds_an_unverified_certificate_and_a_denied_prefix() {
     assert_eq!(code, 1, "{report}{err}");
     assert!(report.contains("role grant-permission"), "{report}");
 }
+
+#[test]
+fn doctor_finds_a_long_shortest_lease_and_a_full_database() {
+    let space = Store::Etcd.alone();
+    space.restart_etcd_with(&["--election-timeout", "2000"]);
+    assert_problems(&space.url(), &["shortest lease"]);
+    space.restart_etcd_with(&["--quota-backend-bytes", "1"]);
+    let (code, report, err) = output_of(&space.url(), &["doctor"]);
+    assert_eq!(code, 1, "{report}{err}");
+    assert!(report.contains("etcdctl alarm disarm"), "{report}");
+}

@@ -8,6 +8,9 @@ use crate::programs;
 
 pub(super) struct Etcd;
 
+/// A file in the server's directory with more arguments for it, one a line.
+const OPTIONS_FILE: &str = "options";
+
 /// The command that runs a member. It serves clients on the port of `env`.
 pub(super) fn command(env: &ServerEnv) -> Command {
     let mut command = Command::new(programs::etcd());
@@ -73,6 +76,8 @@ impl ServerKind for Etcd {
         let mut command = command(env);
         // A server that runs alone has no peer, so any port will do.
         command.args(["--listen-peer-urls", "http://127.0.0.1:0"]);
+        let options = std::fs::read_to_string(env.path(OPTIONS_FILE)).unwrap_or_default();
+        command.args(options.lines());
         command
     }
 
@@ -98,6 +103,13 @@ impl ServerKind for Etcd {
 }
 
 impl Space {
+    /// Restarts this space's etcd server with more arguments.
+    pub fn restart_etcd_with(&self, arguments: &[&str]) {
+        let file = self.server.env.path(OPTIONS_FILE);
+        std::fs::write(file, arguments.join("\n")).expect("write the server's options");
+        self.restart();
+    }
+
     /// `etcdctl`, with the options that lead it to this space's etcd server.
     pub fn etcdctl_command(&self) -> Command {
         etcdctl(&self.server.env)
