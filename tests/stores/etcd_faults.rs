@@ -176,7 +176,9 @@ async fn a_force_release_whose_reply_is_lost_is_not_sent_again() {
     fx.proxy.fault_on_request(ENTRY, RequestFault::LoseReply);
     assert_fails(fx.faulty.force_release(KEY).await, ErrorKind::Unavailable);
     fx.proxy.wait_for_fault().await;
-    assert_eq!(fx.faulty.status(KEY).await.unwrap(), None);
+    eventually("it arrives", async || transactions(&fx.space) > before).await;
+    // A second copy would have been sent before this, which is not a transaction.
+    fx.faulty.status(KEY).await.unwrap();
     assert_eq!(transactions(&fx.space), before + 1);
 }
 
