@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use distlock::{ErrorKind, Locker, OnLost};
 use distlock_test_support::{
-    LONG, assert_busy, assert_fails, assert_free, eventually, queue_up, soon,
+    LONG, assert_busy, assert_fails, assert_free, eventually, queue_up, soon, waiters_reach,
 };
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
@@ -82,6 +82,16 @@ pub async fn max_hold_frees_the_lock_of_a_guard_that_is_kept(fx: &Fixture) {
         next.release().await.unwrap();
     };
     tokio::join!(check("local", &fx.locker), check("remote", &fx.peer));
+}
+
+pub async fn a_waiter_does_not_inherit_the_holders_shorter_ttl(fx: &Fixture) {
+    let locker = fx.with_local_handoff(LONG).await;
+    let guard = locker.lock(KEY).ttl(SHORT_LEASE).await.unwrap();
+    let waiter = queue_up(&locker, KEY);
+    waiters_reach(&locker, KEY, 1).await;
+    guard.release().await.unwrap();
+    let next = soon("the waiter acquires", waiter).await.unwrap();
+    assert!(next.time_left().is_none_or(|left| left > SHORT_LEASE));
 }
 
 pub async fn a_waiter_does_not_inherit_the_holders_max_hold(fx: &Fixture) {

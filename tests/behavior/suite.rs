@@ -138,6 +138,7 @@ macro_rules! group {
             max_hold_cancels_the_body,
             max_hold_frees_the_lock_of_a_guard_that_is_kept,
             a_waiter_does_not_inherit_the_holders_max_hold,
+            a_waiter_does_not_inherit_the_holders_shorter_ttl,
             time_left_is_within_the_limits_and_zero_after_the_release,
         ]);
         cases!(reentry: [

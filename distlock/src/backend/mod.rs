@@ -129,8 +129,7 @@ pub(crate) trait LockHandle: Send + Sync {
         true
     }
 
-    /// The longest `ttl` that the store honours for this handle. It is read after the grant, also
-    /// under mutexes of the layer above, so it must not wait for anything that calls that layer.
+    /// The longest `ttl` that the store honours for this handle. It is read once, after the grant.
     fn max_ttl(&self) -> Duration {
         Duration::MAX
     }

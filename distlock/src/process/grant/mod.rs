@@ -51,6 +51,7 @@ pub(crate) struct Grant {
     queue: Arc<KeyQueue>,
     handle: Arc<dyn LockHandle>,
     mode: Mode,
+    requested_ttl: Duration,
     /// The requested `ttl`, or less if the store allows no more.
     ttl: Duration,
     /// When the acquire that was granted was sent.
@@ -164,6 +165,7 @@ impl Grant {
             Validity::Unlimited => (received_at, None),
         };
         let grant = Arc::new(Self {
+            requested_ttl: options.ttl,
             ttl: options.ttl.min(handle.max_ttl()),
             locker,
             queue,
