@@ -42,6 +42,9 @@ mod guarantees {}
 #[doc = include_str!("../../docs/kinds.md")]
 mod kinds {}
 
+#[doc = include_str!("../../docs/lease-table.md")]
+mod lease_table {}
+
 #[doc = include_str!("../../docs/migrating.md")]
 mod migrating {}
 

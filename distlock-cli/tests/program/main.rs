@@ -6,6 +6,7 @@ mod doctor_file;
 mod etcd;
 mod fixture;
 mod inspect;
+mod lease_table;
 mod reused_ids;
 mod run;
 mod stop_signals;

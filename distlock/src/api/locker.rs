@@ -23,6 +23,7 @@ use crate::types::status::Status;
 /// | `rediss://…`, `rediss+cluster://…` and so on | the same over TLS, with the feature `tls` |
 /// | `mysql://user:password@host` | MySQL or MariaDB, with the feature `mysql` |
 /// | `postgres://user:password@host/db` | PostgreSQL, with the feature `postgres` |
+/// | `mysql://…/db?table=locks`, `postgres://…?table=locks` | the same, with leases in a table in place of session locks |
 /// | `zookeeper://h1,h2/root` | ZooKeeper, with the feature `zookeeper` |
 /// | `etcd://h1,h2`, `etcds://h1,h2` | etcd, with the feature `etcd` |
 /// | `file:///dir` | the processes of one host |
@@ -132,7 +133,7 @@ impl Locker {
     ///
     /// # Errors
     ///
-    /// `Unsupported` on MySQL and PostgreSQL, `Unavailable` if the store does not answer.
+    /// `Unsupported` on MySQL and PostgreSQL without `table=`, `Unavailable` if the store does not answer.
     pub async fn list(&self, start: impl AsRef<str>) -> Result<Vec<Status>, Error> {
         let start = start.as_ref();
         if !start.is_empty() {
