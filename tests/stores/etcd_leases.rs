@@ -65,6 +65,54 @@ async fn a_lease_that_the_server_shortens_is_counted_at_its_real_length() {
 }
 
 #[tokio::test]
+async fn a_lease_that_the_server_shortens_is_renewed() {
+    let fx = Faulty::start().await;
+    (fx.proxy).fault_on_request(GRANT_LONG, RequestFault::Replace(GRANT_3_SECONDS));
+    let held = fx.faulty.lock(KEY).await.unwrap();
+    fx.proxy.wait_for_fault().await;
+    assert_outlasts(&held, SHORT_TTL).await;
+}
+
+/// A new leader would start the longer lease again at its full length.
+#[tokio::test]
+async fn a_lock_does_not_share_a_longer_lease_that_is_about_to_end() {
+    let space = Store::Etcd.shared();
+    let locker = connect(&space.url()).await;
+    let _longer = locker.lock("longer").ttl(LONG).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let _shorter = locker
+        .lock(KEY)
+        .ttl(LONG - Duration::from_secs(1))
+        .await
+        .unwrap();
+    assert_eq!(HashSet::<_>::from_iter(leases_in_use(&space)).len(), 2);
+}
+
+#[tokio::test]
+async fn a_refused_try_with_a_long_min_hold_takes_no_lease() {
+    let space = Store::Etcd.alone();
+    let (holder, locker) = (connect(&space.url()).await, connect(&space.url()).await);
+    let _held = holder.lock(KEY).await.unwrap();
+    let request = locker.lock(KEY).min_hold(LONG * 10).wait(Duration::ZERO);
+    assert_fails(request.await, ErrorKind::Busy);
+    assert_eq!(metric(&space, "etcd_debugging_lease_granted_total"), 1);
+}
+
+#[tokio::test]
+async fn a_min_hold_with_a_lengthened_lease_ends_once_an_outage_at_its_end_is_over() {
+    let fx = Faulty::start().await;
+    let min_hold = Duration::from_millis(2700);
+    (fx.proxy).fault_on_request(GRANT_3_TEXT, RequestFault::Replace(GRANT_LONG.as_bytes()));
+    let request = fx.faulty.lock(KEY).ttl(SHORT_TTL).min_hold(min_hold);
+    request.run(|_| async {}).await.unwrap();
+    fx.proxy.wait_for_fault().await;
+    fx.proxy.refuse();
+    tokio::time::sleep(min_hold * 3 / 2).await;
+    fx.proxy.heal();
+    assert_freed(&fx.direct, KEY).await;
+}
+
+#[tokio::test]
 async fn a_lease_that_the_server_lengthens_does_not_lengthen_the_ttl_or_the_hold() {
     let fx = Faulty::start().await;
     (fx.proxy).fault_on_request(GRANT_3_TEXT, RequestFault::Replace(GRANT_LONG.as_bytes()));

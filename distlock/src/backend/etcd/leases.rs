@@ -2,9 +2,12 @@
 //!
 //! # Algorithm
 //!
-//! A lease is granted once and is never kept alive, so it has a fixed end. A caller names the earliest
-//! and the latest end that suit it. It gets a lease that ends between the two, and a new one only if there
-//! is none. An entry is renewed by moving it to a later lease.
+//! A lease is granted once and is never kept alive, so it has a fixed end. A caller names a length, and
+//! the earliest end that suits it. It gets the latest lease of that length, or a new one if that ends too
+//! soon. An entry is renewed by moving it to a later lease.
+//!
+//! A longer lease that happens to end at the right time is never used, because a new leader would start it
+//! again at its full length.
 //!
 //! A keep-alive would save that write, but nothing can be counted from it:
 //!
@@ -19,7 +22,7 @@
 //!   each member counts from a time after it. A new leader starts the count again, which only lengthens it.
 //! - `end` counts the shorter of the time that was requested and the time that was granted.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -46,14 +49,16 @@ pub(super) struct Lease {
 
 /// A lease that is being granted, or has been.
 struct Slot {
+    /// The end that was requested.
+    end: Instant,
     grant: Shared<BoxFuture<'static, Result<Lease>>>,
     uses: usize,
 }
 
 pub(super) struct Leases {
     client: Arc<Client>,
-    /// The leases that can take more entries, by the end that was requested for each.
-    slots: Mutex<BTreeMap<Instant, Slot>>,
+    /// The latest lease of each length, if it can take more entries.
+    slots: Mutex<HashMap<Duration, Slot>>,
 }
 
 /// Rounds up to a time that etcd can grant.
@@ -80,24 +85,22 @@ impl Leases {
     ) -> Result<Lease> {
         let (end, grant) = {
             let (mut slots, now) = (self.slots.lock(), Instant::now());
-            while let Some(ended) = slots.first_entry().filter(|it| *it.key() < now) {
-                ended.remove();
+            let suits = |slot: &Slot| slot.end >= from + shortest && slot.uses < MAX_USES;
+            if !slots.get(&longest).is_some_and(suits) {
+                slots.retain(|&length, slot| length != longest && slot.end > now);
             }
-            let latest = now + longest;
-            let mut ends = slots.range(..=latest).map(|(end, _)| *end);
-            let end = ends.next_back().filter(|end| *end >= from + shortest);
-            let end = end.unwrap_or(latest);
-            let slot = slots.entry(end).or_insert_with(|| self.grant(now, longest));
+            let slot = slots
+                .entry(longest)
+                .or_insert_with(|| self.grant(now, longest));
             slot.uses += 1;
-            let grant = slot.grant.clone();
-            if slot.uses >= MAX_USES {
-                slots.remove(&end);
-            }
-            (end, grant)
+            (slot.end, slot.grant.clone())
         };
-        grant
-            .await
-            .inspect_err(|_| drop(self.slots.lock().remove(&end)))
+        let lease = grant.await;
+        // If the server has granted less, the slot's end is wrong, so nobody else may rely on it.
+        if !lease.as_ref().is_ok_and(|lease| lease.end == end) {
+            (self.slots.lock()).retain(|&length, slot| length != longest || slot.end != end);
+        }
+        lease
     }
 
     fn grant(&self, sent: Instant, ttl: Duration) -> Slot {
@@ -114,6 +117,7 @@ impl Leases {
             }
         };
         Slot {
+            end: sent + ttl,
             grant: grant.boxed().shared(),
             uses: 0,
         }

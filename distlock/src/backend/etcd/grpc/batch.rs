@@ -122,7 +122,7 @@ async fn run(sender: Arc<Sender>, mut arrivals: mpsc::UnboundedReceiver<Pending>
 fn take_batch(waiting: &mut VecDeque<Pending>) -> Vec<Pending> {
     let (mut batch, mut deferred) = (Vec::new(), Vec::new());
     let (mut subjects, mut bytes) = (HashSet::new(), 0);
-    while batch.len().max(deferred.len()) < MAX_TRANSACTIONS
+    while batch.len() < MAX_TRANSACTIONS
         && bytes < MAX_BYTES
         && let Some(next) = waiting.pop_front()
     {
@@ -259,5 +259,11 @@ mod tests {
     fn two_transactions_with_one_subject_are_never_in_one_batch() {
         let expected = [vec!["a", "b", "c"], vec!["a", "b"], vec!["a"]];
         assert_eq!(batches(&["a", "a", "b", "a", "c", "b"]), expected);
+    }
+
+    #[test]
+    fn many_transactions_with_one_subject_hold_up_no_other() {
+        let subjects = [&["a"; 500][..], &["b"]].concat();
+        assert_eq!(batches(&subjects)[0], ["a", "b"]);
     }
 }

@@ -105,6 +105,9 @@ impl Client {
         };
         let reply = tokio::time::timeout(timeout, tries).await;
         let reply = reply.unwrap_or_else(|_| {
+            if let Some(Ok(connection)) = self.latest.lock().as_ref().and_then(Shared::peek) {
+                connection.note_timeout();
+            }
             self.retire_if_silent_for(timeout / 2);
             Err(Error::timed_out(STORE, timeout).into())
         });

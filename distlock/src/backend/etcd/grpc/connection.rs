@@ -49,6 +49,7 @@ pub(in crate::backend::etcd) struct Connection {
     token: Option<AsciiMetadataValue>,
     /// When the first request after the latest reply was sent.
     unanswered_since: Mutex<Option<Instant>>,
+    last_reply: Mutex<Instant>,
     is_retired: watch::Sender<bool>,
 }
 
@@ -71,6 +72,7 @@ impl Connection {
             transport,
             token: None,
             unanswered_since: Mutex::default(),
+            last_reply: Mutex::new(Instant::now()),
             is_retired: watch::Sender::new(false),
         };
         // A read is linearizable, and etcd checks the login only after it has asked the majority.
@@ -191,6 +193,14 @@ impl Connection {
 
     pub(super) fn note_reply(&self) {
         *self.unanswered_since.lock() = None;
+        *self.last_reply.lock() = Instant::now();
+    }
+
+    /// Notes that a request has timed out. It has then been unanswered since the latest reply, even if
+    /// that was the reply to another request.
+    pub(super) fn note_timeout(&self) {
+        let last_reply = *self.last_reply.lock();
+        self.unanswered_since.lock().get_or_insert(last_reply);
     }
 
     /// Whether a request was sent at least `time` ago, and no reply of any kind has come since.

@@ -3,7 +3,7 @@
 //! # Algorithm
 //!
 //! 1. The first transaction creates the entry if the directory is empty, which grants the lock. Otherwise
-//!    it reads the queue.
+//!    it reads the queue. A call whose `min_hold` is longer than its `ttl` only reads the queue.
 //! 2. From the queue that it last saw, the handle expects either to hold the lock or to wait. It writes
 //!    its entry for that, and reads the queue in the same transaction. If the queue shows otherwise, it
 //!    writes again. A caller that will not wait, and sees no room, writes nothing.
@@ -62,6 +62,16 @@ impl Inner {
             Some(waiting) => (Some(waiting.watch), Some(waiting.queue)),
             None => (None, None),
         };
+        // A lease for a long `min_hold` can hardly be shared, so a refused try would leave it unused.
+        if queue.is_none() && self.options.min_hold > self.options.ttl {
+            let directory = self.directory();
+            let stored = self
+                .store
+                .client
+                .call(txn::beginning_with(&directory))
+                .await?;
+            queue = Some(Queue::new(&directory, stored.kvs));
+        }
         for _ in 0..MAX_STEPS {
             if self.state.lock().is_released {
                 return Err(Error::unavailable("the attempt was given up"));

@@ -5,8 +5,8 @@
 //! `acquire.rs` creates the entry and waits until it is a holder. `hold.rs` renews it and gives out
 //! fencing numbers, and `release.rs` deletes it. Each has its own invariants.
 //!
-//! Entries share a lease only if the lease may end a little earlier for some than for others. So a lease
-//! is granted for `ttl`, and a holder counts on nine tenths of that. One lease then serves all who come
+//! Entries that share a lease join it at different times, so a later one gets less than its full length. So a
+//! lease is granted for `ttl`, and a holder counts on nine tenths of that. One lease then serves all who come
 //! within a tenth of `ttl`, and no entry outlasts its `ttl` on account of another.
 //!
 //! # Invariants

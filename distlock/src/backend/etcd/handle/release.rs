@@ -29,8 +29,11 @@ use crate::backend::etcd::names::EntryName;
 use crate::backend::etcd::proto::TxnRequest;
 use crate::backend::etcd::store::Store;
 use crate::backend::etcd::txn;
+use crate::runtime::backoff::backoff;
 use crate::types::error::Result;
 use crate::types::options::drift_margin;
+
+const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// What is known about an entry that is to be deleted.
 struct Deletion {
@@ -128,11 +131,16 @@ impl Deletion {
         Ok(was_there)
     }
 
-    /// Tries once, and only if the `Locker` still exists. Otherwise the entry goes with its lease.
+    /// Tries for as long as the `Locker` exists. After that, the entry goes with its lease.
     async fn run_at(self, time: Instant, store: Weak<Store>) {
         tokio::time::sleep_until(time.into()).await;
-        if let Some(store) = store.upgrade() {
-            let _ = self.run(&store).await;
+        for pause in backoff(MAX_RETRY_INTERVAL) {
+            let Some(store) = store.upgrade() else { return };
+            if !self.run(&store).await.is_err_and(|it| it.is_transient()) {
+                return;
+            }
+            drop(store);
+            tokio::time::sleep(pause).await;
         }
     }
 }
