@@ -118,7 +118,8 @@ fn beside_shedlock(name: &str, store: Store, options: &Options) -> Result<Vec<Ve
          locked_at TIMESTAMP(3) NOT NULL, locked_by VARCHAR(255) NOT NULL); \
          GRANT ALL ON {shedlock} TO {user}"
     ));
-    let jdbc = format!("jdbc:{driver}://{address}/{user}?user={user}&password=secret");
+    let jdbc =
+        format!("jdbc:{driver}://{address}/{user}?user={user}&password=secret&sslMode=disable");
     let contenders = vec![
         Contender::start("distlock", Language::Rust, DEFAULT, table.url())?,
         Contender::start(

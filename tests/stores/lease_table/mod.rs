@@ -6,6 +6,7 @@ mod doctor;
 mod faults;
 mod late_statements;
 mod queue;
+mod runtimes;
 mod settings;
 
 use distlock_test_support::{LeaseTable, Proxy, Store, wait_until_empty, with_option};

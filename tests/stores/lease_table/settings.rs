@@ -117,7 +117,7 @@ async fn a_mysql_server_that_is_read_only_is_refused_even_for_a_user_who_may_wri
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_pooler_with_one_session_works_in_every_mode_that_shares_it_and_keeps_no_setting() {
+async fn a_pooler_with_one_session_works_in_every_mode_that_shares_it_and_keeps_nothing() {
     let table = shared_table(Store::Postgres);
     let user = &table.space.name;
     table
@@ -127,7 +127,10 @@ async fn a_pooler_with_one_session_works_in_every_mode_that_shares_it_and_keeps_
         let pooler = PgBouncer::start(&table.space, mode, 1, "");
         let url = table.url_via(pooler.address());
         assert_contenders_exclude_each_other(&url).await;
-        assert_free(&connect(&url).await, KEY).await;
+        let locker = connect(&url).await;
+        for _ in 0..100 {
+            assert_free(&locker, KEY).await;
+        }
 
         let plain = table.space.url_via(pooler.address());
         let (client, connection) = tokio_postgres::connect(&plain, tokio_postgres::NoTls)
@@ -138,6 +141,8 @@ async fn a_pooler_with_one_session_works_in_every_mode_that_shares_it_and_keeps_
             "SELECT current_setting('synchronous_commit'), current_setting('lock_timeout')";
         let row = &client.query_typed(settings, &[]).await.unwrap()[0];
         assert_eq!((row.get(0), row.get(1)), ("off", "0"));
+        let prepared = "SELECT name FROM pg_prepared_statements";
+        assert!(client.query_typed(prepared, &[]).await.unwrap().is_empty());
     }
 }
 

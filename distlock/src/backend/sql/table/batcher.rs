@@ -20,6 +20,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
 use super::pool::{Pool, Priority};
@@ -27,6 +28,7 @@ use crate::backend::sql::dialect::table::{TableClient, TableDialect};
 use crate::backend::timeout::with_timeout;
 use crate::runtime::backoff::backoff;
 use crate::runtime::thread;
+use crate::runtime::timeout::sleep;
 use crate::types::error::{Error, Result};
 
 const STALL: Duration = Duration::from_millis(100);
@@ -62,24 +64,62 @@ pub(super) struct Reply<T> {
 
 type Queued<R> = (R, oneshot::Sender<Reply<<R as Request>::Output>>);
 
+/// A faster way for a request that has no other beside it.
+pub(super) trait Unbatched<R: Request>: Send + Sync {
+    /// Counts a request as in flight, however it is sent, until the result is dropped.
+    fn count_request(&self) -> Arc<()>;
+
+    /// Returns `None` if the request should go in a batch.
+    fn try_run<'a>(&'a self, request: &'a R) -> Option<BoxFuture<'a, Result<Vec<R::Output>>>>;
+}
+
 /// Its task ends when this is dropped and the queue is empty.
-pub(super) struct Batcher<R: Request>(mpsc::UnboundedSender<Queued<R>>);
+pub(super) struct Batcher<R: Request> {
+    queue: mpsc::UnboundedSender<Queued<R>>,
+    unbatched: Option<Arc<dyn Unbatched<R>>>,
+}
 
 impl<R: Request> Batcher<R> {
     pub(super) fn new<D: TableDialect>(pool: &Arc<Pool<D>>, priority: Priority) -> Result<Self> {
         let (sender, queue) = mpsc::unbounded_channel();
         thread::runtime()?.spawn(form_batches(pool.clone(), priority, queue));
-        Ok(Self(sender))
+        Ok(Self {
+            queue: sender,
+            unbatched: None,
+        })
+    }
+
+    pub(super) fn or_unbatched(
+        mut self,
+        unbatched: Option<Arc<impl Unbatched<R> + 'static>>,
+    ) -> Self {
+        self.unbatched = unbatched.map(|it| it as _);
+        self
     }
 
     /// If the future is dropped, the request may or may not be sent.
     pub(super) async fn send(&self, request: R) -> Reply<R::Output> {
+        let _in_flight = self.unbatched.as_ref().map(|it| it.count_request());
+        let mut was_unanswered = false;
+        if let Some(running) = self.unbatched.as_ref().and_then(|it| it.try_run(&request)) {
+            match running.await.ok().and_then(|mut outputs| outputs.pop()) {
+                Some(output) => {
+                    return Reply {
+                        result: Ok(output),
+                        was_unanswered,
+                    };
+                }
+                None => was_unanswered = true,
+            }
+        }
         let (sender, reply) = oneshot::channel();
-        let _ = self.0.send((request, sender));
-        reply.await.unwrap_or_else(|_| Reply {
+        let _ = self.queue.send((request, sender));
+        let mut reply = reply.await.unwrap_or_else(|_| Reply {
             result: Err(Error::unavailable("the lease thread failed")),
             was_unanswered: true,
-        })
+        });
+        reply.was_unanswered |= was_unanswered;
+        reply
     }
 }
 
@@ -120,8 +160,7 @@ async fn send_batch<D: TableDialect, R: Request>(
             return pool.give_back(lent);
         }
         let (requests, callers): (Vec<R>, Vec<_>) = batch.into_iter().unzip();
-        let running = run_until_no_conflict(&mut lent.client, &pool, &requests);
-        let result = with_timeout(pool.request_timeout, D::STORE, running).await;
+        let result = run_batch(&mut lent.client, &pool, &requests).await;
         batch = requests.into_iter().zip(callers).collect();
         match result {
             Ok(outputs) => {
@@ -150,18 +189,22 @@ async fn send_batch<D: TableDialect, R: Request>(
     }
 }
 
-async fn run_until_no_conflict<D: TableDialect, R: Request>(
+/// Runs a batch on one connection, repeats it after each conflict, and applies the request timeout.
+pub(super) async fn run_batch<D: TableDialect, R: Request>(
     client: &mut D::Client,
     pool: &Pool<D>,
     batch: &[R],
 ) -> Result<Vec<R::Output>> {
-    let mut pauses = None;
-    loop {
-        let result = R::run(client, pool, batch).await;
-        if result.is_ok() || !client.had_conflict() {
-            return result;
+    with_timeout(pool.request_timeout, D::STORE, async {
+        let mut pauses = None;
+        loop {
+            let result = R::run(client, pool, batch).await;
+            if result.is_ok() || !client.had_conflict() {
+                return result;
+            }
+            let pauses = pauses.get_or_insert_with(|| backoff(MAX_CONFLICT_PAUSE));
+            sleep(pauses.next().unwrap_or_default()).await;
         }
-        let pauses = pauses.get_or_insert_with(|| backoff(MAX_CONFLICT_PAUSE));
-        tokio::time::sleep(pauses.next().unwrap_or_default()).await;
-    }
+    })
+    .await
 }

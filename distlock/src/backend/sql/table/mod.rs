@@ -30,11 +30,13 @@
 //! - `waiting.rs` paces a waiter.
 //! - `rows.rs` has one queue for each type of request, and cleans rows up.
 //! - `requests.rs` turns a batch of requests into statements.
+//! - `caller.rs` sends a lone request on its caller's runtime.
 //! - `batcher.rs` forms the batches, and `pool.rs` lends each a connection.
 //! - `log.rs` reads and writes the text of a log, and `state.rs` has the rules of each operation.
 
 mod admin;
 mod batcher;
+mod caller;
 mod handle;
 mod log;
 mod pool;
@@ -46,6 +48,7 @@ mod waiting;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::caller::CallerConnection;
 use self::handle::TableHandle;
 use self::pool::Pool;
 use self::rows::Rows;
@@ -58,6 +61,9 @@ use crate::types::error::{Error, Result};
 use crate::types::options::{LockOptions, Mode};
 use crate::types::status::Status;
 
+/// The first this many connections are all for batches.
+const MIN_POOLED: usize = 3;
+
 /// `name` is the value of the URL option `table`.
 pub(super) fn open<D: TableDialect>(
     dialect: D,
@@ -67,8 +73,11 @@ pub(super) fn open<D: TableDialect>(
     request_timeout: Duration,
 ) -> Result<Box<dyn Backend>> {
     let table = dialect.table(TableName::parse(name)?, request_timeout)?;
-    let pool = Pool::new(dialect, table, connections, request_timeout)?;
-    let rows = Rows::new(&pool, prefix)?;
+    let can_spare_one = connections > MIN_POOLED;
+    let pooled = connections - usize::from(can_spare_one);
+    let pool = Pool::new(dialect, table, pooled, request_timeout)?;
+    let on_caller = can_spare_one.then(|| CallerConnection::new(pool.clone()));
+    let rows = Rows::new(&pool, on_caller.transpose()?, prefix)?;
     Ok(Box::new(TableBackend { pool, rows }))
 }
 

@@ -1,11 +1,11 @@
 //! The connections of one `Locker`, each of which is lent for one batch at a time.
 //!
-//! No lock depends on a connection, so one that fails or times out is simply closed. Everything here
-//! runs on the background thread.
+//! No lock depends on a connection, so one that fails or times out is simply closed. These
+//! connections belong to the background thread.
 //!
 //! # Invariants
 //!
-//! - At most `connections` are open. One is opened only with a permit and while none is idle, and it
+//! - At most `connections` are in the pool. One is opened only with a permit and while none is idle, and it
 //!   becomes idle before its permit is returned.
 //! - Other requests never have all the permits, so one is always left for renewals.
 
@@ -22,7 +22,7 @@ use crate::runtime::thread;
 use crate::types::error::Result;
 
 /// A connection is closed when it has been idle for between this long and twice as long.
-const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
+pub(super) const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Priority {
@@ -84,16 +84,19 @@ impl<D: TableDialect> Pool<D> {
         let was_idle = idle.is_some();
         let client = match idle {
             Some(client) => client,
-            None => {
-                let connect = Box::pin(self.dialect.connect_to_table(&self.table));
-                with_connect_timeout(&self.dialect, self.request_timeout, connect).await?
-            }
+            None => self.connect().await?,
         };
         Ok(Lent {
             client,
             was_idle,
             _permits: permits,
         })
+    }
+
+    /// Opens a connection on the current runtime, and does not count it.
+    pub(super) async fn connect(&self) -> Result<D::Client> {
+        let connect = Box::pin(self.dialect.connect_to_table(&self.table));
+        with_connect_timeout(&self.dialect, self.request_timeout, connect).await
     }
 
     pub(super) fn give_back(&self, lent: Lent<'_, D>) {

@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::batcher::{Batcher, Reply};
+use super::caller::CallerConnection;
 use super::log;
 use super::pool::{Pool, Priority};
 use super::requests::{
@@ -77,7 +78,11 @@ impl Snapshot {
 }
 
 impl Rows {
-    pub(super) fn new<D: TableDialect>(pool: &Arc<Pool<D>>, prefix: String) -> Result<Arc<Self>> {
+    pub(super) fn new<D: TableDialect>(
+        pool: &Arc<Pool<D>>,
+        on_caller: Option<Arc<CallerConnection<D>>>,
+        prefix: String,
+    ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             prefix,
             client_id: format!("{}:", uuid::Uuid::new_v4().simple()),
@@ -85,12 +90,12 @@ impl Rows {
             waiting: Arc::default(),
             last_sweep: Mutex::default(),
             background: thread::runtime()?,
-            appends: Batcher::new(pool, Priority::Other)?,
+            appends: Batcher::new(pool, Priority::Other)?.or_unbatched(on_caller.clone()),
             renewals: Batcher::new(pool, Priority::Renewal)?,
             reads: Batcher::new(pool, Priority::Other)?,
             compactions: Batcher::new(pool, Priority::Other)?,
             sweeps: Batcher::new(pool, Priority::Other)?,
-            deletes: Batcher::new(pool, Priority::Other)?,
+            deletes: Batcher::new(pool, Priority::Other)?.or_unbatched(on_caller),
             fences: Batcher::new(pool, Priority::Other)?,
             pages: Batcher::new(pool, Priority::Other)?,
         }))

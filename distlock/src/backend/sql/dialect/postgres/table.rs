@@ -3,6 +3,9 @@
 //! Each write is one message, which the server runs as one transaction without waiting for the client.
 //! Its settings last only for that transaction, so it works through a pooler in any mode. Its reply is
 //! small, so a client that has stopped reading cannot delay the commit.
+//!
+//! On a direct connection, the two statements of an uncontended lock can be prepared. Planning them is
+//! otherwise a third of the server's work.
 
 use std::time::Duration;
 
@@ -65,6 +68,8 @@ impl TableDialect for Postgres {
         Ok(PostgresTableClient {
             client: opened.client,
             had_conflict: false,
+            is_direct: opened.announced_pid == Some(opened.backend_pid),
+            is_prepared: false,
         })
     }
 
@@ -76,6 +81,9 @@ impl TableDialect for Postgres {
 pub(crate) struct PostgresTableClient {
     client: Client,
     had_conflict: bool,
+    /// Whether the session is this connection's alone. A pooler announces a process id of its own.
+    is_direct: bool,
+    is_prepared: bool,
 }
 
 impl PostgresTableClient {
@@ -116,25 +124,56 @@ impl PostgresTableClient {
     }
 }
 
+/// `values` has a row for each write: its id and key in hexadecimal, its write id, its duration, and what
+/// follows the time in its header.
+fn append_statement(table: &Table, values: &str) -> String {
+    format!(
+        "INSERT INTO {} AS stored ({COLUMNS}) \
+         SELECT decode(id, 'hex'), decode(key, 'hex'), version, {now} + duration, \
+         concat('{FORMAT} ', {now}, lines) FROM (VALUES {values}) AS new (id, key, version, duration, lines) \
+         ON CONFLICT (lock_id) DO UPDATE SET version = {version}, \
+         expires_at = greatest(stored.expires_at, excluded.expires_at), \
+         log = stored.log || excluded.log RETURNING version",
+        table.quoted,
+        now = Postgres::NOW,
+        version = next_version("stored.version", "excluded.version"),
+    )
+}
+
 impl TableClient for PostgresTableClient {
+    async fn prepare(&mut self, table: &Table) -> Result<()> {
+        if self.is_direct {
+            let statements = format!(
+                "PREPARE distlock_append (text, text, int8, int8, text) AS {}; \
+                 PREPARE distlock_delete (bytea, int8) AS \
+                 DELETE FROM {} WHERE lock_id = $1 AND version = $2",
+                append_statement(table, "($1, $2, $3, $4, $5)"),
+                table.quoted,
+            );
+            self.run(table, &statements).await?;
+            self.is_prepared = true;
+        }
+        Ok(())
+    }
+
+    /// The server keeps its plan. If that was made for a nearly empty table, it would scan a full one.
+    fn prepared_delete(&self, id: &LockId, version: u64) -> Option<String> {
+        let id = self.is_prepared.then(|| Postgres::bytes(id))?;
+        Some(format!(
+            "SET LOCAL enable_seqscan = off; EXECUTE distlock_delete ({id}, {version})"
+        ))
+    }
+
     async fn append(&mut self, table: &Table, writes: &[NewLines<'_>]) -> Result<bool> {
         let values = writes.iter().map(|write| {
             let (id, key) = (hex::encode(write.id), hex::encode(write.key));
             let (version, duration, lines) = (write.write_id, write.duration, &write.lines);
             format!("('{id}','{key}',{version},{duration},' {version}\n{lines}')")
         });
-        let statement = format!(
-            "INSERT INTO {} AS stored ({COLUMNS}) \
-             SELECT decode(id, 'hex'), decode(key, 'hex'), version, {now} + duration, \
-             concat('{FORMAT} ', {now}, lines) FROM (VALUES {}) AS new (id, key, version, duration, lines) \
-             ON CONFLICT (lock_id) DO UPDATE SET version = {version}, \
-             expires_at = greatest(stored.expires_at, excluded.expires_at), \
-             log = stored.log || excluded.log RETURNING version",
-            table.quoted,
-            Vec::from_iter(values).join(","),
-            now = Postgres::NOW,
-            version = next_version("stored.version", "excluded.version"),
-        );
+        let statement = match &Vec::from_iter(values)[..] {
+            [only] if self.is_prepared => format!("EXECUTE distlock_append {only}"),
+            values => append_statement(table, &values.join(",")),
+        };
         let (_, versions) = self.write(table, &statement).await?;
         let ids = writes.iter().map(|write| write.write_id);
         Ok(ids.eq(versions))

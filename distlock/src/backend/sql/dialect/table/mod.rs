@@ -160,6 +160,16 @@ pub(in crate::backend::sql) trait TableDialect: Dialect {
 /// A connection to the lease table. After an error other than a conflict it must be dropped, which
 /// closes it.
 pub(in crate::backend::sql) trait TableClient: Send + 'static {
+    /// Makes later statements on one row faster, if the server allows that. No result depends on it.
+    fn prepare(&mut self, _table: &Table) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+
+    /// The statement that deletes one row if it has this version, if that statement has been prepared.
+    fn prepared_delete(&self, _id: &LockId, _version: u64) -> Option<String> {
+        None
+    }
+
     /// Appends to each row's log in one statement, and returns whether that created all of the rows. The
     /// ids must be distinct and sorted.
     fn append(

@@ -52,6 +52,11 @@ pub(in crate::backend::sql) async fn delete<D: TableDialect>(
     table: &Table,
     rows: &[(LockId, u64)],
 ) -> Result<u64> {
+    if let [(id, version)] = rows
+        && let Some(statement) = client.prepared_delete(id, *version)
+    {
+        return client.change(table, &statement).await;
+    }
     // A version is random and belongs to one row, so the two lists need not be paired. With a list of
     // pairs, MariaDB would scan the table.
     let ids = Vec::from_iter(rows.iter().map(|(id, _)| *id));
