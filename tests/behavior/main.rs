@@ -65,34 +65,26 @@ suite!(
         admin
     ]
 );
-suite!(redis, RedisServer::start(), [native_redis]);
-suite!(
-    redis_sentinel,
-    redis_deployments::sentinel(),
-    [native_redis]
-);
-suite!(redis_cluster, redis_deployments::cluster(), [native_redis]);
+suite!(redis, RedisServer::start(), [full]);
+suite!(redis_sentinel, redis_deployments::sentinel(), [full]);
+suite!(redis_cluster, redis_deployments::cluster(), [full]);
 suite!(
     redlock,
     redis_deployments::redlock(),
     [separate_lockers, expiry, all_options, held_for, admin]
 );
-suite!(
-    redis_replicas,
-    redis_deployments::replicas(),
-    [native_redis]
-);
+suite!(redis_replicas, redis_deployments::replicas(), [full]);
 suite!(
     redis_scripts_off,
     redis_deployments::scripts_off(),
     [exclusive_only_redis, held_for]
 );
 #[cfg(feature = "tls")]
-suite!(redis_tls, redis_deployments::tls(), [native_redis]);
+suite!(redis_tls, redis_deployments::tls(), [full]);
 suite!(
     redis_resp2,
     redis_deployments::resp2("layout=distlock"),
-    [native_redis]
+    [full]
 );
 suite!(
     twemproxy,
@@ -104,7 +96,7 @@ suite!(
     redis_deployments::behind(Envoy::Resp2.start(2)),
     [sharding_proxy]
 );
-suite!(kvrocks, RedisServer::kvrocks(), [native_redis]);
+suite!(kvrocks, RedisServer::kvrocks(), [full]);
 suite!(
     kvrocks_scripts_off,
     redis_deployments::kvrocks("scripts=off"),
@@ -115,13 +107,9 @@ suite!(
     redis_deployments::kvrocks("layout=redisson"),
     [exclusive_only_redis]
 );
-suite!(redis_socket, redis_deployments::socket(), [native_redis]);
-suite!(
-    redis_database,
-    redis_deployments::database(),
-    [native_redis]
-);
-suite!(redis_acl, redis_deployments::smallest_acl(), [native_redis]);
+suite!(redis_socket, redis_deployments::socket(), [full]);
+suite!(redis_database, redis_deployments::database(), [full]);
+suite!(redis_acl, redis_deployments::smallest_acl(), [full]);
 suite!(
     redisson,
     redis_deployments::redisson(),
@@ -146,25 +134,21 @@ suite!(
     [session_store, shared, shared_fairness, no_permits, no_admin]
 );
 #[cfg(feature = "stores")]
-suite!(
-    mysql_table,
-    LeaseTable::on(Store::MySql.shared()),
-    [lease_table]
-);
+suite!(mysql_table, LeaseTable::on(Store::MySql.shared()), [full]);
 #[cfg(feature = "stores")]
 suite!(
     postgres_table,
     LeaseTable::on(Store::Postgres.shared()),
-    [lease_table]
+    [full]
 );
 #[cfg(feature = "stores")]
 suite!(
     pgbouncer_table,
     LeaseTable::behind_pgbouncer(Store::Postgres.shared()),
-    [lease_table]
+    [full]
 );
 #[cfg(feature = "stores")]
-suite!(etcd, Store::Etcd.shared(), [etcd]);
+suite!(etcd, Store::Etcd.shared(), [full]);
 #[cfg(feature = "stores")]
 suite!(
     zookeeper,

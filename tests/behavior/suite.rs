@@ -275,8 +275,9 @@ macro_rules! group {
         group!(min_hold);
         case!(status::a_key_with_several_holders_is_released_once_all_have_ended);
     };
-    // Redis with scripts and distlock's own layout of keys.
-    (native_redis) => {
+    // A store with a server that supports everything: Redis with scripts and distlock's own layout of
+    // keys, a lease table, and etcd.
+    (full) => {
         group!(separate_lockers);
         group!(expiry);
         group!(fairness);
@@ -305,25 +306,6 @@ macro_rules! group {
         group!(admin);
         group!(no_shared);
         group!(no_permits);
-    };
-    // A table on MySQL or PostgreSQL.
-    (lease_table) => {
-        group!(separate_lockers);
-        group!(expiry);
-        group!(fairness);
-        group!(all_options);
-        group!(held_for);
-        group!(admin);
-        case!(fairness::a_lock_handed_off_to_another_process_gets_that_waiters_ttl);
-    };
-    (etcd) => {
-        group!(separate_lockers);
-        group!(expiry);
-        group!(fairness);
-        group!(all_options);
-        group!(held_for);
-        group!(admin);
-        case!(fairness::a_lock_handed_off_to_another_process_gets_that_waiters_ttl);
     };
     // A store whose locks belong to a session, and end with it.
     (session_store) => {

@@ -1,11 +1,12 @@
 //! One connection on the caller's own runtime, for an acquire or a release that has no other beside it.
 //!
 //! A batch runs on the background thread, which costs a thread switch before and after each statement. A
-//! lone request gains nothing from a batch, so it runs in its caller's task. With one task, that gains 23%
-//! on MariaDB, and 55% on PostgreSQL together with its prepared statements.
+//! lone request gains nothing from a batch, so it runs in its caller's task. One task then gets 23% more
+//! locks per second on MariaDB, and 55% more on PostgreSQL, where the connection also prepares statements.
 //!
-//! The connection belongs to the runtime that opened it, and only requests on that runtime use it. It is
-//! never waited for. So if that runtime is blocked, idle or gone, other requests just go in batches.
+//! The connection belongs to the runtime that opened it, and only requests on that runtime use it. No
+//! request waits for it to become free, so a runtime that is blocked or gone delays no other. The runtime
+//! must be multi-threaded, because any other may stop running, and could then not even close the socket.
 //!
 //! The mutex is held while the connection is being opened or used. The connection is taken out for each
 //! request, so a request that fails or is dropped closes it.
@@ -15,7 +16,7 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
-use tokio::runtime::{Handle, Id};
+use tokio::runtime::{Handle, Id, RuntimeFlavor};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::batcher::{Request, Unbatched, run_batch};
@@ -40,6 +41,8 @@ pub(super) struct CallerConnection<D: TableDialect> {
 struct Idle<D: TableDialect> {
     client: D::Client,
     runtime: Id,
+    /// The pool's count from before it was opened. It is closed with the pool's idle connections.
+    failures: u64,
     used_at: Instant,
 }
 
@@ -56,11 +59,13 @@ impl<D: TableDialect> CallerConnection<D> {
     }
 
     async fn open(pool: Arc<Pool<D>>, mut slot: OwnedMutexGuard<Option<Idle<D>>>) -> Result<()> {
+        let failures = pool.failures();
         let mut client = pool.connect().await?;
         with_timeout(pool.request_timeout, D::STORE, client.prepare(&pool.table)).await?;
         *slot = Some(Idle {
             client,
             runtime: Handle::current().id(),
+            failures,
             used_at: Instant::now(),
         });
         Ok(())
@@ -85,9 +90,10 @@ impl<D: TableDialect, R: Request> Unbatched<R> for CallerConnection<D> {
     fn try_run<'a>(&'a self, request: &'a R) -> Option<BoxFuture<'a, Result<Vec<R::Output>>>> {
         let is_alone = Arc::strong_count(&self.in_flight) == 2;
         let runtime = Handle::try_current().ok();
-        let runtime = runtime.filter(|_| is_alone && !thread::is_current())?;
+        let runtime =
+            runtime.filter(|it| is_alone && it.runtime_flavor() == RuntimeFlavor::MultiThread)?;
         let mut slot = self.slot.clone().try_lock_owned().ok()?;
-        slot.take_if(|idle| idle.client.is_closed());
+        slot.take_if(|idle| idle.failures != self.pool.failures() || idle.client.is_closed());
         if slot.is_none() {
             let misses = self.misses.fetch_add(1, Ordering::Relaxed) + 1;
             if misses.is_multiple_of(REQUESTS_BEFORE_OPENING) {
@@ -98,7 +104,8 @@ impl<D: TableDialect, R: Request> Unbatched<R> for CallerConnection<D> {
         let mut idle = slot.take_if(|idle| idle.runtime == runtime.id())?;
         Some(Box::pin(async move {
             let batch = std::slice::from_ref(request);
-            let outputs = run_batch(&mut idle.client, &self.pool, batch).await?;
+            let outputs = run_batch(&mut idle.client, &self.pool, batch).await;
+            let outputs = outputs.inspect_err(|_| self.pool.close_idle())?;
             idle.used_at = Instant::now();
             *slot = Some(idle);
             Ok(outputs)

@@ -194,7 +194,8 @@ impl TableHandle {
         self.rows.clean_up(self.key.id, &row).await;
         let was_forced = !must_cancel && row.state.cancelled.contains_key(&*token);
         // A release that was sent twice finds that the first has freed the key.
-        Ok(is_granted && !was_forced && (result != Some(false) || reply.was_unanswered))
+        let may_have_freed = !was_forced && (result.is_none() || reply.was_unanswered);
+        Ok(is_granted && (result == Some(true) || may_have_freed))
     }
 
     /// Deletes the row if it still has `version`, and returns whether that has released the key.

@@ -61,7 +61,7 @@ use crate::types::error::{Error, Result};
 use crate::types::options::{LockOptions, Mode};
 use crate::types::status::Status;
 
-/// The first this many connections are all for batches.
+/// The caller's runtime gets a connection only if that leaves this many for batches.
 const MIN_POOLED: usize = 3;
 
 /// `name` is the value of the URL option `table`.

@@ -9,6 +9,7 @@
 //!   becomes idle before its permit is returned.
 //! - Other requests never have all the permits, so one is always left for renewals.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -36,6 +37,8 @@ pub(super) struct Pool<D: TableDialect> {
     pub(super) request_timeout: Duration,
     /// Each connection with the time of its last use. The latest is last.
     idle: Mutex<Vec<(D::Client, Instant)>>,
+    /// How often [`Self::close_idle`] has been called. It guards no other data, so it needs no ordering.
+    failures: AtomicU64,
     permits: Semaphore,
     /// A request that is not a renewal needs one of these too.
     permits_of_others: Semaphore,
@@ -63,6 +66,7 @@ impl<D: TableDialect> Pool<D> {
             table,
             request_timeout,
             idle: Mutex::default(),
+            failures: AtomicU64::new(0),
             permits: Semaphore::new(connections),
             permits_of_others: Semaphore::new(connections - 1),
         });
@@ -105,7 +109,13 @@ impl<D: TableDialect> Pool<D> {
 
     /// Closes the idle connections. Whatever has broken one connection has probably broken them too.
     pub(super) fn close_idle(&self) {
+        self.failures.fetch_add(1, Ordering::Relaxed);
         self.idle.lock().clear();
+    }
+
+    /// A number that changes whenever the idle connections are closed.
+    pub(super) fn failures(&self) -> u64 {
+        self.failures.load(Ordering::Relaxed)
     }
 
     fn take_idle(&self) -> Option<D::Client> {

@@ -3,7 +3,7 @@
 //! Each statement must commit by itself. A new connection turns `autocommit` on, and the reply to each
 //! statement is checked for an open transaction, in case a proxy has dropped that setting.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
@@ -23,6 +23,10 @@ use crate::types::error::{Error, ErrorKind, Result};
 const CONFLICTS: [u16; 3] = [1213, 1020, 3101];
 const NO_SUCH_TABLE: u16 = 1146;
 const ACCESS_DENIED: [u16; 2] = [1142, 1143];
+
+/// Every read checks that the server is not read-only. Uncontended locks read nothing, so an append makes
+/// that check first if there has been none for this long.
+const WRITABLE_FOR: Duration = Duration::from_secs(1);
 
 /// The longest `lock_wait_timeout` that the servers accept.
 const MAX_LOCK_TIMEOUT_SECS: u64 = 365 * 24 * 60 * 60;
@@ -66,13 +70,14 @@ impl TableDialect for MySql {
         let mut client = MySqlTableClient {
             client: self.open_client().await?,
             had_conflict: false,
+            writable_at: Instant::now(),
         };
         let seconds = (table.lock_timeout.as_secs() + 1).min(MAX_LOCK_TIMEOUT_SECS);
         let settings = format!(
             "SET autocommit = 1, innodb_lock_wait_timeout = {seconds}, lock_wait_timeout = {seconds}"
         );
         client.run(&settings).await?;
-        client.select(table, "1", "LIMIT 1").await?;
+        client.check_writable(table).await?;
         table_definition::create_if_missing(&mut client.client, table).await?;
         Ok(client)
     }
@@ -85,9 +90,15 @@ impl TableDialect for MySql {
 pub(crate) struct MySqlTableClient {
     client: Client,
     had_conflict: bool,
+    /// When a read last showed that the server is not read-only.
+    writable_at: Instant,
 }
 
 impl MySqlTableClient {
+    async fn check_writable(&mut self, table: &Table) -> Result<()> {
+        self.select(table, "1", "LIMIT 1").await.map(drop)
+    }
+
     async fn run(&mut self, statement: &str) -> Result<QueryResult> {
         self.had_conflict = false;
         match self.client.query_with_code(statement).await? {
@@ -109,6 +120,9 @@ impl MySqlTableClient {
 
 impl TableClient for MySqlTableClient {
     async fn append(&mut self, table: &Table, writes: &[NewLines<'_>]) -> Result<bool> {
+        if self.writable_at.elapsed() > WRITABLE_FOR {
+            self.check_writable(table).await?;
+        }
         let values = writes.iter().map(|write| {
             let (id, key) = (MySql::bytes(&write.id), MySql::bytes(write.key.as_bytes()));
             let (version, duration, lines) = (write.write_id, write.duration, &write.lines);
@@ -156,6 +170,7 @@ impl TableClient for MySqlTableClient {
         let mut rows = Vec::new();
         for row in self.run(&statement).await?.rows {
             check_writable(row.text(0), row.text(1))?;
+            self.writable_at = Instant::now();
             let columns = (2..row.len()).map(|index| row.text(index).unwrap_or("?").to_owned());
             rows.push(columns.collect());
         }
