@@ -4,9 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use distlock::Locker;
-use distlock_test_support::{Proxy, Space, Store};
-
-use crate::fixture::connect;
+use distlock_test_support::{Proxy, Space, Store, connect};
 
 /// Only a request that writes an exclusive holder's entry contains this.
 pub const ACQUIRE: &str = "x held ";

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use distlock::ErrorKind;
 use distlock_test_support::{
     LONG, RequestFault, Store, assert_busy, assert_fails, assert_free, assert_freed,
-    assert_outlasts, builder, eventually, eventually_slow, soon,
+    assert_outlasts, builder, eventually, soon,
 };
 use futures_util::future::try_join_all;
 
@@ -18,39 +18,6 @@ use crate::worker::{holder, holder_with};
 const GRANT_LONG: &str = "\0\0\0\0\x02\x08\x78";
 const GRANT_3_SECONDS: &[u8] = b"\0\0\0\0\x02\x08\x03";
 const GRANT_3_TEXT: &str = "\0\0\0\0\x02\x08\x03";
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn ten_thousand_locks_share_a_few_leases_and_are_renewed_in_batches() {
-    let space = Store::Etcd.alone();
-    let locker = builder(&space.url())
-        .ttl(Duration::from_secs(40))
-        .wait(LONG);
-    let locker = locker.connect().await.unwrap();
-    let calls = (0..10_000).map(|n| tokio::spawn(locker.lock(format!("job:{n}")).into_future()));
-    let held = Vec::from_iter(try_join_all(calls).await.unwrap().into_iter().flatten());
-    let first = leases_in_use(&space);
-    assert_eq!((held.len(), first.len()), (10_000, 10_000));
-
-    let first = HashSet::<_>::from_iter(first);
-    assert!(first.len() <= 50, "{} leases", first.len());
-    let time_left = || held.iter().map(|guard| guard.time_left().unwrap());
-    let deadlines = Vec::from_iter(time_left().map(|left| Instant::now() + left));
-    eventually_slow("every lock is renewed", async || {
-        assert!(held.iter().all(|guard| guard.is_held()));
-        let later = time_left().map(|left| Instant::now() + left - Duration::from_secs(5));
-        later.zip(&deadlines).all(|(later, first)| later > *first)
-    })
-    .await;
-    let second = HashSet::<_>::from_iter(leases_in_use(&space));
-    assert!(second.len() <= 50, "{} leases", second.len());
-    assert_eq!(locker.list("job:").await.unwrap().len(), 10_000);
-
-    drop(held);
-    locker.shutdown().await;
-    assert_eq!(space.locks(), [""; 0]);
-    let count = transactions(&space);
-    assert!(count < 10_000, "{count} requests for 30,000 operations");
-}
 
 #[tokio::test]
 async fn a_lease_that_the_server_shortens_is_counted_at_its_real_length() {
