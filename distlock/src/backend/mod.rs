@@ -129,7 +129,8 @@ pub(crate) trait LockHandle: Send + Sync {
         true
     }
 
-    /// The longest `ttl` that the store honours for this handle. It is read once, after the grant.
+    /// The longest `ttl` that the store honours for this handle. It is read after the grant, also
+    /// under mutexes of the layer above, so it must not wait for anything that calls that layer.
     fn max_ttl(&self) -> Duration {
         Duration::MAX
     }

@@ -110,6 +110,7 @@ impl Grant {
         let suits = |next: &LockOptions| {
             next.allows_local_handoff()
                 && next.ttl == self.requested_ttl
+                && self.handle.max_ttl() >= self.ttl
                 && self.now() - self.received_at < self.locker.settings.local_handoff
                 && self.loss_in(&state).is_none()
         };
