@@ -165,6 +165,8 @@ async fn status_and_list_make_no_caller_busy_on_a_free_key() {
     both_run.wait();
     let mut failures = Vec::new();
     for round in 0..4000 {
+        // A holder changes a record only under its lock, so the observer's file must not be rewritten.
+        let _ = fs::remove_file(directory.path(NAME));
         drop(directory.leave_record(["x", "s"][round % 2]));
         let request = locker.lock(KEY).wait(Duration::ZERO);
         let is_reader = round % 4 < 2;
