@@ -8,6 +8,8 @@ pub use distlock_test_support::{KEY, connect};
 use distlock_test_support::{Space, TEST_TIMEOUT, assert_fails, builder, wait_until_empty};
 use futures_util::future::try_join_all;
 
+use crate::worker;
+
 /// A `ttl` that a test can wait out. On ZooKeeper it selects a session timeout of 2 s.
 pub const SHORT_TTL: Duration = Duration::from_secs(3);
 
@@ -45,4 +47,32 @@ pub async fn assert_fences_differ(held: &Guard) {
     let numbers = try_join_all((0..200).map(|_| held.fence())).await.unwrap();
     assert_eq!(HashSet::<_>::from_iter(&numbers).len(), numbers.len());
     assert!(Some(&held.fence().await.unwrap()) > numbers.iter().max());
+}
+
+pub async fn assert_processes_lose_no_update(url: &str) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "0").unwrap();
+    let mut workers = [(); 3].map(|()| worker::counter(url, file.path()));
+    for worker in &workers {
+        worker.says("ready").await;
+    }
+    workers.iter_mut().for_each(|worker| worker.tell("go"));
+    for worker in &workers {
+        worker.says("done").await;
+    }
+    let total = (3 * worker::INCREMENTS).to_string();
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), total);
+}
+
+pub async fn assert_a_frozen_holder_does_not_go_on(url: &str) {
+    let locker = connect(url).await;
+    let mut holder = worker::holder(url, SHORT_TTL);
+    holder.says("holding").await;
+    holder.process.freeze();
+    let successor = locker.lock(KEY).await.unwrap();
+    holder.tell("go on");
+    holder.process.thaw();
+    holder.says("shut down").await;
+    assert!(holder.has_said("failed Lost") && !holder.has_said("went on"));
+    successor.release().await.unwrap();
 }

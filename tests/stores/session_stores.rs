@@ -34,18 +34,7 @@ on_stores!([mysql: MySql, postgres: Postgres, zookeeper: ZooKeeper], [
 
 async fn processes_lose_no_update(store: Store) {
     let space = store.shared();
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, "0").unwrap();
-    let mut workers = [(); 3].map(|()| worker::counter(&space.url(), file.path()));
-    for worker in &workers {
-        worker.says("ready").await;
-    }
-    workers.iter_mut().for_each(|worker| worker.tell("go"));
-    for worker in &workers {
-        worker.says("done").await;
-    }
-    let total = (3 * worker::INCREMENTS).to_string();
-    assert_eq!(std::fs::read_to_string(&file).unwrap(), total);
+    assert_processes_lose_no_update(&space.url()).await;
 }
 
 async fn a_killed_holder_frees_its_lock(store: Store) {
@@ -65,16 +54,7 @@ async fn a_killed_holder_frees_its_lock(store: Store) {
 
 async fn a_frozen_holder_loses_its_lock_and_does_not_go_on(store: Store) {
     let space = store.shared();
-    let locker = connect(&space.url()).await;
-    let mut holder = worker::holder(&space.url(), SHORT_TTL);
-    holder.says("holding").await;
-    holder.process.freeze();
-    let successor = locker.lock(KEY).await.unwrap();
-    holder.tell("go on");
-    holder.process.thaw();
-    holder.says("shut down").await;
-    assert!(holder.has_said("failed Lost") && !holder.has_said("went on"));
-    successor.release().await.unwrap();
+    assert_a_frozen_holder_does_not_go_on(&space.url()).await;
 }
 
 async fn a_frozen_waiter_loses_its_place(store: Store) {

@@ -89,8 +89,9 @@ pub(crate) trait Backend: Send + Sync {
         Box::pin(async { Err(Error::unsupported("list", self.name())) })
     }
 
-    /// Takes the key from whoever holds it, and returns its status from just before. The request
-    /// must not be sent again once it may have run, or it would take the key from the next holder.
+    /// Takes the key from whoever holds it, and returns its status from just before. It must never
+    /// take the key from the next holder. So its request either names the holders that it removes, or is
+    /// not sent again once it may have run.
     fn force_release<'a>(&'a self, _key: &'a str) -> BackendFuture<'a, Option<Status>> {
         Box::pin(async { Err(Error::unsupported("force_release", self.name())) })
     }

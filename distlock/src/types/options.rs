@@ -25,6 +25,21 @@ impl Mode {
         }
     }
 
+    /// How the lease table, etcd and ZooKeeper write this mode. It is part of their stored formats.
+    #[cfg(any(
+        feature = "etcd",
+        feature = "mysql",
+        feature = "postgres",
+        feature = "zookeeper"
+    ))]
+    pub(crate) fn stored_name(self) -> String {
+        match self {
+            Self::Exclusive => "x".to_owned(),
+            Self::Shared => "s".to_owned(),
+            Self::Permits(permits) => format!("p{permits}"),
+        }
+    }
+
     /// How many holders of this mode the lock admits at once.
     pub(crate) fn capacity(self) -> usize {
         match self {

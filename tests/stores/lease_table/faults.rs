@@ -131,18 +131,7 @@ async fn a_deadlock_or_a_serialization_failure_is_retried(store: Store) {
 
 async fn processes_lose_no_update(store: Store) {
     let table = shared_table(store);
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, "0").unwrap();
-    let mut workers = [(); 3].map(|()| worker::counter(&table.url(), file.path()));
-    for worker in &workers {
-        worker.says("ready").await;
-    }
-    workers.iter_mut().for_each(|worker| worker.tell("go"));
-    for worker in &workers {
-        worker.says("done").await;
-    }
-    let total = (3 * worker::INCREMENTS).to_string();
-    assert_eq!(std::fs::read_to_string(&file).unwrap(), total);
+    assert_processes_lose_no_update(&table.url()).await;
     wait_for_no_row(&table).await;
 }
 
@@ -160,16 +149,7 @@ async fn a_killed_holders_lock_expires(store: Store) {
 
 async fn a_frozen_holder_loses_its_lock_and_does_not_go_on(store: Store) {
     let table = shared_table(store);
-    let locker = connect(&table.url()).await;
-    let mut holder = worker::holder(&table.url(), SHORT_TTL);
-    holder.says("holding").await;
-    holder.process.freeze();
-    let successor = locker.lock(KEY).await.unwrap();
-    holder.tell("go on");
-    holder.process.thaw();
-    holder.says("shut down").await;
-    assert!(holder.has_said("failed Lost") && !holder.has_said("went on"));
-    successor.release().await.unwrap();
+    assert_a_frozen_holder_does_not_go_on(&table.url()).await;
 }
 
 async fn fencing_numbers_rise_through_a_restart_and_without_the_keys_row(store: Store) {

@@ -43,11 +43,7 @@ pub(super) struct Value {
 
 impl Value {
     pub(super) fn encode(mode: Mode, state: State, since: Duration) -> Bytes {
-        let mode = match mode {
-            Mode::Exclusive => "x".to_owned(),
-            Mode::Shared => "s".to_owned(),
-            Mode::Permits(permits) => format!("p{permits}"),
-        };
+        let mode = mode.stored_name();
         let state = match state {
             State::Waiting => "waiting",
             State::Held => "held",

@@ -19,11 +19,7 @@ pub(super) struct Entry {
 
 /// The name of a new child, up to the sequence number that the server adds.
 pub(super) fn child_name_prefix(mode: Mode, owner_token: &str) -> String {
-    let mode = match mode {
-        Mode::Exclusive => "x".to_owned(),
-        Mode::Shared => "s".to_owned(),
-        Mode::Permits(permits) => format!("p{permits}"),
-    };
+    let mode = mode.stored_name();
     let Holder { host, pid } = Holder::this_process();
     // A `_` would split the field, and a `/` would split the path.
     let host = host.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");

@@ -75,7 +75,7 @@ pub(super) fn operation_line(token: &str, operation: &Operation) -> String {
             arrived,
             process,
         } => {
-            let (mode, process) = (mode_text(*mode), process_text(process));
+            let (mode, process) = (mode.stored_name(), process_text(process));
             format!("acquire {token} {mode} {lease} {place} {arrived} {process}\n")
         }
         Operation::Renew { lease } => format!("renew {token} {lease}\n"),
@@ -93,7 +93,7 @@ pub(super) fn summary(state: &State) -> String {
     });
     let waiters = (state.waiters.iter()).map(|(token, entry)| ("waiter", token, entry));
     for (role, token, entry) in holders.chain(waiters) {
-        let (mode, process) = (mode_text(entry.mode), process_text(&entry.process));
+        let (mode, process) = (entry.mode.stored_name(), process_text(&entry.process));
         let (since, until, id) = (entry.since, entry.until, entry.write_id);
         let _ = writeln!(text, "{role} {token} {mode} {since} {until} {id} {process}");
     }
@@ -101,14 +101,6 @@ pub(super) fn summary(state: &State) -> String {
         let _ = writeln!(text, "cancelled {token} {until}");
     }
     text
-}
-
-fn mode_text(mode: Mode) -> String {
-    match mode {
-        Mode::Exclusive => "x".to_owned(),
-        Mode::Shared => "s".to_owned(),
-        Mode::Permits(permits) => format!("p{permits}"),
-    }
 }
 
 fn process_text(process: &Holder) -> String {

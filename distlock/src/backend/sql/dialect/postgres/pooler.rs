@@ -72,7 +72,7 @@ struct Probe {
 }
 
 pub(super) async fn detect(attempt: &Attempt<'_>, opened: &Opened<'_>) -> Result<Pooling> {
-    if opened.announced_pid == Some(opened.backend_pid) {
+    if opened.is_direct() {
         return Ok(Pooling::None);
     }
     let note = "distlock briefly needs a second connection, to find out the pooler's mode";

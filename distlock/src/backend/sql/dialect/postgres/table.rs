@@ -66,9 +66,9 @@ impl TableDialect for Postgres {
         let create = table_definition::create_if_missing(&opened.client, table);
         attempt.in_time(opened.host, create).await?;
         Ok(PostgresTableClient {
+            is_direct: opened.is_direct(),
             client: opened.client,
             had_conflict: false,
-            is_direct: opened.announced_pid == Some(opened.backend_pid),
             is_prepared: false,
         })
     }
@@ -81,7 +81,7 @@ impl TableDialect for Postgres {
 pub(crate) struct PostgresTableClient {
     client: Client,
     had_conflict: bool,
-    /// Whether the session is this connection's alone. A pooler announces a process id of its own.
+    /// Whether the session is this connection's alone.
     is_direct: bool,
     is_prepared: bool,
 }

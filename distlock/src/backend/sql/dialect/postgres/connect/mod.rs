@@ -138,10 +138,17 @@ pub(super) struct Opened<'a> {
     pub(super) address: Address,
     pub(super) encryption: Encryption,
     /// The process id that the server or a pooler has announced at login.
-    pub(super) announced_pid: Option<u64>,
+    announced_pid: Option<u64>,
     /// The process id of the session that ran the first statement.
-    pub(super) backend_pid: u64,
+    backend_pid: u64,
     pub(super) is_writable: bool,
+}
+
+impl Opened<'_> {
+    /// Whether no pooler is in between. A pooler announces a process id of its own.
+    pub(super) fn is_direct(&self) -> bool {
+        self.announced_pid == Some(self.backend_pid)
+    }
 }
 
 impl<'a> Attempt<'a> {
