@@ -52,6 +52,7 @@ impl LockerBuilder {
                 outage_wait: Duration::MAX,
                 request_timeout: Duration::from_secs(2),
                 local_handoff: Duration::from_micros(3500),
+                await_release: true,
             },
         }
     }
@@ -153,6 +154,21 @@ impl LockerBuilder {
     /// ```
     pub fn local_handoff(mut self, local_handoff: Duration) -> Self {
         self.settings.local_handoff = local_handoff;
+        self
+    }
+
+    /// Whether a call waits for the store to answer its release. The default is true.
+    ///
+    /// With false, a call returns once its release is sent, which saves it a round trip. The key may
+    /// then still be taken for a moment after the call has returned, so another process that you
+    /// tell about the result can find it busy. [`Guard::release`](crate::Guard::release) always
+    /// waits.
+    ///
+    /// ```
+    /// let builder = distlock::Locker::builder("memory://").await_release(false);
+    /// ```
+    pub fn await_release(mut self, await_release: bool) -> Self {
+        self.settings.await_release = await_release;
         self
     }
 

@@ -107,6 +107,9 @@ fn loss_error(lease: &Lease) -> Error {
 /// A body that finished keeps its result whatever happens here, so a failure is only logged.
 pub(super) fn release_after_body(guard: Guard, body_finished: bool) -> BoxFuture<'static, ()> {
     Box::pin(async move {
+        if guard.locker().is_some_and(|it| !it.settings.await_release) {
+            return;
+        }
         if let Err(error) = guard.release().await
             && body_finished
         {

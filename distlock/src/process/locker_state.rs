@@ -36,6 +36,8 @@ pub(crate) struct LockerSettings {
     pub(crate) request_timeout: Duration,
     /// For how long after a grant its lease may be handed off between the tasks of this process.
     pub(crate) local_handoff: Duration,
+    /// Whether a call waits for the reply to its release.
+    pub(crate) await_release: bool,
 }
 
 /// Each field is either constant or synchronizes itself, so there is no mutex around the whole.
