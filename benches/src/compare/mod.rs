@@ -7,7 +7,7 @@ mod chart;
 mod contender;
 mod fixture;
 mod language;
-mod proxy;
+pub mod proxy;
 mod ratios;
 mod report;
 mod results;

@@ -1,4 +1,4 @@
-//! A TCP proxy that adds 1 ms to each round trip.
+//! A TCP proxy that adds a delay to each round trip.
 //!
 //! It delays only the replies. Clients interact only through the server, so this has the same
 //! effect as half the delay in each direction, and needs half the wake-ups. It sleeps on a thread
@@ -16,8 +16,6 @@ use anyhow::Result;
 
 use crate::stats::median;
 
-const ADDED_MICROS: f64 = 1000.0;
-
 struct Reply {
     arrived: Instant,
     client: Arc<TcpStream>,
@@ -31,9 +29,14 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(server: SocketAddr) -> Result<Self> {
+        Self::with_delay(server, Duration::from_millis(1))
+    }
+
+    pub fn with_delay(server: SocketAddr, delay: Duration) -> Result<Self> {
+        let added_micros = delay.as_secs_f64() * 1e6;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let address = listener.local_addr()?;
-        let hold_micros = Arc::new(AtomicU64::new(ADDED_MICROS as u64));
+        let hold_micros = Arc::new(AtomicU64::new(added_micros as u64));
 
         // All replies have the same delay, so they become due in the order of their arrival.
         let (queue, replies) = mpsc::channel::<Reply>();
@@ -54,8 +57,8 @@ impl Proxy {
         });
 
         // Shorten the delay by what the extra hop and the sleep's overshoot already add.
-        let excess = round_trip_micros(address)? - round_trip_micros(server)? - ADDED_MICROS;
-        let hold = (ADDED_MICROS - excess).clamp(ADDED_MICROS / 2.0, ADDED_MICROS);
+        let excess = round_trip_micros(address)? - round_trip_micros(server)? - added_micros;
+        let hold = (added_micros - excess).clamp(added_micros / 2.0, added_micros);
         hold_micros.store(hold as u64, Relaxed);
         Ok(Self { address })
     }

@@ -15,20 +15,21 @@ use super::process::{bare_task_bytes, resident_bytes, threads};
 use crate::server::Server;
 use crate::table::{self, number, whole};
 
-pub const TITLE: &str =
-    "Locks held at once for 10 s, with a 3 s ttl: a task each, through the attribute";
+pub const TITLE: &str = "Locks held at once: a task each, through the attribute";
 pub const GUARDS_TITLE: &str = "The same as guards in a list";
-pub const COLUMNS: &str = "locks | lost | connections | threads | bare task B | lock B | acquire µs each | release µs each | Redis CPU % | client CPU %";
+pub const COLUMNS: &str = "locks | ttl s | lost | connections | threads | bare task B | lock B | acquire µs each | release µs each | Redis CPU % | client CPU %";
 
-const TTL: Duration = Duration::from_secs(3);
-const HOLD: Duration = Duration::from_secs(10);
+/// The `ttl` is 3 s, or as much longer as keeps the renewals at 100,000 a second.
+pub fn ttl(size: usize) -> Duration {
+    Duration::from_micros(30 * size as u64).max(Duration::from_secs(3))
+}
 
 /// The most requests in flight at once. Without a limit, the measured memory would be that of the
 /// burst of acquires and not that of the held locks.
 const IN_FLIGHT: u32 = 256;
 
 /// Reports that the lock is acquired by dropping the permit, and holds it until `end` is closed.
-#[distributed_lock(key = "held:<id>", ttl = "3s")]
+#[distributed_lock(key = "held:<id>")]
 async fn hold(
     id: usize,
     in_flight_permit: OwnedSemaphorePermit,
@@ -86,7 +87,7 @@ pub async fn run(size: usize, server: &mut Server) -> Result<()> {
 /// Holds the locks as a list of guards.
 pub async fn run_guards(size: usize, server: &mut Server) -> Result<()> {
     let locker = distlock::global()?;
-    let lock = |id| locker.lock(format!("held:{id}")).ttl(TTL).into_future();
+    let lock = |id| locker.lock(format!("held:{id}")).into_future();
     let acquire = async || {
         Ok(stream::iter(0..size)
             .map(lock)
@@ -110,8 +111,8 @@ pub async fn run_guards(size: usize, server: &mut Server) -> Result<()> {
 async fn warm_up() -> Result<()> {
     let locker = distlock::global()?;
     let call = |id| {
-        let request = locker.lock(format!("warm-up:{id}")).ttl(TTL);
-        request.run(|_| tokio::time::sleep(TTL / 2))
+        let request = locker.lock(format!("warm-up:{id}")).ttl(ttl(0));
+        request.run(|_| tokio::time::sleep(ttl(0) / 2))
     };
     try_join_all((0..IN_FLIGHT).map(call)).await?;
     Ok(())
@@ -133,7 +134,8 @@ async fn measure<T>(
     let held = acquire().await?;
     let acquire = micros_each(began);
     let (usage, cpu) = (server.usage()?, cpu_time::ProcessTime::now());
-    tokio::time::sleep(HOLD).await;
+    let hold = ttl(size) + Duration::from_secs(7);
+    tokio::time::sleep(hold).await;
     let (usage, cpu) = (server.usage_since(&usage)?, cpu.elapsed());
     let lock_bytes = (resident_bytes()? - memory) / size as f64 - task_bytes;
     let connections = server.info::<usize>("connected_clients")? - 1;
@@ -143,6 +145,7 @@ async fn measure<T>(
     let lost = release(held).await.max(size.saturating_sub(on_server));
     table::row(&[
         whole(size as f64),
+        ttl(size).as_secs().to_string(),
         lost.to_string(),
         connections.to_string(),
         threads,
@@ -150,8 +153,8 @@ async fn measure<T>(
         whole(lock_bytes),
         acquire,
         micros_each(began),
-        number(100.0 * usage.cpu_seconds / HOLD.as_secs_f64()),
-        number(100.0 * cpu.div_duration_f64(HOLD)),
+        number(100.0 * usage.cpu_seconds / hold.as_secs_f64()),
+        number(100.0 * cpu.div_duration_f64(hold)),
     ]);
     ensure!(lost == 0, "{lost} locks were lost");
     Ok(())

@@ -3,7 +3,10 @@
 
 mod churn;
 mod held;
+mod long_queue;
+mod permits;
 mod process;
+mod together;
 mod waiters;
 
 use std::path::Path;
@@ -24,15 +27,12 @@ pub struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "held,guards,waiters,churn"
+        default_value = "held,guards,waiters,queue,together,permits,churn"
     )]
     cases: Vec<Case>,
-    /// How many locks are held, and how many tasks wait
-    #[arg(long, value_delimiter = ',', default_value = "10000,100000", value_parser = count())]
+    /// The sizes to run each case at, separated by commas [default: those of each case]
+    #[arg(long, value_delimiter = ',', value_parser = count())]
     sizes: Vec<usize>,
-    /// How many distinct keys the case `churn` locks
-    #[arg(long, default_value_t = 1_000_000, value_parser = count())]
-    keys: usize,
 }
 
 fn count() -> RangedU64ValueParser<usize> {
@@ -47,6 +47,12 @@ pub enum Case {
     Guards,
     /// Many tasks that wait for one key
     Waiters,
+    /// Many `Locker`s that wait for one key
+    Queue,
+    /// Many readers, permits or keys of one request, with 5 ms added to each round trip
+    Together,
+    /// Many permits on `redlock://`
+    Permits,
     /// Many distinct keys, each locked once
     Churn,
 }
@@ -55,11 +61,19 @@ pub fn run(options: &Options, server: &Path) -> Result<()> {
     println!("\n## Scale");
     let mut all_passed = true;
     for case in &options.cases {
-        let (title, columns, sizes) = match case {
-            Case::Held => (held::TITLE, held::COLUMNS, &options.sizes[..]),
-            Case::Guards => (held::GUARDS_TITLE, held::COLUMNS, &options.sizes[..]),
-            Case::Waiters => (waiters::TITLE, waiters::COLUMNS, &options.sizes[..]),
-            Case::Churn => (churn::TITLE, churn::COLUMNS, &[options.keys][..]),
+        const HELD: &[usize] = &[10_000, 100_000, 1_000_000];
+        let (title, columns, sizes): (_, _, &[usize]) = match case {
+            Case::Held => (held::TITLE, held::COLUMNS, HELD),
+            Case::Guards => (held::GUARDS_TITLE, held::COLUMNS, HELD),
+            Case::Waiters => (waiters::TITLE, waiters::COLUMNS, &[10_000, 100_000]),
+            Case::Queue => (long_queue::TITLE, long_queue::COLUMNS, &[800, 8_000]),
+            Case::Together => (together::TITLE, together::COLUMNS, &[500]),
+            Case::Permits => (permits::TITLE, permits::COLUMNS, &[1_000, 10_000]),
+            Case::Churn => (churn::TITLE, churn::COLUMNS, &[1_000_000]),
+        };
+        let sizes = match &options.sizes[..] {
+            [] => sizes,
+            chosen => chosen,
         };
         table::begin(title, columns);
         for size in sizes {
@@ -77,13 +91,20 @@ pub fn run(options: &Options, server: &Path) -> Result<()> {
 }
 
 #[tokio::main]
-pub async fn run_case(case: Case, size: usize, server: &Path) -> Result<()> {
-    let mut server = Server::start(server)?;
-    distlock::set_global(Locker::connect(server.url()).await?)?;
+pub async fn run_case(case: Case, size: usize, binary: &Path) -> Result<()> {
+    let mut server = Server::start(binary)?;
+    let mut builder = Locker::builder(server.url());
+    if matches!(case, Case::Held | Case::Guards) {
+        builder = builder.ttl(held::ttl(size));
+    }
+    distlock::set_global(builder.connect().await?)?;
     match case {
         Case::Held => held::run(size, &mut server).await?,
         Case::Guards => held::run_guards(size, &mut server).await?,
         Case::Waiters => waiters::run(size, &mut server).await?,
+        Case::Queue => long_queue::run(size, &mut server).await?,
+        Case::Together => together::run(size, &server).await?,
+        Case::Permits => permits::run(size, &mut server, binary).await?,
         Case::Churn => churn::run(size, &mut server).await?,
     }
     let left = keys_left(&mut server).await?;
