@@ -115,6 +115,7 @@ impl Locker {
     /// `Invalid` for an empty or oversized key, `Unavailable` if the store does not answer.
     pub async fn status(&self, key: impl AsRef<str>) -> Result<Option<Status>, Error> {
         let key = key::parse(key.as_ref())?;
+        isolated(pin!(self.0.end_kept_turn(&key))).await;
         let status = isolated(self.0.with_timeout(self.0.backend.status(&key))).await;
         let status = status.map_err(|error| error.for_key(&key))?;
         Ok(status.map(|status| self.with_local_waiters(status)))
@@ -167,6 +168,7 @@ impl Locker {
     /// call this again, or you may take the key from its next holder.
     pub async fn force_release(&self, key: impl AsRef<str>) -> Result<Option<Status>, Error> {
         let key = key::parse(key.as_ref())?;
+        isolated(pin!(self.0.end_kept_turn(&key))).await;
         let previous = isolated(self.0.with_timeout(self.0.backend.force_release(&key))).await;
         let previous = previous.map_err(|error| error.for_key(&key))?;
         Ok(previous.map(|status| self.with_local_waiters(status)))

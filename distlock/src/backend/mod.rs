@@ -130,6 +130,12 @@ pub(crate) trait LockHandle: Send + Sync {
         true
     }
 
+    /// Whether other processes were queued for the key when the store granted it. It is read once,
+    /// after the grant. When in doubt, this is false.
+    fn has_waiters(&self) -> bool {
+        false
+    }
+
     /// The longest `ttl` that the store honours for this handle. It is read after the grant, also
     /// under mutexes of the layer above, so it must not wait for anything that calls that layer.
     fn max_ttl(&self) -> Duration {

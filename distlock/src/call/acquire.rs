@@ -1,7 +1,9 @@
 //! Acquires all the keys of one request, or none of them.
 //!
-//! The keys are sorted, and acquired one after another. Every caller uses the same order, so two
-//! requests cannot deadlock. A key that the calling body already holds is re-entered instead.
+//! The keys are sorted, and a call waits for a key only while it holds none that comes later. Every
+//! caller uses the same order, so two requests cannot deadlock. After each key that it has waited
+//! for, the call takes the free keys that follow (`free_keys`). A key that the calling body already
+//! holds is re-entered instead.
 //!
 //! Each key that has been acquired is in a [`KeyHold`], which releases it when dropped. So a
 //! failure or a cancellation at any await leaves no key behind.
@@ -11,22 +13,21 @@
 //! Some functions here return an `async` block, because an `async fn` would keep a second copy of
 //! each argument in its future. That saves about 200 bytes for each waiting task.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use tokio::sync::futures::Notified;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use super::free_keys::acquire_free_keys;
 use super::guard::{Guard, KeyHolds};
 use super::key_hold::KeyHold;
+use super::key_wait::wait_for_key;
 use super::reentry;
 use super::unpolled::CancelIfUnpolled;
 use crate::process::{
-    LockerState, WaitDeadline, acquire_key, request_for_each, warn_after_long_wait,
+    LockerState, WaitDeadline, acquire_key, request_for_each,
 };
 use crate::runtime::clock::{CompactInstant, earliest};
 use crate::runtime::wakers::isolated;
@@ -140,7 +141,7 @@ fn acquire_keys(
         let mut holds = KeyHolds::with_capacity(keys.len());
         // A re-entered call ends no later than the `max_hold` of the calls around it.
         let mut max_hold_until = None;
-        for key in &keys {
+        while let Some(key) = keys.get(holds.len()) {
             if !holds.is_empty() {
                 // Each key gets at least one try with a whole request timeout.
                 let request_timeout = locker.settings.request_timeout;
@@ -178,6 +179,10 @@ fn acquire_keys(
                     return Err(error.for_key(key));
                 }
             }
+            if keys.len() > holds.len() + 1 && !is_shut_down {
+                let free = acquire_free_keys(&locker, &keys, &key_options, &deadline, &mut holds);
+                Box::pin(free).await?;
+            }
         }
 
         let guard = start_max_hold(holds, max_hold_until, &options);
@@ -210,36 +215,6 @@ async fn reenter(
     let hold = wait_for_key(locker, key, deadline, reentering, drain_begun).await?;
     let is_still_inside = reentry::find(locker, key).is_some_and(|it| Arc::ptr_eq(&it.0, &outer));
     Ok(is_still_inside.then_some(hold))
-}
-
-/// Awaits one key, unless a drain refuses the call first. It warns if a wait without limit lasts long.
-/// The caller pins both futures, so that this one stays small.
-fn wait_for_key<T>(
-    locker: &Arc<LockerState>,
-    key: &str,
-    deadline: &WaitDeadline,
-    mut acquiring: Pin<&mut impl Future<Output = Result<T>>>,
-    mut drain_begun: Pin<&mut Notified<'_>>,
-) -> impl Future<Output = Result<T>> {
-    let is_unlimited = deadline.wait_until.is_none();
-    let mut warning = is_unlimited.then(|| Box::pin(warn_after_long_wait(locker, key).fuse()));
-    poll_fn(move |cx| {
-        let refuse_unless_nested = || match reentry::is_nested(locker) {
-            true => Ok(()),
-            false => Err(Error::unavailable("the Locker is draining")),
-        };
-        if locker.drain.has_begun() {
-            refuse_unless_nested()?;
-        }
-        let poll = acquiring.as_mut().poll(cx);
-        if poll.is_pending() {
-            if drain_begun.as_mut().poll(cx).is_ready() {
-                refuse_unless_nested()?;
-            }
-            let _ = warning.as_mut().map(|warning| warning.poll_unpin(cx));
-        }
-        poll
-    })
 }
 
 /// Makes the guard, and starts `max_hold` from when the last key was acquired.

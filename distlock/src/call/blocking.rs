@@ -5,7 +5,7 @@
 
 use futures_util::future::BoxFuture;
 
-use super::run::release_after_body;
+use super::release::release_after_body;
 use super::{Guard, Lease, reentry};
 use crate::runtime::blocking::block_on;
 use crate::types::error::Result;

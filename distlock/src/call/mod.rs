@@ -7,12 +7,15 @@
 mod acquire;
 mod blocking;
 mod detach;
+mod free_keys;
 mod guard;
 mod key_hold;
+mod key_wait;
 mod lease;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod reentry;
+mod release;
 mod run;
 mod unpolled;
 

@@ -15,6 +15,7 @@ use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 
+use super::release::release_after_body;
 use super::{Guard, Lease, reentry};
 use crate::runtime::thread;
 use crate::runtime::wakers::isolated;
@@ -102,19 +103,4 @@ impl LockedBody {
 
 fn loss_error(lease: &Lease) -> Error {
     (lease.check().err()).unwrap_or_else(|| ErrorKind::Lost.into())
-}
-
-/// A body that finished keeps its result whatever happens here, so a failure is only logged.
-pub(super) fn release_after_body(guard: Guard, body_finished: bool) -> BoxFuture<'static, ()> {
-    Box::pin(async move {
-        if guard.locker().is_some_and(|it| !it.settings.await_release) {
-            return;
-        }
-        if let Err(error) = guard.release().await
-            && body_finished
-        {
-            let key = error.key();
-            tracing::warn!(key, %error, "the body finished, but its release did not go well");
-        }
-    })
 }

@@ -20,7 +20,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
-use super::{LockerState, WaitDeadline};
+use super::release::{PendingRelease, Release};
+use super::{KeyQueue, LockerState, WaitDeadline};
 use crate::backend::{AcquireResult, BackendFuture, LockHandle, Validity};
 use crate::runtime::backoff::{Backoff, backoff};
 use crate::runtime::timeout::timeout_at;
@@ -33,7 +34,7 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_millis(50);
 pub(super) struct AcquireAttempt {
     pub(super) handle: Arc<dyn LockHandle>,
     /// The acquire whose reply has not been read yet.
-    pub(super) in_flight: Option<BackendFuture<'static, AcquireResult>>,
+    in_flight: Option<BackendFuture<'static, AcquireResult>>,
     /// Why the last try failed, and when to try again.
     last_error: Option<(Error, Instant)>,
     /// Is created by the first pause that needs it.
@@ -56,6 +57,27 @@ impl AcquireAttempt {
     /// Whether the next waiter is better off continuing this attempt than starting a new one.
     pub(super) fn is_worth_continuing(&self) -> bool {
         self.may_be_enqueued || self.in_flight.is_some()
+    }
+
+    /// Releases, in the background, whatever the store has or may yet get of this attempt. `queue`
+    /// must have counted this release as begun.
+    pub(super) fn abandon(
+        self,
+        locker: &Arc<LockerState>,
+        queue: Arc<KeyQueue>,
+        options: &LockOptions,
+    ) {
+        drop(Release::new(PendingRelease {
+            locker: locker.clone(),
+            queue,
+            handle: self.handle,
+            min_hold_until: None,
+            expiry: options.initial_expiry(),
+            in_flight_acquire: self.in_flight,
+            expects_to_hold: false,
+            is_tried: false,
+            on_tried: None,
+        }));
     }
 
     /// Tries until the key is granted or `deadline` passes. For each try that may be repeated, it

@@ -12,6 +12,7 @@ use super::OwnedGrant;
 use super::attempt::AcquireAttempt;
 use super::drain::Drain;
 use super::queue::WaitQueues;
+use super::repeat_callers::RepeatCallers;
 use crate::backend::{Backend, Capabilities};
 use crate::runtime::clock::CompactInstant;
 use crate::runtime::thread;
@@ -48,6 +49,9 @@ pub(crate) struct LockerState {
     pub(crate) background: &'static Handle,
     pub(super) capabilities: Capabilities,
     pub(super) queues: Arc<WaitQueues<OwnedGrant, AcquireAttempt>>,
+    pub(super) repeat_callers: RepeatCallers,
+    /// Counts the timers of kept turns, each of which may still begin a release.
+    pub(super) kept_turns: WaitGroup,
     /// Counts the releases that have begun and not ended, which a shutdown and a drain wait for.
     pub(super) releases: WaitGroup,
     /// Limits the first tries of background releases.
@@ -72,6 +76,8 @@ impl LockerState {
             settings,
             background: thread::runtime()?,
             queues: WaitQueues::new(),
+            repeat_callers: RepeatCallers::new(),
+            kept_turns: WaitGroup::default(),
             releases: WaitGroup::default(),
             first_release_permits: Semaphore::new(MAX_BACKGROUND_RELEASES),
             retry_release_permits: Semaphore::new(MAX_BACKGROUND_RELEASES),
@@ -136,11 +142,12 @@ impl LockerState {
     /// Refuses new locks and waits for the releases. It returns false if it gave up on some.
     pub(crate) async fn shut_down(&self) -> bool {
         self.is_shut_down.store(true, Ordering::SeqCst);
+        self.kept_turns.until_empty().await;
         self.releases.wait(self.shutdown_timeout()).await
     }
 
     /// How long a shutdown or the exit of the process waits while no release succeeds.
-    pub(super) fn shutdown_timeout(&self) -> Duration {
+    pub(crate) fn shutdown_timeout(&self) -> Duration {
         self.settings.request_timeout * 2
     }
 

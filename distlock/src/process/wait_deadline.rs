@@ -4,11 +4,15 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::runtime::clock::CompactInstant;
+
 /// A wait shorter than this could end before a release by this same process has reached the store.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub(crate) struct WaitDeadline {
+    /// When the caller began to wait for this key.
+    pub(super) began: CompactInstant,
     /// The end of the caller's `wait`, or `None` if it waits without limit.
     pub(crate) wait_until: Option<Instant>,
     /// One request timeout after that. A request may be in flight when the wait ends, and its
@@ -25,14 +29,23 @@ impl WaitDeadline {
         request_timeout: Duration,
     ) -> Self {
         Self {
+            began: now.into_std().into(),
             wait_until,
             reply_until: wait_until.map(|until| until.max(now) + request_timeout),
             is_short_wait: wait_until.is_some_and(|until| until < now + SHORT_WAIT),
         }
     }
 
+    /// The deadline of a single try that begins now. It ends no later than this one.
+    pub(crate) fn for_one_try(&self, request_timeout: Duration) -> Self {
+        let now = Instant::now();
+        let mut one_try = Self::new(now, Some(now), request_timeout);
+        one_try.reply_until = one_try.reply_until.into_iter().chain(self.reply_until).min();
+        one_try
+    }
+
     /// Whether the end of the caller's `wait` has come.
-    pub(super) fn has_passed(&self) -> bool {
+    pub(crate) fn has_passed(&self) -> bool {
         self.wait_until.is_some_and(|until| Instant::now() >= until)
     }
 }

@@ -16,8 +16,8 @@ use std::future::{pending, poll_fn};
 use std::sync::Arc;
 
 use super::attempt::AcquireAttempt;
+use super::batch::acquire_batch;
 use super::queue::{Position, Wakeup};
-use super::release::{PendingRelease, Release};
 use super::{KeyQueue, LockerState, OwnedGrant, WaitDeadline};
 use crate::runtime::timeout::timeout_at;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -58,7 +58,9 @@ impl<'a> Acquire<'a> {
         deadline: &WaitDeadline,
     ) -> Self {
         let queue = locker.queues.get(key);
-        let position = queue.join(options, deadline.is_short_wait);
+        let (position, kept_turn) = queue.join(options, deadline.is_short_wait);
+        // Giving that grant up hands it off to this very task, or releases it if it does not suit.
+        drop(kept_turn);
         Self {
             locker,
             options,
@@ -74,27 +76,34 @@ impl<'a> Acquire<'a> {
         let Some((queue, position)) = &mut self.position else {
             return Ok(None);
         };
-        let mut pause = None;
-        if let Position::Queued(index) = *position {
+        while let Position::Queued(index) = *position {
+            let (pause, batch_size);
             match wait_in_queue(queue, index, deadline).await {
-                Some(Wakeup::HandedOff(owned)) => {
+                Some(Wakeup::HandedOff(mut owned)) => {
+                    owned.note_contended_call(deadline.began);
                     return Ok(owned.grant.loss().is_none().then_some(owned));
                 }
                 Some(Wakeup::AtHead {
                     attempt,
                     pause_until,
-                }) => (self.attempt, pause) = (attempt, pause_until),
+                    batch_size: size,
+                }) => (self.attempt, pause, batch_size) = (attempt, pause_until, size),
                 Some(Wakeup::Failed(error)) => return Err(error),
                 None => return Err(locker.timed_out()),
             }
+            if let Some(pause) = pause.filter(|_| !deadline.has_passed()).map(Into::into) {
+                let until = (deadline.wait_until).map_or(pause, |until| until.min(pause));
+                timeout_at(Some(until), pending::<()>()).await;
+            }
+            if batch_size <= 1 {
+                break;
+            }
+            // The task then finds a grant in the queue, or is still the head and tries alone.
+            Box::pin(acquire_batch(locker, queue, options, batch_size, deadline)).await;
         }
 
         let new_attempt = || AcquireAttempt::new(locker.backend.handle(&queue.key, options));
         let attempt = self.attempt.get_or_insert_with(new_attempt);
-        if let Some(pause) = pause.filter(|_| !deadline.has_passed()) {
-            let until = (deadline.wait_until).map_or(pause.into(), |until| until.min(pause.into()));
-            timeout_at(Some(until), pending::<()>()).await;
-        }
         let on_failure = |error, tried_at| {
             let outage_wait = locker.settings.outage_wait;
             queue.on_try_failed(position, options, error, tried_at, outage_wait)
@@ -105,8 +114,14 @@ impl<'a> Acquire<'a> {
         // There is no await from here on, so a cancellation cannot separate these steps.
         let granted = self.position.take().zip(self.attempt.take());
         Ok(granted.map(|((queue, position), attempt)| {
+            let has_waited = matches!(position, Position::Queued(_));
             queue.on_acquired(position, options.mode);
-            OwnedGrant::new(locker.clone(), queue, attempt.handle, options, validity)
+            let handle = attempt.handle;
+            let mut owned = OwnedGrant::new(locker.clone(), queue, handle, options, validity);
+            if has_waited || owned.grant.has_waiters {
+                owned.note_contended_call(deadline.began);
+            }
+            owned
         }))
     }
 
@@ -153,18 +168,7 @@ impl Drop for Acquire<'_> {
         );
         drop(cleanup.grant);
         if let Some(attempt) = cleanup.attempt {
-            // A `Release` that is dropped runs in the background.
-            drop(Release::new(PendingRelease {
-                locker: self.locker.clone(),
-                queue,
-                handle: attempt.handle,
-                min_hold_until: None,
-                expiry: self.options.initial_expiry(),
-                in_flight_acquire: attempt.in_flight,
-                expects_to_hold: false,
-                is_tried: false,
-                on_tried: None,
-            }));
+            attempt.abandon(self.locker, queue, self.options);
         }
     }
 }

@@ -21,6 +21,7 @@
 //! The grant's mutex is taken before the wait queue's and the timer's, never after them. Tasks are
 //! woken, and events are logged, after it has been released.
 
+mod kept_turn;
 mod min_holds;
 mod owned;
 mod renewal;
@@ -58,6 +59,8 @@ pub(crate) struct Grant {
     pub(crate) requested_at: CompactInstant,
     /// When its reply was read.
     received_at: CompactInstant,
+    /// Whether that reply said that other processes are queued for the key.
+    pub(super) has_waiters: bool,
     state: Mutex<State>,
 }
 
@@ -74,6 +77,8 @@ struct State {
     /// Whether the options of the first holder, and of the calls that re-entered, allow a local
     /// hand-off.
     allows_handoff: bool,
+    /// How often the grant has been kept for a caller that was expected back.
+    times_kept: u8,
     /// The task that runs a body under this grant alone, which is the usual case. It is woken at a
     /// loss. Waiting on `listeners` instead would be as fast, but a held lock would take about
     /// 570 bytes more.
@@ -167,6 +172,7 @@ impl Grant {
         let grant = Arc::new(Self {
             requested_ttl: options.ttl,
             ttl: options.ttl.min(handle.max_ttl()),
+            has_waiters: handle.has_waiters(),
             locker,
             queue,
             handle,
@@ -181,6 +187,7 @@ impl Grant {
                 renew_at: None,
                 timer: None,
                 allows_handoff: options.allows_local_handoff(),
+                times_kept: 0,
                 body_waker: None,
                 listeners: None,
                 on_release_tried: None,

@@ -1,13 +1,14 @@
-//! The ownership of a grant, and the two ways in which its owner gives it up.
+//! The ownership of a grant, and the three ways in which its owner gives it up.
 //!
 //! An owner that is done first tries a *local hand-off*: the next waiting task of this process
-//! becomes the owner, and the store is not involved. If that is not possible, the key is released.
+//! becomes the owner, and the store is not involved. If no task waits, it may *keep the turn* for
+//! a caller that is expected back (`kept_turn`). Otherwise the key is released.
 //!
 //! # Invariants
 //!
 //! - A grant has one owner at a time. A hand-off creates the next [`OwnedGrant`] only when the
 //!   present one is released or dropped, which is after its body has been dropped.
-//! - Every owner ends in a hand-off or a release, even if it is only dropped.
+//! - Every owner ends in a hand-off, a kept turn or a release, even if it is only dropped.
 //! - A grant is handed off only within `local_handoff` of being granted, so this process keeps
 //!   the key from the others for no longer than that plus one body.
 
@@ -19,7 +20,7 @@ use std::time::Duration;
 use futures_util::future::select;
 use tokio::sync::Notify;
 
-use super::{Grant, Loss, Phase};
+use super::{Grant, Loss, Phase, State};
 use crate::backend::{LockHandle, Validity};
 use crate::process::release::{PendingRelease, Release};
 use crate::process::{KeyQueue, LockerState};
@@ -36,6 +37,10 @@ pub(crate) struct OwnedGrant {
     pub(crate) grant: Arc<Grant>,
     /// Is set by `release`, so that `drop` does not give the grant up a second time.
     is_given_up: bool,
+    /// Whether the owner's call met other callers of the key. Only such calls are recorded.
+    is_contended: bool,
+    /// Whether the owner's caller is expected to call again as soon as it is done.
+    is_expected_back: bool,
 }
 
 impl OwnedGrant {
@@ -50,26 +55,56 @@ impl OwnedGrant {
         Self::of(Grant::start(locker, queue, handle, options, validity))
     }
 
-    fn of(grant: Arc<Grant>) -> Self {
+    pub(super) fn of(grant: Arc<Grant>) -> Self {
         Self {
             grant,
             is_given_up: false,
+            is_contended: false,
+            is_expected_back: false,
         }
     }
 
-    /// Hands the grant off, or releases it and waits for the store's reply. It fails with `Lost` if
+    /// Records that the owner's call, which `began` then, has met other callers of the key.
+    pub(in crate::process) fn note_contended_call(&mut self, began: CompactInstant) {
+        let Grant { locker, queue, .. } = &*self.grant;
+        self.is_contended = true;
+        self.is_expected_back = locker.repeat_callers.on_call(&queue.key, began);
+    }
+
+    /// Records that the owner's call returns now.
+    fn note_return(&self) {
+        let Grant { locker, queue, .. } = &*self.grant;
+        if self.is_contended {
+            locker.repeat_callers.on_return(&queue.key, locker.now());
+        }
+    }
+
+    /// Hands the grant off or keeps the turn, and returns whether it did either.
+    fn try_pass_on(&self) -> bool {
+        let is_passed_on =
+            self.grant.try_hand_off() || (self.is_expected_back && self.grant.try_keep_turn());
+        self.note_return();
+        is_passed_on
+    }
+
+    /// Passes the grant on, or releases it and waits for the store's reply. It fails with `Lost` if
     /// the lease had ended, and then waits only if `max_hold` ended it. If it is cancelled, the
     /// release goes on in the background.
     pub(crate) async fn release(mut self) -> Result<()> {
         self.is_given_up = true;
-        let grant = &self.grant;
-        if grant.try_hand_off() {
+        if self.try_pass_on() {
             return Ok(());
         }
+        let grant = &self.grant;
         let mut release = grant.begin_release();
         let loss = match (&mut release, grant.loss()) {
             (Some(release), Some(Loss::Released)) => match release.run().await {
-                Ok(true) => return Ok(()),
+                Ok(true) => {
+                    if grant.locker.settings.await_release {
+                        self.note_return();
+                    }
+                    return Ok(());
+                }
                 Ok(false) => Loss::NotOurs,
                 Err(error) => return Err(error.for_key(grant.key())),
             },
@@ -93,7 +128,7 @@ impl OwnedGrant {
 
 impl Drop for OwnedGrant {
     fn drop(&mut self) {
-        if !self.is_given_up && !self.grant.try_hand_off() {
+        if !self.is_given_up && !self.try_pass_on() {
             drop(self.grant.begin_release());
         }
     }
@@ -104,15 +139,10 @@ impl Grant {
     fn try_hand_off(self: &Arc<Self>) -> bool {
         // The mutex is held throughout, so that a loss comes wholly before the hand-off or after it.
         let state = self.state.lock();
-        if !state.allows_handoff {
-            return false;
-        }
         let suits = |next: &LockOptions| {
             next.allows_local_handoff()
                 && next.ttl == self.requested_ttl
-                && self.handle.max_ttl() >= self.ttl
-                && self.now() - self.received_at < self.locker.settings.local_handoff
-                && self.loss_in(&state).is_none()
+                && self.is_turn_going_on(&state)
         };
         let Some(wakers) = self.queue.hand_off(suits, || OwnedGrant::of(self.clone())) else {
             return false;
@@ -120,6 +150,14 @@ impl Grant {
         drop(state);
         wakers.into_iter().for_each(Waker::wake);
         true
+    }
+
+    /// Whether another call of this process may still be given this grant.
+    pub(super) fn is_turn_going_on(&self, state: &State) -> bool {
+        state.allows_handoff
+            && self.handle.max_ttl() >= self.ttl
+            && self.now() - self.received_at < self.locker.settings.local_handoff
+            && self.loss_in(state).is_none()
     }
 
     /// Ends the lease and returns its release, or `None` if the release has begun before.

@@ -7,7 +7,8 @@
 //! which [`Wakeup`] lists:
 //!
 //! - It is at the head, and no task here holds the key exclusively. It now tries the store.
-//! - An exclusive holder here has handed off its grant (`G`) to it, with no request to the store.
+//! - It has been given a grant (`G`). An exclusive holder here has handed off its own, or the head
+//!   has acquired one for it, as `batch` describes.
 //! - Its wait has ended, and the queue knows why it cannot have the key. An outage that has lasted
 //!   for `outage_wait` ends the wait of every waiter.
 //!
@@ -17,6 +18,9 @@
 //! A task that finds the queue empty gets no entry in the list unless its first try fails. See
 //! [`Position::Uncontended`].
 //!
+//! An exclusive holder with no waiter may leave its grant in the queue, which keeps this process's
+//! turn. The next task to join takes that grant out again.
+//!
 //! # Invariants
 //!
 //! - At most one task is the head. While an uncontended task is trying the store, that task is the
@@ -24,6 +28,7 @@
 //! - While a task here holds the key exclusively, no other task here tries the store.
 //! - A grant or an attempt in the queue belongs to exactly one waiter. If that waiter leaves, it is
 //!   passed to the next waiter or returned in a [`Cleanup`], so it is always released in the end.
+//!   The exception is the grant of a kept turn, which is there only while no task waits.
 //! - Every change that lets the head try the store also wakes it, so no wake-up is lost.
 //! - A waiter whose wait has ended fails with `Busy` only if someone was seen to hold the key.
 //!   Otherwise it waits for the reply to the head's request, and fails with that reason.
@@ -33,25 +38,24 @@
 //! One mutex protects the map of queues, and one protects each queue. No code holds both. Tasks are
 //! woken, and grants and attempts are dropped, only after the queue's mutex has been released.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+mod batch;
+mod by_key;
+mod wait_list;
+
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::wait_list::WaitList;
+pub(crate) use self::batch::next_batch_size;
+pub(super) use self::by_key::WaitQueues;
+use self::wait_list::WaitList;
 use crate::runtime::clock::CompactInstant;
-use crate::runtime::collections::shrink_if_sparse;
 use crate::runtime::sync::Mutex;
 use crate::types::error::Error;
 use crate::types::options::{LockOptions, Mode};
 use crate::types::status::Holder;
-
-/// The queues by key. A queue exists only while a waiter, a grant or a release refers to it.
-pub(super) struct WaitQueues<G, A>(Mutex<QueuesByKey<G, A>>);
-
-type QueuesByKey<G, A> = HashMap<Arc<str>, Weak<WaitQueue<G, A>>>;
 
 pub(super) struct WaitQueue<G, A> {
     pub(super) key: Arc<str>,
@@ -73,7 +77,7 @@ pub(super) enum Position {
 
 /// Why a waiter stops waiting in the queue.
 pub(super) enum Wakeup<G, A> {
-    /// The last holder has handed off its grant.
+    /// Another task has given it a grant.
     HandedOff(G),
     /// The waiter is the head, and should try the store.
     AtHead {
@@ -81,6 +85,8 @@ pub(super) enum Wakeup<G, A> {
         attempt: Option<A>,
         /// The time before which it should not try. See [`Contention::pause_until`].
         pause_until: Option<CompactInstant>,
+        /// If this is above one, it should acquire that many grants at once.
+        batch_size: usize,
     },
     /// Its wait has ended, for this reason.
     Failed(Error),
@@ -107,11 +113,11 @@ struct State<G, A> {
     releases_begun: u64,
     /// How many of those have finished their first request, successfully or not.
     releases_tried: u64,
-    /// Is present only while the list has an entry, so that a held key takes little memory.
+    /// Is present only while it has a waiter or a kept turn, so that a held key takes little memory.
     contention: Option<Box<Contention<G, A>>>,
 }
 
-/// The part of a queue's state that is needed only while tasks wait.
+/// The part of a queue's state that is needed only while tasks or other processes wait.
 struct Contention<G, A> {
     waiters: WaitList<Waiter<G>>,
     /// The attempt that the previous head left for the present one.
@@ -128,6 +134,10 @@ struct Contention<G, A> {
     /// If the store has no queue of its own, the head waits until then after a release here, so
     /// that other processes get a turn.
     pause_until: Option<CompactInstant>,
+    /// How many grants the next head may request at once.
+    batch_limit: usize,
+    /// The grant of a kept turn, and until when it waits for a caller.
+    kept_turn: Option<(G, CompactInstant)>,
 }
 
 struct Waiter<G> {
@@ -156,79 +166,32 @@ struct AttemptKey {
 /// The tasks to wake once the mutex has been released.
 type Wakers = smallvec::SmallVec<[Waker; 2]>;
 
-impl<G, A> WaitQueues<G, A> {
-    pub(super) fn new() -> Arc<Self> {
-        Arc::new(Self(Mutex::new(HashMap::new())))
-    }
-
-    /// The queue of `key`, which is created if nothing refers to one.
-    pub(super) fn get(self: &Arc<Self>, key: &Arc<str>) -> Arc<WaitQueue<G, A>> {
-        let mut queues = self.0.lock();
-        let entry = queues.entry(key.clone()).or_default();
-        entry.upgrade().unwrap_or_else(|| {
-            let queue = Arc::new(WaitQueue {
-                key: key.clone(),
-                queues: self.clone(),
-                state: Mutex::new(State::new()),
-            });
-            *entry = Arc::downgrade(&queue);
-            queue
-        })
-    }
-
-    #[cfg(test)]
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.lock().is_empty()
-    }
-
-    /// The queue of `key`, if anything refers to one.
-    pub(super) fn find(&self, key: &str) -> Option<Arc<WaitQueue<G, A>>> {
-        self.0.lock().get(key).and_then(Weak::upgrade)
-    }
-
-    pub(super) fn waiter_count(&self, key: &str) -> usize {
-        self.find(key).map_or(0, |queue| {
-            let state = queue.state.lock();
-            let queued = state.contention.as_ref().map_or(0, |it| it.waiters.len());
-            queued + usize::from(state.has_uncontended)
-        })
-    }
-}
-
-impl<G, A> Drop for WaitQueue<G, A> {
-    fn drop(&mut self) {
-        let mut queues = self.queues.0.lock();
-        match queues.remove_entry(&self.key) {
-            // Another task created a new queue for the key before this one got the mutex.
-            Some((key, newer)) if newer.strong_count() > 0 => drop(queues.insert(key, newer)),
-            _ => shrink_if_sparse(&mut queues),
-        }
-    }
-}
-
 impl<G, A> WaitQueue<G, A> {
     /// Runs `change` under the mutex, and then wakes the tasks that it has collected.
     fn update<T>(&self, change: impl FnOnce(&mut State<G, A>, &mut Wakers) -> T) -> T {
         let mut wakers = Wakers::new();
         let mut state = self.state.lock();
         let result = change(&mut state, &mut wakers);
-        let unused = state.contention.take_if(|it| it.waiters.is_empty());
+        let unused = state.contention.take_if(|it| it.is_unused());
         drop((state, unused));
         wakers.into_iter().for_each(Waker::wake);
         result
     }
 
-    /// Puts the current task at the end of the queue.
-    pub(super) fn join(&self, options: &LockOptions, is_short_wait: bool) -> Position {
+    /// Puts the current task at the end of the queue. If a turn was kept, the task becomes the owner
+    /// of that grant.
+    pub(super) fn join(&self, options: &LockOptions, is_short_wait: bool) -> (Position, Option<G>) {
         let mut state = self.state.lock();
         let is_empty = !state.is_held && !state.has_uncontended && state.contention.is_none();
         let must_await_release = is_short_wait && state.releases_tried < state.releases_begun;
         if is_empty && !must_await_release {
             state.has_uncontended = true;
-            return Position::Uncontended;
+            return (Position::Uncontended, None);
         }
         let waiter = Waiter::new(AttemptKey::of_current_task(options), is_short_wait);
-        Position::Queued(state.contention().waiters.push_back(waiter))
+        let contention = state.contention();
+        let position = Position::Queued(contention.waiters.push_back(waiter));
+        (position, contention.kept_turn.take().map(|it| it.0))
     }
 
     /// Polls for the wake-up of the waiter at `index`. `is_timed_out` says that its wait has ended.
@@ -302,6 +265,7 @@ impl<G, A> WaitQueue<G, A> {
             state.is_held = mode == Mode::Exclusive;
             state.holders += 1;
             if let Some(contention) = &mut state.contention {
+                contention.set_batch_limit(usize::from(contention.last_error.is_none()));
                 (contention.last_error, contention.outage_since) = (None, None);
                 if state.is_held {
                     contention.fail_timed_out(busy_in_this_process, wakers);
@@ -371,6 +335,26 @@ impl<G, A> WaitQueue<G, A> {
         let mut wakers = Wakers::new();
         contention.complete(head, Ok(grant()), &mut wakers);
         Some(wakers)
+    }
+
+    /// Keeps the exclusive holder's grant for a task that joins by `until`, unless a task waits
+    /// already. It returns whether it did.
+    pub(super) fn keep_turn(&self, grant: impl FnOnce() -> G, until: CompactInstant) -> bool {
+        let mut state = self.state.lock();
+        let contention = state.contention();
+        let has_no_waiter = contention.waiters.head().is_none();
+        if has_no_waiter {
+            contention.kept_turn = Some((grant(), until));
+        }
+        has_no_waiter
+    }
+
+    /// Takes out the grant of a kept turn, if `is_over` accepts the time until which it was kept.
+    pub(super) fn end_kept_turn(&self, is_over: impl FnOnce(CompactInstant) -> bool) -> Option<G> {
+        self.update(|state, _| {
+            let kept_turn = &mut state.contention.as_mut()?.kept_turn;
+            kept_turn.take_if(|it| is_over(it.1)).map(|it| it.0)
+        })
     }
 
     /// Records that a holder has begun its release. [`on_release_tried`](Self::on_release_tried)
@@ -450,6 +434,7 @@ impl<G, A> State<G, A> {
                 waiter.is_timed_out = false;
                 waiter.waker = None;
                 return Poll::Ready(Wakeup::AtHead {
+                    batch_size: contention.batch_size(index, self.holders),
                     attempt: contention.attempt.take(),
                     pause_until: contention.pause_until.take(),
                 });
@@ -492,7 +477,13 @@ impl<G, A> Contention<G, A> {
             warned_at: None,
             timed_out: Vec::new(),
             pause_until: None,
+            batch_limit: 1,
+            kept_turn: None,
         })
+    }
+
+    fn is_unused(&self) -> bool {
+        self.waiters.is_empty() && self.kept_turn.is_none()
     }
 
     fn head(&self) -> Option<&Waiter<G>> {
