@@ -26,9 +26,7 @@ use super::key_hold::KeyHold;
 use super::key_wait::wait_for_key;
 use super::reentry;
 use super::unpolled::CancelIfUnpolled;
-use crate::process::{
-    LockerState, WaitDeadline, acquire_key, request_for_each,
-};
+use crate::process::{LockerState, WaitDeadline, acquire_key, request_for_each};
 use crate::runtime::clock::{CompactInstant, earliest};
 use crate::runtime::wakers::isolated;
 use crate::types::error::{Error, ErrorKind, Result};

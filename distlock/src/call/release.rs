@@ -38,7 +38,10 @@ pub(super) fn release_after_body(guard: Guard, body_finished: bool) -> BoxFuture
 }
 
 /// A body that finished keeps its result whatever happens here, so a failure is only logged.
-#[expect(clippy::manual_async_fn, reason = "an `async fn` would store its arguments twice")]
+#[expect(
+    clippy::manual_async_fn,
+    reason = "an `async fn` would store its arguments twice"
+)]
 fn release(guard: Guard, body_finished: bool) -> impl Future<Output = ()> {
     async move {
         if let Err(error) = guard.release().await

@@ -53,7 +53,13 @@ impl SingleTry<'_> {
 
         let (locker, handle) = (locker.clone(), self.attempt.take()?.handle);
         queue.on_granted_in_batch();
-        Some(OwnedGrant::new(locker, queue.clone(), handle, options, validity))
+        Some(OwnedGrant::new(
+            locker,
+            queue.clone(),
+            handle,
+            options,
+            validity,
+        ))
     }
 }
 

@@ -40,7 +40,11 @@ impl WaitDeadline {
     pub(crate) fn for_one_try(&self, request_timeout: Duration) -> Self {
         let now = Instant::now();
         let mut one_try = Self::new(now, Some(now), request_timeout);
-        one_try.reply_until = one_try.reply_until.into_iter().chain(self.reply_until).min();
+        one_try.reply_until = one_try
+            .reply_until
+            .into_iter()
+            .chain(self.reply_until)
+            .min();
         one_try
     }
 

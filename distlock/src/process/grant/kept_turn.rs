@@ -35,16 +35,15 @@ impl Grant {
         let locker = &self.locker;
         // The mutex is held throughout, so that a loss comes wholly before this or after it.
         let mut state = self.state.lock();
-        let may_keep = self.has_waiters
-            && state.times_kept < MAX_TIMES_KEPT
-            && self.is_turn_going_on(&state);
+        let may_keep =
+            self.has_waiters && state.times_kept < MAX_TIMES_KEPT && self.is_turn_going_on(&state);
         let Some(timer) = may_keep.then(|| TurnTimer::new(self)).flatten() else {
             return false;
         };
         // The timer is counted before this check, so a shutdown either is seen here or waits for it.
         let until = self.now() + MAX_GAP;
-        let is_kept = !locker.is_shut_down()
-            && self.queue.keep_turn(|| OwnedGrant::of(self.clone()), until);
+        let is_kept =
+            !locker.is_shut_down() && self.queue.keep_turn(|| OwnedGrant::of(self.clone()), until);
         state.times_kept += 1;
         drop(state);
         if is_kept {

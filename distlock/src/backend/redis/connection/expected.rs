@@ -134,7 +134,7 @@ fn script_accepts(script: Script, batch: &Batch, value: &Value) -> bool {
         (Script::Lock, [(op, _)], single) => matches!(
             (op.kind, single),
             (OpKind::Enqueue, Value::BulkString(_))
-                | (OpKind::Acquire, Value::Int(2))
+                | (OpKind::Acquire, Value::Int(2 | 3))
                 | (OpKind::Release, Value::Int(1))
         ),
         _ => false,
@@ -147,7 +147,7 @@ fn op_accepts(kind: OpKind, value: &Value) -> bool {
     match (kind, value) {
         (_, Value::ServerError(_)) => true,
         (OpKind::Acquire | OpKind::Enqueue | OpKind::Vote, _) => {
-            matches!(value, Value::Int(1 | 2)) || matches!(fields, 2 | 3)
+            matches!(value, Value::Int(1..=3)) || matches!(fields, 2 | 3)
         }
         (OpKind::Status | OpKind::ForceRelease, _) => *value == Value::Int(0) || fields == 5,
         (OpKind::Fence, _) => matches!(value, Value::Int(0..)),

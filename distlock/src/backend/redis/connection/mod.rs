@@ -207,10 +207,11 @@ impl Connection {
         since.is_some_and(|since| since.elapsed() > stall_timeout)
     }
 
-    /// Subscribes to `channel` ahead of the next request. The subscription ends after about two
-    /// seconds, unless this is called again.
-    pub(super) fn subscribe(&self, channel: &Arc<[u8]>) {
-        drop(self.submit(Payload::Subscribe(channel.clone()), SendFlags::default()));
+    /// Subscribes to `channel` ahead of the next request. The subscription ends about two seconds
+    /// after `duration`, unless this is called again.
+    pub(super) fn subscribe(&self, channel: &Arc<[u8]>, duration: Duration) {
+        let payload = Payload::Subscribe(channel.clone(), duration);
+        drop(self.submit(payload, SendFlags::default()));
     }
 
     /// Queues a request. It is sent even if the future is dropped, except that an acquire operation

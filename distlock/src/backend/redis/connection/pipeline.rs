@@ -101,8 +101,10 @@ impl Pipeline {
                 Payload::Op(op) if op.is_acquire() && reply.is_abandoned() => op.mark_finished(),
                 Payload::Op(op) => self.add_to_batch(op, flags, reply),
                 Payload::Commands(commands) => self.send_commands(&commands, reply),
-                Payload::Subscribe(channel) if self.may_subscribe() => self.subscribe(&channel),
-                Payload::Subscribe(_) => {}
+                Payload::Subscribe(channel, duration) if self.may_subscribe() => {
+                    self.subscribe(&channel, duration)
+                }
+                Payload::Subscribe(..) => {}
             }
         }
         self.flush_batches();
@@ -155,7 +157,7 @@ impl Pipeline {
             self.flush_batches();
         }
         if let Some(channel) = op.channel_to_subscribe() {
-            self.subscribe(channel);
+            self.subscribe(channel, Duration::ZERO);
         }
         if flags.asking {
             self.write(&cmd("ASKING"), Expected::Asking);
@@ -222,9 +224,9 @@ impl Pipeline {
         self.server_info.pubsub_mode == PubSubMode::Sharded
     }
 
-    /// Subscribes to `channel`, or keeps an existing subscription alive.
-    fn subscribe(&mut self, channel: &Arc<[u8]>) {
-        if self.matcher.subscriptions.touch(channel) {
+    /// Subscribes to `channel`, or keeps an existing subscription alive, for `duration` and a little more.
+    fn subscribe(&mut self, channel: &Arc<[u8]>, duration: Duration) {
+        if self.matcher.subscriptions.touch(channel, duration) {
             let change = match self.has_shard_channels() {
                 true => SubscriptionChange::ShardSubscribe,
                 false => SubscriptionChange::Subscribe,

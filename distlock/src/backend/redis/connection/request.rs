@@ -1,6 +1,7 @@
 //! A request as a caller submits it to a connection.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use redis::Cmd;
 
@@ -13,8 +14,8 @@ pub(crate) enum Payload {
     Op(Op),
     /// Plain commands. The reply is an array with a value for each.
     Commands(Vec<Cmd>),
-    /// A subscription to a channel. The caller gets no reply.
-    Subscribe(Arc<[u8]>),
+    /// A subscription to a channel, which is needed for this long. The caller gets no reply.
+    Subscribe(Arc<[u8]>, Duration),
 }
 
 /// What a request does to a lock, which decides whether a given server may receive it.

@@ -59,7 +59,7 @@ impl Subscriber {
 
     /// Removes the subscriptions from `requests`, for the next `poll` to write.
     pub(super) fn take_subscriptions(&mut self, requests: &mut Vec<Request>) {
-        let is_subscription = |it: &mut Request| matches!(it.payload, Payload::Subscribe(_));
+        let is_subscription = |it: &mut Request| matches!(it.payload, Payload::Subscribe(..));
         self.add(|pipeline| pipeline.send(requests.extract_if(.., is_subscription)));
     }
 

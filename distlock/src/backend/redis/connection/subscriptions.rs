@@ -8,17 +8,22 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// How long an unused subscription is kept. A waiter polls several times within this.
+/// How long an unused subscription is kept. A waiter polls several times within this, unless it has
+/// asked for the subscription to last longer.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The time at which each channel was last used. Only the connection's task has access.
+/// The time until which each channel is in use. Only the connection's task has access.
 #[derive(Default)]
 pub(super) struct Subscriptions(HashMap<Arc<[u8]>, Instant>);
 
 impl Subscriptions {
-    /// Marks `channel` as used, and returns whether the connection must still subscribe to it.
-    pub(super) fn touch(&mut self, channel: &Arc<[u8]>) -> bool {
-        self.0.insert(channel.clone(), Instant::now()).is_none()
+    /// Marks `channel` as used for `duration`, and returns whether the connection must still subscribe
+    /// to it.
+    pub(super) fn touch(&mut self, channel: &Arc<[u8]>, duration: Duration) -> bool {
+        let known = self.0.get(channel).copied();
+        let until = Instant::now() + duration;
+        (self.0).insert(channel.clone(), known.map_or(until, |it| it.max(until)));
+        known.is_none()
     }
 
     /// Forgets a subscription that failed or that the server ended, so that its next use repeats

@@ -55,7 +55,7 @@ pub(crate) fn script_call<'a>(
 ) {
     let keys: usize = ops
         .clone()
-        .map(|op| usize::from(op.uses_lock_key()) + op.aux_keys().len())
+        .map(|op| usize::from(op.uses_lock_key()) + op.aux_keys().count())
         .sum();
     let arguments_per_op = match script {
         Script::Release => 1,
@@ -81,7 +81,7 @@ pub(crate) fn script_call<'a>(
         if op.uses_lock_key() {
             bulk(lock, out);
         }
-        for &aux in op.aux_keys() {
+        for aux in op.aux_keys() {
             bulk([&aux_key(&lock.concat(), aux)], out);
         }
     }

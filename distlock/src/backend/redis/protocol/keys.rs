@@ -21,6 +21,8 @@ pub(crate) enum AuxKey {
     Fence = b'f' as isize,
     /// Under Redlock, the mode of a waiter that holders of another mode would otherwise starve.
     Intent = b'w' as isize,
+    /// Under Redlock, the sorted set that tells which permit indexes are taken.
+    Indexes = b'i' as isize,
 }
 
 /// The cluster slot of `key`. If the key has a hash tag, which is non-empty text between its first

@@ -18,6 +18,8 @@ pub(crate) struct LockOwner {
     /// The part of the owner token that tells this handle from the others of its `Locker`.
     pub(crate) serial: u64,
     pub(crate) mode: Mode,
+    /// Whether this is a permit under Redlock, whose index is in the serial.
+    has_index: bool,
     /// The number of acquires that were submitted and may still run on the server.
     ///
     /// It is `SeqCst`, so that an acquire and a release that start together cannot both miss the
@@ -40,16 +42,34 @@ impl LockOwner {
         serial: u64,
         mode: Mode,
     ) -> Arc<Self> {
+        Arc::new(Self::unshared(keyspace, key, serial, mode))
+    }
+
+    /// An owner on one server of a Redlock.
+    pub(crate) fn for_redlock(
+        keyspace: &Arc<KeySpace>,
+        key: &Arc<str>,
+        serial: u64,
+        mode: Mode,
+    ) -> Arc<Self> {
         Arc::new(Self {
+            has_index: matches!(mode, Mode::Permits(_)),
+            ..Self::unshared(keyspace, key, serial, mode)
+        })
+    }
+
+    fn unshared(keyspace: &Arc<KeySpace>, key: &Arc<str>, serial: u64, mode: Mode) -> Self {
+        Self {
             keyspace: keyspace.clone(),
             key: key.clone(),
             serial,
             mode,
+            has_index: false,
             acquires_in_flight: AtomicU32::new(0),
             written: AtomicBool::new(false),
             cleanup_was_sent: AtomicBool::new(false),
             set_at_ms: AtomicU64::new(0),
-        })
+        }
     }
 
     pub(crate) fn slot(&self) -> u16 {
@@ -79,6 +99,7 @@ impl LockOwner {
         match self.mode {
             Mode::Exclusive => "x".into(),
             Mode::Shared => "s".into(),
+            Mode::Permits(permits) if self.has_index => format!("i{permits}").into(),
             Mode::Permits(permits) => format!("p{permits}").into(),
         }
     }
@@ -210,13 +231,15 @@ impl Op {
     }
 
     /// The operation's other keys, in the order that `select_keys` in `lock.lua` expects.
-    pub(super) fn aux_keys(&self) -> &'static [AuxKey] {
-        match self.kind {
+    pub(super) fn aux_keys(&self) -> impl Iterator<Item = AuxKey> {
+        let of_verb: &[AuxKey] = match self.kind {
             OpKind::SetNx | OpKind::FastRelease | OpKind::FastRenew | OpKind::RenewMarker => &[],
             OpKind::Renew | OpKind::RenewHolder => &[AuxKey::Holders],
             OpKind::Vote => &[AuxKey::Holders, AuxKey::Intent],
             OpKind::Fence => &[AuxKey::Holders, AuxKey::Fence],
             _ => &[AuxKey::Holders, AuxKey::Queue],
-        }
+        };
+        let indexes = self.owner.has_index.then_some(AuxKey::Indexes);
+        of_verb.iter().copied().chain(indexes)
     }
 }

@@ -282,10 +282,10 @@ fn only_a_denial_ends_the_use_of_subscriptions() {
     ] {
         let mut pipeline = Pipeline::new(ServerInfo::default(), None);
         let channel = Arc::from(&b"c0"[..]);
-        pipeline.subscribe(&channel);
+        pipeline.subscribe(&channel, Duration::ZERO);
         let frame = Frame::from(parse(reply));
         assert_eq!(pipeline.matcher.receive(frame), Ok(event));
-        pipeline.subscribe(&channel);
+        pipeline.subscribe(&channel, Duration::ZERO);
         assert!(!pipeline.is_idle(), "it subscribes again");
     }
 }

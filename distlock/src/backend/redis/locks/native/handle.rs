@@ -71,6 +71,9 @@ use crate::types::options::{LockOptions, Mode};
 /// long a frozen waiter keeps the others out.
 const HANDOFF_TTL: Duration = Duration::from_secs(1);
 
+/// How many entries make up the front of a queue. `lock.lua` has the same number.
+const FRONT: u32 = 64;
+
 pub(crate) struct NativeHandle {
     deployment: Arc<Deployment>,
     /// Durations are kept in milliseconds, which makes each held lock smaller.
@@ -86,6 +89,8 @@ pub(crate) struct NativeHandle {
 struct State {
     /// Whether the lock was granted with nobody in the queue, so that `release.lua` may suffice.
     no_waiters: bool,
+    /// Whether the lock was granted with others in the queue. Both are false if that is not known.
+    has_waiters: bool,
     /// A connection that is known to carry the only acquire that can be in flight, or else zero.
     ///
     /// It stays set if that acquire's future is dropped, even after its reply has come. So it must
@@ -114,7 +119,7 @@ impl IfBusy {
 pub(crate) struct AcquireReply {
     pub(crate) result: AcquireResult,
     /// Under Redlock, a permit that is free on this server, if only the requested one was taken.
-    pub(crate) free_permit_index: Option<u16>,
+    pub(crate) free_permit_index: Option<u32>,
 }
 
 impl NativeHandle {
@@ -231,10 +236,11 @@ impl NativeHandle {
         } = response.inspect_err(on_error)?;
 
         let hint = &self.deployment.contention_hint;
-        let (holder, ms_left, free_permit_index) = match (&value, value.as_sequence()) {
-            // `SET` grants with OK. The script grants with 1, or with 2 if others may be waiting.
-            (Value::Okay | Value::Int(1 | 2), _) => {
-                state.no_waiters = value != Value::Int(2);
+        let (holder, ms_left, third_field) = match (&value, value.as_sequence()) {
+            // `SET` grants with OK. The script grants with 1, 2 or 3, as `acquire` there explains.
+            (Value::Okay | Value::Int(1..=3), _) => {
+                state.no_waiters = !matches!(value, Value::Int(2 | 3));
+                state.has_waiters = value == Value::Int(3);
                 if kind != OpKind::SetNx && state.no_waiters {
                     hint.record(&self.owner().key, false);
                 }
@@ -250,8 +256,8 @@ impl NativeHandle {
             // The script's fast path has added our entry, and returns the lock's value.
             (Value::BulkString(holder), _) => (parse_holder(holder), -1, None),
             (_, Some([Value::BulkString(holder), Value::Int(ms_left), rest @ ..])) => {
-                let index = rest.first().and_then(|it| from_redis_value_ref(it).ok());
-                (parse_holder(holder), *ms_left, index)
+                let number = rest.first().and_then(|it| from_redis_value_ref(it).ok());
+                (parse_holder(holder), *ms_left, number)
             }
             _ => return Err(unexpected_reply(&value)),
         };
@@ -264,9 +270,16 @@ impl NativeHandle {
         }
         // Only a distlock holder hands the key off. Behind any other, the caller must poll.
         let will_be_notified = is_queued && holder.is_some() && connection.channel().is_some();
-        let until_expiry =
-            u64::try_from(ms_left).map_or(POLL_INTERVAL, |ms| Duration::from_millis(ms + 1));
-        let retry = will_be_notified.then_some(POLL_INTERVAL.min(until_expiry));
+        let (free_permit_index, entries_ahead) = match kind {
+            OpKind::Vote => (third_field, 0),
+            _ => (None, third_field.unwrap_or(0)),
+        };
+        let retry = will_be_notified.then(|| poll_interval(entries_ahead, ms_left));
+        if let Some(retry) = retry.filter(|&retry| retry > POLL_INTERVAL)
+            && let Some(channel) = (state.entry.as_ref()).and_then(|it| it.shard_channel.as_ref())
+        {
+            connection.subscribe(channel, retry);
+        }
         Ok(AcquireReply {
             result: AcquireResult::Busy { holder, retry },
             free_permit_index,
@@ -345,8 +358,8 @@ impl NativeHandle {
         if state.entry.is_some() {
             (self.deployment.notifications).unregister(self.owner().serial);
         }
-        // An acquire that is still in flight could add the entry again. The release must then be
-        // able to remove it.
+        // An acquire that may still be in flight could add the entry again, or may have added a second
+        // copy. The release must then remove it, or it would be granted the lock.
         if self.in_flight.count() == 0 {
             state.entry = None;
         }
@@ -511,13 +524,26 @@ impl NativeHandle {
             .router
             .send(self.route(access), payload)
             .await?;
-        Ok(matches!(response.value, Value::Int(1 | 2)))
+        Ok(matches!(response.value, Value::Int(1..=3)))
     }
 
     /// Acquires a held Redlock on one server that has lost the key, or never granted it.
     pub(crate) async fn vote_again(&self, expiry: Duration) -> Result<bool> {
         // The renewal waits for the replicas, if the URL asks for that.
         Ok(self.reacquire(Access::Grant, expiry).await? && self.renew(expiry).await?)
+    }
+}
+
+/// How long a waiter with this many entries ahead of it relies on a notification. `ms_left` is the time
+/// until the holder expires, or negative if that is not known.
+///
+/// A poll searches the queue, so waiters that all polled equally often would load the server with the
+/// square of their number. Only those at the front need to notice a dead holder quickly, and the script
+/// wakes a waiter that has moved there.
+fn poll_interval(entries_ahead: u32, ms_left: i64) -> Duration {
+    match u64::try_from(ms_left) {
+        Ok(ms) if entries_ahead < FRONT => POLL_INTERVAL.min(Duration::from_millis(ms + 1)),
+        _ => POLL_INTERVAL * (1 + entries_ahead / FRONT),
     }
 }
 
@@ -540,6 +566,10 @@ impl LockHandle for NativeHandle {
 
     fn can_enqueue(&self) -> bool {
         self.deployment.notifications.are_available()
+    }
+
+    fn has_waiters(&self) -> bool {
+        self.state.lock().has_waiters
     }
 
     fn renew(&self, expiry: Duration) -> BackendFuture<'_, bool> {

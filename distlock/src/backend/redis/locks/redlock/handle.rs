@@ -45,6 +45,7 @@ pub(super) const MAX_PERMITS: u64 = 10_000;
 pub(super) struct RedlockHandle {
     servers: Arc<[Arc<Deployment>]>,
     keyspace: Arc<KeySpace>,
+    first_index: u64,
     key: Arc<str>,
     options: LockOptions,
     /// The current round. The mutex is never held across an await.
@@ -65,6 +66,7 @@ impl RedlockHandle {
         Self {
             servers: backend.servers.clone(),
             keyspace: backend.keyspace.clone(),
+            first_index: backend.first_index,
             key: key.clone(),
             options: *options,
             round: Mutex::default(),
@@ -86,16 +88,22 @@ impl RedlockHandle {
         votes::collect(&self.servers, requests, is_decided).await
     }
 
-    fn begin_round(&self, permit_index: u64) {
-        let serial = self.keyspace.next_serial() * MAX_PERMITS + permit_index;
+    /// Returns the round's permit index. If no `free_index` is known, the rounds of one `Locker` take
+    /// consecutive indexes, so that its own callers do not try the same one.
+    fn begin_round(&self, free_index: Option<u64>, permits: u64) -> u64 {
+        let serial = self.keyspace.next_serial();
+        let permit_index = free_index.unwrap_or(self.first_index + serial) % permits;
+        let serial = serial * MAX_PERMITS + permit_index;
         let handles = self.servers.iter().map(|server| {
-            let owner = LockOwner::new(&self.keyspace, &self.key, serial, self.options.mode);
+            let owner =
+                LockOwner::for_redlock(&self.keyspace, &self.key, serial, self.options.mode);
             Arc::new(NativeHandle::new(server.clone(), owner, &self.options))
         });
         *self.round.lock() = Round {
             handles: handles.collect(),
             pending_acquires: None,
         };
+        permit_index
     }
 
     async fn acquire(&self, will_wait: bool) -> Result<AcquireResult> {
@@ -103,14 +111,13 @@ impl RedlockHandle {
             Mode::Permits(permits) => u64::from(permits),
             _ => 1,
         };
-        // Starting at a random permit keeps contenders from all trying the same one.
-        let mut permit_index = uuid::Uuid::new_v4().as_u64_pair().1 % permits;
+        let mut free_index = None;
         let mut pauses = backoff(Duration::from_millis(8)).take(MAX_ROUNDS - 1);
         loop {
             // An earlier call may have left a round behind. A release that fails here is sent again
             // in the background, and cannot affect the new round.
             let _ = self.release_round(Duration::ZERO).await;
-            self.begin_round(permit_index);
+            let permit_index = self.begin_round(free_index, permits);
             let sent = Instant::now();
             // Half of an even number of servers can prevent a grant, but it takes a quorum of
             // replies to tell a busy lock from an outage.
@@ -131,12 +138,11 @@ impl RedlockHandle {
             self.round.lock().handles.clear();
             votes.require_quorum()?;
 
-            // Each server reports its next free permit. Try the farthest one, because every earlier
-            // permit is taken on at least one server.
-            let free_index = (votes.replies())
+            // Each server reports a permit that it has free. If they differ, try the farthest one, so
+            // that the rounds do not go back and forth between two that are each taken somewhere.
+            free_index = (votes.replies())
                 .filter_map(|reply| reply.free_permit_index.map(u64::from))
                 .max_by_key(|free| (free + permits - permit_index) % permits);
-            permit_index = free_index.unwrap_or(permit_index) % permits;
 
             // The servers are split if no holder has a majority, even with those that did not
             // reply.

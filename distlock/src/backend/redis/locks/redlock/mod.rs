@@ -28,6 +28,9 @@ pub(crate) struct Redlock {
     /// One deployment for each host in the URL.
     servers: Arc<[Arc<Deployment>]>,
     keyspace: Arc<KeySpace>,
+    /// Where this `Locker` begins to look for free permits. It is random, so that the others begin
+    /// elsewhere.
+    first_index: u64,
 }
 
 impl Redlock {
@@ -35,6 +38,7 @@ impl Redlock {
         Self {
             servers: servers.into(),
             keyspace,
+            first_index: uuid::Uuid::new_v4().as_u64_pair().1 % MAX_PERMITS,
         }
     }
 

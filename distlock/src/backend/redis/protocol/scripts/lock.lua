@@ -1,9 +1,10 @@
 -- Runs operations on locks, one or many in a call. docs/redis-format.md describes what is stored.
 --
 -- Each operation has five arguments: a verb, the owner token, the mode ('x' for exclusive, 's' for
--- shared, 'p' and a number for permits), a number, and the caller's queue entry or ''. Its keys are
--- listed at `select_keys`. The very last argument is the caller's time, which is only displayed.
--- The reply is an array with a value or an error for each operation. A fast path replies without
+-- shared, 'p' and a number for permits, or 'i' and that number under Redlock), a number, and the
+-- caller's queue entry or ''. Its keys are listed at `select_keys`. The very last argument is the
+-- caller's time, which is only displayed.
+-- The reply is an array with a value or an error for each operation. A fast path may reply without
 -- the array.
 --
 -- These hold for every operation:
@@ -14,7 +15,7 @@
 --   readers or permits belongs to no one holder, so `renew_marker` checks only its mode.
 -- * Every operation except `force_release` is safe to run twice, because a client repeats a request
 --   whose reply it did not get.
--- * Numbers become text through string.format, because Lua's own conversion would round them.
+-- * Times become text through string.format, because Lua's own conversion would round them.
 --
 -- Kvrocks is weaker than Redis in two ways. A key can expire between two commands of a script. So
 -- the lock's value is written only by a SET that gives or keeps an expiry, and a lease counts as
@@ -25,12 +26,13 @@ local call, format = redis.call, string.format
 
 local QUEUE_MS = '5000' -- A queue expires this long after a waiter last polled.
 local SILENT_MS = 1000 -- A head waiter that keeps others out must poll this often to keep its place.
+local FRONT = 64 -- This many waiters poll often. Those behind them poll less, the further back they are.
 local INTENT_MS = '250' -- An intent lasts this long, which is well above a waiter's longest pause.
 local FENCE_MS = 60000 -- A fencing counter expires this long after the time that its number encodes.
 
 -- The keys of the current operation. The fast paths below use the first three as they are set here.
 local lock, holders, queue = KEYS[1], KEYS[2], KEYS[3]
-local intent, fence_counter
+local intent, fence_counter, indexes
 local caller_time = ARGV[#ARGV]
 -- The head of the queue, if a fast path has removed it and left it for `grant_to_waiters`.
 local popped_entry
@@ -40,6 +42,20 @@ local popped_entry
 local function notify(publish_kind, channel, message)
   local receivers = redis.pcall(publish_kind == 'S' and 'SPUBLISH' or 'PUBLISH', channel, message)
   return type(receivers) == 'number' and receivers > 0
+end
+
+-- Makes the waiter at `index` in the queue try again, if there is one.
+local function wake_waiter(index)
+  local publish_kind, waiter, channel =
+    (call('LINDEX', queue, index) or ''):match(' (%u) (%S+) (.*)$')
+  if publish_kind then notify(publish_kind, channel, '?' .. waiter) end
+end
+
+-- Removes and returns the first entry. The waiter that has thereby moved to the front must learn that.
+local function pop_head()
+  local head = call('LPOP', queue)
+  if head then wake_waiter(FRONT - 1) end
+  return head
 end
 
 -- Makes a key last for at least `ms`, and returns false if the key is gone. It never shortens the
@@ -62,14 +78,13 @@ if #ARGV == 6 and ARGV[3] == 'x' then
   if type(value) == 'string' then
     local is_ours = value:find(token .. '@', 1, true) == 1
     if joins and not is_ours and value:sub(-1) == '+' and value:find('dl1:', 1, true) == 1 then
-      call('RPUSH', queue, entry)
+      local ahead = call('RPUSH', queue, entry) - 1
       call('PEXPIRE', queue, QUEUE_MS)
-      return value
+      return ahead < FRONT and value or { { value, -1, ahead } }
     elseif is_ours and confirms and extend_key(lock, ARGV[4]) then
-      call('LREM', queue, '0', entry) -- An entry that stayed would be granted the lock again.
-      return 2
+      return 2 + call('EXISTS', queue)
     elseif is_ours and releases then
-      popped_entry = call('LPOP', queue)
+      popped_entry = pop_head()
       if not popped_entry then return call('DEL', lock) end
       local handoff_ms, publish_kind, waiter, channel =
         popped_entry:match('^x (%d+) (%u) (%S+) (.*)$')
@@ -219,9 +234,16 @@ local function set_head(entry)
   end
 end
 
+-- The search stops at the first match, so that a waiter at the front does not pay for a long queue.
+-- An `enqueue` that arrives late can add a second copy. Its caller then sends the entry with its
+-- release, and repeats that release.
 local function leave_queue(entry)
-  if entry == '' or call('LREM', queue, '0', entry) > 0 then return end
-  if is_head_with_timestamp(entry) then call('LPOP', queue) end
+  if entry == '' then return end
+  if is_head_with_timestamp(entry) then
+    pop_head()
+  elseif call('LREM', queue, '1', entry) > 0 then
+    wake_waiter(FRONT - 1)
+  end
 end
 
 -- A head waiter that does not fit, such as a writer behind readers, keeps later waiters out who
@@ -244,7 +266,7 @@ local function grant_to_waiters(value, caller)
     if must_peek then
       head = call('LINDEX', queue, '0')
     else
-      head = popped_entry or call('LPOP', queue)
+      head = popped_entry or pop_head()
     end
     popped_entry = nil
     if not head then return value, true end
@@ -264,7 +286,7 @@ local function grant_to_waiters(value, caller)
       if marker_mode(value) == mode then break end
       if head_is_alive(head, timestamp, publish_kind, channel) then break end
     end
-    if must_peek then call('LPOP', queue) end
+    if must_peek then pop_head() end
     if fits and not is_holder(value, token, mode) then
       -- The grant comes first, so that an error between the two steps leaves no false message.
       value = add_holder(value, token, mode, handoff_ms, '+')
@@ -274,18 +296,78 @@ local function grant_to_waiters(value, caller)
   return value, false
 end
 
+---- The indexes of permits ----
+-- Under Redlock each permit has an index, which is the last four digits of the token's serial.
+-- Counting holders on each server would admit too many, since their majorities can differ.
+--
+-- The sorted set `indexes` saves reading all the holders to find a free index. A taken index has its
+-- holder's expiry as its score, and a free one has a lower score or none. The marker is a member
+-- too, with the lowest score, which shows that the set is about the present holders. An index is
+-- entered after its holder is added, and freed before that is removed. So each taken index in the set
+-- has a holder. A holder may be missing from it, because older clients do not write it.
+
+local FREE = '1'
+
+local function permit_index(token)
+  return tonumber(token:match('^dl1:%x+:%d*(%d%d%d%d):'))
+end
+
+-- Follows each operation of a caller with an index.
+local function update_indexes(token, mode)
+  local value = read_lock()
+  if marker_mode(value) ~= mode then return call('DEL', indexes) end
+  local expiry = call('ZSCORE', holders, token) or call('ZSCORE', holders, token .. '~')
+  if expiry then
+    if not call('ZSCORE', indexes, value) then
+      call('DEL', indexes)
+      call('ZADD', indexes, '0', value)
+    end
+    call('ZADD', indexes, expiry, permit_index(token))
+  end
+  call('PEXPIRE', indexes, format('%d', call('PTTL', lock)))
+end
+
+-- Whether `indexes` has as many taken indexes as there are holders, and so has all of theirs.
+local function has_all_indexes(value, holder_count)
+  if holder_count == 0 then return false end
+  local expiry = call('ZRANGE', indexes, -holder_count, -holder_count, 'WITHSCORES')[2]
+  return (tonumber(expiry) or 0) > now_ms() and call('ZSCORE', indexes, value)
+end
+
+-- The permit index of `token` if no holder has it, and otherwise one that is free. The lock must have
+-- room, and no expired holders.
+local function free_permit_index(value, token, mode)
+  local index, permits = permit_index(token), tonumber(mode:sub(2))
+  if not value then return index end
+  local holder_count = call('ZCARD', holders)
+  if not has_all_indexes(value, holder_count) then
+    local taken = {}
+    for _, holder in ipairs(call('ZRANGE', holders, '0', '-1')) do
+      taken[permit_index(holder) or -1] = true
+    end
+    while taken[index] do index = (index + 1) % permits end
+    return index
+  end
+  if (tonumber(call('ZSCORE', indexes, index)) or 0) <= now_ms() then return index end
+  -- The first caller to find its index taken enters all the free ones. They sort after the marker.
+  if call('ZCARD', indexes) <= permits then
+    for free = 0, permits - 1 do call('ZADD', indexes, 'NX', FREE, free) end
+  end
+  local rank = 1 + index % (permits - holder_count)
+  local free = tonumber(call('ZRANGE', indexes, rank, rank)[1])
+  return free ~= index and free or (index + 1) % permits
+end
+
 ---- The operations ----
 
--- Grants the lock for `ms`. Returns 1 if it is granted, and 2 if it is granted and others may be
--- waiting. Otherwise it returns {holder, milliseconds until that expires or -1}, and puts a caller
--- with an `entry` in the queue. `is_new_entry` says that the entry cannot be there yet.
+-- Grants the lock for `ms`. A grant returns 1 if `release.lua` may free it, 3 if others are waiting,
+-- and otherwise 2. A refusal puts a caller with an `entry` in the queue, and returns {holder,
+-- milliseconds until that expires or -1, entries ahead of the caller's}. `is_new_entry` says that the
+-- entry cannot be there yet.
 local function acquire(token, mode, ms, entry, is_new_entry)
   -- The caller already holds the lock after a hand-off, or if its last reply was lost.
   local is_ours, value = extend_if_holder(token, mode, ms)
-  if is_ours then
-    leave_queue(entry) -- An entry that stayed would be granted the lock again.
-    return 2
-  end
+  if is_ours then return 2 + call('EXISTS', queue) end
 
   local is_first
   value, is_first = grant_to_waiters(value, token)
@@ -295,14 +377,16 @@ local function acquire(token, mode, ms, entry, is_new_entry)
     if not is_new_entry then leave_queue(entry) end
     if mode ~= 'x' or call('EXISTS', queue) == 0 then return 1 end
     add_holder(value, token, mode, ms, '+')
-    return 2
+    return 3
   end
 
+  local ahead
   if entry ~= '' then
-    if is_new_entry then
-      call('RPUSH', queue, entry)
-    elseif not call('LPOS', queue, entry) then
-      if is_head_with_timestamp(entry) then set_head(entry) else call('RPUSH', queue, entry) end
+    ahead = not is_new_entry and call('LPOS', queue, entry)
+    if not ahead and not is_new_entry and is_head_with_timestamp(entry) then
+      set_head(entry)
+    elseif not ahead then
+      ahead = call('RPUSH', queue, entry) - 1
     end
     call('PEXPIRE', queue, QUEUE_MS)
     if value:sub(1, 4) == 'dl1:' then
@@ -311,32 +395,17 @@ local function acquire(token, mode, ms, entry, is_new_entry)
         call('SET', lock, value .. '+', 'XX', 'KEEPTTL')
       elseif is_new_entry then
         -- A contended lock is handed off long before it expires, so its expiry is not read.
-        return { value, -1 }
+        return { value, -1, ahead }
       end
     end
   end
-  return { next_to_expire(value) }
+  local holder, ms_left = next_to_expire(value)
+  return { holder, ms_left, ahead }
 end
 
 -- An acquire by a caller that has not been in the queue before.
 local function enqueue(token, mode, ms, entry)
   return acquire(token, mode, ms, entry, true)
-end
-
--- Under Redlock each permit has an index, which is the last four digits of the token's serial.
--- Counting holders on each server would admit too many, since their majorities can differ.
-local function permit_index(token)
-  return tonumber(token:match('^dl1:%x+:%d*(%d%d%d%d):'))
-end
-
--- The permit index of `token` if no holder has it, and otherwise the next one that is free.
-local function free_permit_index(value, token, mode)
-  local index, taken = permit_index(token), {}
-  for _, holder in ipairs(value and call('ZRANGE', holders, '0', '-1') or {}) do
-    taken[permit_index(holder) or -1] = true
-  end
-  while taken[index] do index = (index + 1) % mode:sub(2) end
-  return index
 end
 
 -- An acquire on one server of a Redlock. It uses no queue, since the servers' queues could disagree.
@@ -373,6 +442,7 @@ local function release(token, mode, keep_ms, entry)
     grant_to_waiters(value)
     return 0
   end
+  if indexes then call('ZADD', indexes, 'XX', FREE, permit_index(token)) end
   if keep_ms ~= '0' then
     -- The token gets a '~', so that a renewal that is still in flight no longer matches it.
     if mode == 'x' then
@@ -383,9 +453,7 @@ local function release(token, mode, keep_ms, entry)
       remove_holder(add_holder(value, token .. '~', mode, keep_ms), token, mode)
     end
     -- The head waiter expects a hand-off. This makes it try again, and so learn the new expiry.
-    local publish_kind, waiter, channel =
-      (call('LINDEX', queue, '0') or ''):match(' (%u) (%S+) (.*)$')
-    if publish_kind then notify(publish_kind, channel, '?' .. waiter) end
+    wake_waiter('0')
   elseif mode ~= 'x' then
     grant_to_waiters(remove_holder(value, token, mode))
   elseif not grant_to_waiters(false) then
@@ -477,13 +545,27 @@ local function select_keys(verb, first)
   return 3
 end
 
+-- Runs an operation on a permit with an index. The set `indexes` follows its other keys.
+local function run_with_index(operation, token, mode, number, entry)
+  mode = 'p' .. mode:sub(2)
+  local reply = operation(token, mode, number, entry)
+  update_indexes(token, mode)
+  return reply
+end
+
 local replies, next_key = {}, 1
 for arg = 1, #ARGV - 1, 5 do
-  local verb = ARGV[arg]
+  local verb, token, mode, number, entry = unpack(ARGV, arg, arg + 4)
   next_key = next_key + select_keys(verb, next_key)
+  indexes = mode:sub(1, 1) == 'i' and KEYS[next_key]
   -- An operation that fails must not stop the others, which belong to other callers.
-  local ok, reply =
-    pcall(operations[verb], ARGV[arg + 1], ARGV[arg + 2], ARGV[arg + 3], ARGV[arg + 4])
+  local ok, reply
+  if indexes then
+    next_key = next_key + 1
+    ok, reply = pcall(run_with_index, operations[verb], token, mode, number, entry)
+  else
+    ok, reply = pcall(operations[verb], token, mode, number, entry)
+  end
   if not ok then
     reply = { err = type(reply) == 'table' and reply.err or tostring(reply) }
   end
