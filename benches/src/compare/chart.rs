@@ -78,7 +78,7 @@ fn panel(area: &Area, result: &WorkloadResults) -> Result<()> {
     for (entry, row) in entries.iter().zip(0..) {
         let y = TITLE_HEIGHT + row * ROW_HEIGHT + ROW_HEIGHT / 2;
         let (colour, style) = match entry.contender.lock {
-            Lock::Distlock => (DISTLOCK_COLOUR, FontStyle::Bold),
+            lock if lock.is_distlock() => (DISTLOCK_COLOUR, FontStyle::Bold),
             Lock::LocalMutex => (LIMIT_COLOUR, FontStyle::Italic),
             _ => (PEER_COLOUR, FontStyle::Normal),
         };

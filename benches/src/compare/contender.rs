@@ -13,6 +13,10 @@ use super::workload::Workload;
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Lock {
     Distlock,
+    /// distlock with `await_release(false)`.
+    DistlockNoAwait,
+    /// distlock with a `local_handoff` of zero.
+    DistlockNoHandoff,
     Rslock,
     Redisson,
     RedissonFair,
@@ -41,8 +45,33 @@ impl Lock {
         }
     }
 
+    pub fn is_distlock(self) -> bool {
+        matches!(
+            self,
+            Self::Distlock | Self::DistlockNoAwait | Self::DistlockNoHandoff
+        )
+    }
+
     pub fn is_peer(self) -> bool {
-        !matches!(self, Self::Distlock | Self::LocalMutex | Self::Broken)
+        !self.is_distlock() && !matches!(self, Self::LocalMutex | Self::Broken)
+    }
+
+    /// The builder's call by which this lock differs from distlock at its defaults.
+    pub fn builder_call(self) -> Option<&'static str> {
+        match self {
+            Self::DistlockNoAwait => Some("await_release(false)"),
+            Self::DistlockNoHandoff => Some("local_handoff(0)"),
+            _ => None,
+        }
+    }
+
+    /// Returns whether this lock runs on `workload` when the command line names no lock.
+    fn runs_by_default(self, workload: Workload) -> bool {
+        match self {
+            Self::DistlockNoAwait => workload == Workload::Single,
+            Self::DistlockNoHandoff | Self::Broken => false,
+            _ => true,
+        }
     }
 
     /// The settings that run in addition to the defaults. They are the best that `--sweep` found.
@@ -82,11 +111,11 @@ pub struct Contender {
 }
 
 impl Contender {
-    /// Every real lock at its defaults.
-    pub fn all() -> Vec<Self> {
+    /// The locks that run on `workload` when the command line names none.
+    pub fn defaults(workload: Workload) -> Vec<Self> {
         let locks = Lock::value_variants()
             .iter()
-            .filter(|&&lock| lock != Lock::Broken);
+            .filter(|lock| lock.runs_by_default(workload));
         locks
             .map(|&lock| Self {
                 lock,
@@ -112,6 +141,9 @@ impl Contender {
     }
 
     pub fn label(self) -> String {
+        if let Some(call) = self.lock.builder_call() {
+            return format!("distlock, {call}");
+        }
         let name = match self.lock {
             Lock::Redisson => "Redisson RLock".into(),
             Lock::RedissonFair => "Redisson fair".into(),

@@ -76,7 +76,7 @@ impl Fixture {
         let () = self.server.query(&["SET", &job.counter(), "0"])?;
 
         let language = contender.lock.language();
-        // distlock's global locker can be set only once, so a Rust worker serves only one address.
+        // A Rust worker keeps its connections between jobs, so it serves only one address.
         let proxied = language == Language::Rust && workload.is_delayed();
         // Several JVMs on a few cores spend minutes in the optimizing compiler, and are
         // several times slower meanwhile than with the first compiler alone.

@@ -38,12 +38,18 @@ pub struct Options {
     /// The workloads to run, separated by commas [default: all]
     #[arg(short, long, value_delimiter = ',')]
     workloads: Vec<Workload>,
-    /// The locks to run, separated by commas [default: all but `broken`]
+    /// The locks to run, separated by commas
     ///
     /// distlock, rslock, redisson, redisson-fair, redsync, rueidislock, loop, limit, or broken,
     /// which does not lock and must fail the run. A plain name runs at its defaults and at its tuned
     /// settings. NAME@N runs only the setting N, which is the retry delay in ms, rueidislock's key
     /// majority, or Redisson's fixed lease in seconds.
+    ///
+    /// distlock-no-await is distlock with await_release(false), and distlock-no-handoff is distlock
+    /// with a local_handoff of zero.
+    ///
+    /// By default every lock runs except broken and distlock-no-handoff, and distlock-no-await runs
+    /// only on the workload `single`.
     #[arg(short, long, value_delimiter = ',')]
     contenders: Vec<Contender>,
     /// How often each contender runs each workload
@@ -113,11 +119,11 @@ fn plan(options: &Options) -> Vec<WorkloadResults> {
         [] => Workload::value_variants(),
         chosen => chosen,
     };
-    let contenders = match &options.contenders[..] {
-        [] => Contender::all(),
-        chosen => chosen.to_vec(),
-    };
     let result = |&workload| {
+        let contenders = match &options.contenders[..] {
+            [] => Contender::defaults(workload),
+            chosen => chosen.to_vec(),
+        };
         let variants = contenders
             .iter()
             .flat_map(|c| c.variants(workload, options.sweep));

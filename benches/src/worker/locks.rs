@@ -32,7 +32,7 @@ impl Body {
 }
 
 pub enum Lock {
-    Distlock,
+    Distlock(Locker),
     Rslock(LockManager),
     /// A hand-written lock that polls with `SET NX PX` and releases with a script.
     Loop {
@@ -52,14 +52,15 @@ impl Lock {
             DEFAULT => None,
             millis => Some(Duration::from_millis(millis.parse()?)),
         };
+        let distlock = || match job.address.contains("://") {
+            true => Locker::builder(job.address.clone()),
+            false => Locker::builder(format!("redis://{}", job.address)),
+        };
         Ok(match job.lock.as_str() {
-            "distlock" => {
-                let url = match job.address.contains("://") {
-                    true => job.address.clone(),
-                    false => format!("redis://{}", job.address),
-                };
-                distlock::set_global(Locker::connect(url).await?)?;
-                Self::Distlock
+            "distlock" => Self::Distlock(distlock().connect().await?),
+            "distlock-no-await" => Self::Distlock(distlock().await_release(false).connect().await?),
+            "distlock-no-handoff" => {
+                Self::Distlock(distlock().local_handoff(Duration::ZERO).connect().await?)
             }
             "rslock" => {
                 let mut manager = LockManager::from_clients(vec![client(&job.address)?]);
@@ -93,7 +94,7 @@ impl Lock {
     /// Makes one call to the lock, and returns `None` if that call gave up.
     async fn attempt(&self, key: &str, body: &mut Body) -> Result<Option<Instant>> {
         let began = match self {
-            Self::Distlock => match guarded(key, body).await {
+            Self::Distlock(locker) => match guarded(locker, key, body).await {
                 Err(error) if error.kind() == ErrorKind::Busy => return Ok(None),
                 outcome => outcome?,
             },
@@ -140,8 +141,12 @@ impl Lock {
 }
 
 /// The outer `Result` is the lock's, and the inner one is the body's.
-#[distributed_lock(key = "<key>")]
-async fn guarded(key: &str, body: &mut Body) -> Result<Result<Instant>, distlock::Error> {
+#[distributed_lock(key = "<key>", locker = locker)]
+async fn guarded(
+    locker: &Locker,
+    key: &str,
+    body: &mut Body,
+) -> Result<Result<Instant>, distlock::Error> {
     Ok(body.run().await)
 }
 
