@@ -9,20 +9,27 @@ import (
 	"log"
 	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sys/unix"
 )
 
 // A waiter that missed its wake-up is cancelled this long after the window has closed.
 const cancelAfter = 2 * time.Second
 
 type job struct {
-	lock, setting, address, key string
-	tasks                       int
-	contended                   bool
+	lock, setting, address, key, mode string
+	tasks                             int
+	arrivals                          []arrival
+}
+
+type arrival struct {
+	after time.Duration
+	key   string
 }
 
 type window struct{ start, open, close time.Time }
@@ -37,11 +44,14 @@ func main() {
 	for {
 		var j job
 		var verb string
-		_, err := fmt.Fscanln(input, &verb, &j.lock, &j.setting, &j.address, &j.tasks, &j.key, &j.contended)
+		_, err := fmt.Fscanln(input, &verb, &j.lock, &j.setting, &j.address, &j.tasks, &j.key, &j.mode)
 		if err == io.EOF {
 			return
 		}
 		check(err)
+		if j.mode == "open-loop" {
+			j.arrivals = readArrivals(input, j.key)
+		}
 		acquire, store := lockFor(j), bodyClient(j.address)
 		fmt.Println("ready")
 
@@ -54,15 +64,32 @@ func main() {
 	}
 }
 
+func readArrivals(input *bufio.Reader, prefix string) (arrivals []arrival) {
+	line, err := input.ReadString('\n')
+	check(err)
+	for words := strings.Fields(line)[1:]; len(words) > 0; words = words[2:] {
+		after, err := time.ParseDuration(words[0] + "us")
+		check(err)
+		arrivals = append(arrivals, arrival{after, prefix + ":" + words[1]})
+	}
+	return arrivals
+}
+
 func run(j job, acquire lock, store *redis.Client, w window) string {
-	results := make([]measurements, j.tasks)
+	var results []measurements
 	var tasks sync.WaitGroup
-	for task := range results {
-		key, body := fmt.Sprint(j.key, ":", task), func() {}
-		if j.contended {
-			key, body = j.key, func() { increment(store, j.key+":count") }
+	if j.mode == "open-loop" {
+		results = make([]measurements, len(j.arrivals))
+		tasks.Go(func() { runArrivals(j, acquire, store, w, results) })
+	} else {
+		results = make([]measurements, j.tasks)
+		for task := range results {
+			key, body := fmt.Sprint(j.key, ":", task), func() {}
+			if j.mode == "one-key" {
+				key, body = j.key, func() { increment(store, j.key+":count") }
+			}
+			tasks.Go(func() { results[task] = runTask(acquire, key, body, w) })
 		}
-		tasks.Go(func() { results[task] = runTask(acquire, key, body, w) })
 	}
 	time.Sleep(time.Until(w.open))
 	cpu := cpuTime()
@@ -82,29 +109,69 @@ func run(j job, acquire lock, store *redis.Client, w window) string {
 	return fmt.Sprintf("done %d %d %d%s", locks, bodies, cpu.Microseconds(), waits)
 }
 
-func runTask(acquire lock, key string, body func(), w window) (t measurements) {
-	// The context has no deadline, because rueidislock would use it as the length of the lease.
+// The context has no deadline, because rueidislock would use it as the length of the lease.
+func (w window) context() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	defer time.AfterFunc(time.Until(w.close)+cancelAfter, cancel).Stop()
+	time.AfterFunc(time.Until(w.close)+cancelAfter, cancel)
+	return ctx
+}
 
+func runTask(acquire lock, key string, body func(), w window) (t measurements) {
+	ctx := w.context()
 	time.Sleep(time.Until(w.start))
 	for requested := time.Now(); requested.Before(w.close); requested = time.Now() {
-		release := acquire(ctx, key)
-		granted := time.Now()
-		if release != nil {
-			body()
-			release()
-			t.bodies++
-		}
-		if !granted.Before(w.close) {
-			t.waits = append(t.waits, w.close.Sub(requested))
-		} else if !granted.Before(w.open) {
+		t.call(ctx, acquire, key, body, w, requested)
+	}
+	return t
+}
+
+// runArrivals starts a goroutine at each arrival, and returns when all have ended.
+func runArrivals(j job, acquire lock, store *redis.Client, w window, results []measurements) {
+	ctx := w.context()
+	places := make(chan struct{}, j.tasks)
+	var requests sync.WaitGroup
+	for i, a := range j.arrivals {
+		planned := w.start.Add(a.after)
+		sleepUntil(planned)
+		places <- struct{}{}
+		requests.Go(func() {
+			results[i].call(ctx, acquire, a.key, func() { increment(store, a.key+":count") }, w, planned)
+			<-places
+		})
+	}
+	requests.Wait()
+}
+
+// call makes one request and counts it. Nothing begins once the window has closed, so that no body
+// runs when the end of ctx releases a lock.
+func (t *measurements) call(ctx context.Context, acquire lock, key string, body func(), w window, requested time.Time) {
+	var release func()
+	if time.Now().Before(w.close) {
+		release = acquire(ctx, key)
+	}
+	if granted := time.Now(); granted.Before(w.close) {
+		body()
+		t.bodies++
+		if !granted.Before(w.open) {
 			t.locks++
 			t.waits = append(t.waits, granted.Sub(requested))
 		}
+	} else {
+		t.waits = append(t.waits, w.close.Sub(requested))
 	}
-	return t
+	if release != nil {
+		release()
+	}
+}
+
+// sleepUntil sleeps in the kernel, because time.Sleep is up to 1 ms late in an idle process.
+func sleepUntil(at time.Time) {
+	for left := time.Until(at); left > 0; left = time.Until(at) {
+		timeout := unix.NsecToTimeval(left.Nanoseconds())
+		if _, err := unix.Select(0, nil, nil, nil, &timeout); err != unix.EINTR {
+			check(err)
+		}
+	}
 }
 
 func increment(store *redis.Client, counter string) {

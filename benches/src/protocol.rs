@@ -2,28 +2,49 @@
 //! Java. They exchange lines over the worker's standard input (`>`) and output (`<`):
 //!
 //! ```text
-//! > prepare LOCK SETTING ADDRESS TASKS KEY CONTENDED
+//! > prepare LOCK SETTING ADDRESS TASKS KEY MODE
+//! > arrivals AFTER NUMBER...     (only in the open loop)
 //! < ready
 //! > go START OPEN CLOSE
 //! < done LOCKS BODIES CPU WAIT...
 //! ```
 //!
-//! `prepare` carries a [`Job`], `go` a [`Window`] and `done` the [`Measurements`]. All times are in
-//! microseconds, and those of `go` count from the Unix epoch.
+//! `prepare` carries a [`Job`], `arrivals` a [`Schedule`], `go` a [`Window`] and `done` the
+//! [`Measurements`]. All times are in microseconds, and those of `go` count from the Unix epoch.
 //!
 //! `ADDRESS` is the `host:port` of a Redis server. For another store it is what the lock's own client
-//! connects to, such as a JDBC URL, and the job is not contended.
+//! connects to, such as a JDBC URL, and `MODE` is `own-keys`.
 //!
-//! If `CONTENDED` is `true`, every task locks `KEY`, and its body adds one to `KEY:count` with a GET
-//! and a SET. Otherwise each task locks `KEY:<task>` and has an empty body.
+//! `MODE` is one of these:
+//!
+//! - `own-keys`: Each task locks `KEY:<task>` again and again, with an empty body.
+//! - `one-key`: Every task locks `KEY` again and again.
+//! - `open-loop`: For each arrival, a new task locks `KEY:<NUMBER>` once. It starts `AFTER` from `START`,
+//!   and its wait counts from then. At most `TASKS` of them run at once, and later ones wait for a place.
+//!   None starts after `CLOSE`.
+//!
+//! In the last two, the body adds one to `<the locked key>:count` with a GET and a SET.
 
 use std::fmt;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, bail};
+use clap::ValueEnum;
 
 /// The `SETTING` that leaves a lock at its defaults.
 pub const DEFAULT: &str = "default";
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Mode {
+    OwnKeys,
+    OneKey,
+    OpenLoop,
+}
+
+/// The Redis key that bodies increment under the lock `key`.
+pub fn counter(key: &str) -> String {
+    format!("{key}:count")
+}
 
 /// What a worker is to run in one measurement.
 pub struct Job {
@@ -32,13 +53,13 @@ pub struct Job {
     pub address: String,
     pub tasks: usize,
     pub key: String,
-    pub is_contended: bool,
+    pub mode: Mode,
 }
 
 impl Job {
     pub fn parse(line: &str) -> Result<Self> {
         let words: Vec<_> = line.split(' ').collect();
-        let ["prepare", lock, setting, address, tasks, key, is_contended] = words[..] else {
+        let ["prepare", lock, setting, address, tasks, key, mode] = words[..] else {
             bail!("not a job: {line:?}");
         };
         Ok(Self {
@@ -47,20 +68,63 @@ impl Job {
             address: address.into(),
             tasks: tasks.parse()?,
             key: key.into(),
-            is_contended: is_contended.parse()?,
+            mode: Mode::from_str(mode, false).map_err(Error::msg)?,
         })
     }
 
-    /// The Redis key that contended bodies increment.
-    pub fn counter(&self) -> String {
-        format!("{}:count", self.key)
+    /// The key of one task, or of one arrival.
+    pub fn numbered_key(&self, number: impl fmt::Display) -> String {
+        format!("{}:{number}", self.key)
     }
 }
 
 impl fmt::Display for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mode = self.mode.to_possible_value().ok_or(fmt::Error)?;
         write!(f, "prepare {} {} {}", self.lock, self.setting, self.address)?;
-        write!(f, " {} {} {}", self.tasks, self.key, self.is_contended)
+        write!(f, " {} {} {}", self.tasks, self.key, mode.get_name())
+    }
+}
+
+/// One request of the open loop.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    /// The time from the window's `start` to the arrival.
+    pub after: Duration,
+    pub key: u32,
+}
+
+/// The requests that one worker gets, in the order of their arrival.
+#[derive(Clone, Default)]
+pub struct Schedule {
+    pub arrivals: Vec<Arrival>,
+}
+
+impl Schedule {
+    pub fn parse(line: &str) -> Result<Self> {
+        let words: Vec<_> = line.split(' ').collect();
+        let ["arrivals", ref numbers @ ..] = words[..] else {
+            bail!("not a schedule: {line:?}");
+        };
+        let (pairs, []) = numbers.as_chunks() else {
+            bail!("an arrival has no key: {line:?}");
+        };
+        let arrival = |[after, key]: &[&str; 2]| {
+            Ok(Arrival {
+                after: Duration::from_micros(after.parse()?),
+                key: key.parse()?,
+            })
+        };
+        let arrivals = pairs.iter().map(arrival).collect::<Result<_>>()?;
+        Ok(Self { arrivals })
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "arrivals")?;
+        let mut arrivals = self.arrivals.iter();
+        arrivals.try_for_each(|it| write!(f, " {} {}", it.after.as_micros(), it.key))
     }
 }
 
@@ -127,6 +191,17 @@ impl Measurements {
             cpu,
             waits: waits.to_vec(),
         })
+    }
+
+    /// Counts one request, whose body began at `granted` if it ran.
+    pub fn record(&mut self, window: Window, requested: Instant, granted: Option<Instant>) {
+        self.bodies += u64::from(granted.is_some());
+        let waited_until = granted.map_or(window.close, |at| at.min(window.close));
+        if waited_until >= window.open {
+            self.locks += u64::from(waited_until < window.close);
+            self.waits
+                .push((waited_until - requested).as_micros() as u64);
+        }
     }
 
     pub fn add(&mut self, other: Self) {

@@ -7,8 +7,10 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::contender::Lock;
-use super::results::{ContenderResults, WorkloadResults};
+use super::contender::{Contender, Lock};
+use super::open_loop::results::RateResults;
+use super::results::{ContenderResults, Sample, WorkloadResults};
+use super::workload::Workload;
 use crate::table::{number, whole};
 
 const PANEL_WIDTH: i32 = 560;
@@ -16,8 +18,11 @@ const TITLE_HEIGHT: i32 = 44;
 const ROW_HEIGHT: i32 = 18;
 const BAR_START: i32 = 205;
 const BAR_LENGTH: f64 = 135.0;
-const WORST_END: i32 = PANEL_WIDTH - 16;
-const P99_END: i32 = WORST_END - 72;
+/// The right edges of the two columns of waits.
+const WAIT_ENDS: [i32; 2] = [PANEL_WIDTH - 88, PANEL_WIDTH - 16];
+
+/// The rates at which the open loop's panel shows the p99 wait.
+const SHOWN_RATES: [u32; 2] = [1_000, 4_000];
 
 const TEXT_COLOUR: RGBColor = RGBColor(31, 35, 40);
 const DISTLOCK_COLOUR: RGBColor = RGBColor(9, 105, 218);
@@ -26,14 +31,67 @@ const LIMIT_COLOUR: RGBColor = RGBColor(208, 215, 222);
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
-pub fn draw(results: &[WorkloadResults], path: &Path) -> Result<()> {
-    let height = |pair: &[WorkloadResults]| {
-        let rows = pair.iter().map(|result| result.entries.len()).max();
+struct Panel {
+    title: &'static str,
+    bar_heading: &'static str,
+    wait_headings: [String; 2],
+    rows: Vec<Row>,
+}
+
+struct Row {
+    contender: Contender,
+    /// The length of the bar, or `None` if the contender did not run.
+    rate: Option<f64>,
+    waits_ms: [Option<f64>; 2],
+}
+
+impl Panel {
+    fn of_workload(result: &WorkloadResults) -> Self {
+        let row = |entry: &ContenderResults| {
+            let median = |figure: fn(&Sample) -> f64| entry.has_run().then(|| entry.median(figure));
+            Row {
+                contender: entry.contender,
+                rate: median(|s| s.throughput),
+                // A task that monopolizes the key makes most of the calls, so p99 alone can hide
+                // starvation.
+                waits_ms: [median(|s| s.p99_ms), median(|s| s.worst_ms)],
+            }
+        };
+        Self {
+            title: result.workload.title(),
+            bar_heading: "locks per second",
+            wait_headings: ["p99 wait", "worst"].map(String::from),
+            rows: result.entries.iter().map(row).collect(),
+        }
+    }
+
+    fn of_open_loop(results: &[RateResults]) -> Self {
+        let row = |entry: &RateResults| Row {
+            contender: entry.contender,
+            rate: (entry.missing_tool.is_none())
+                .then(|| entry.highest_rate().map_or(0.0, f64::from)),
+            waits_ms: SHOWN_RATES.map(|rate| entry.p99_ms(rate)),
+        };
+        let [low, high] = SHOWN_RATES.map(|rate| whole(rate.into()));
+        Self {
+            title: Workload::OpenLoop.title(),
+            bar_heading: "highest rate sustained",
+            wait_headings: [format!("p99 at {low}/s"), format!("at {high}/s")],
+            rows: results.iter().map(row).collect(),
+        }
+    }
+}
+
+pub fn draw(results: &[WorkloadResults], open_loop: &[RateResults], path: &Path) -> Result<()> {
+    let mut panels = Vec::from_iter(results.iter().map(Panel::of_workload));
+    panels.extend((!open_loop.is_empty()).then(|| Panel::of_open_loop(open_loop)));
+    let height = |pair: &[Panel]| {
+        let rows = pair.iter().map(|panel| panel.rows.len()).max();
         TITLE_HEIGHT + ROW_HEIGHT * (rows.unwrap_or(0) as i32 + 1)
     };
     let size = (
-        PANEL_WIDTH as u32 * results.len().min(2) as u32,
-        results.chunks(2).map(height).sum::<i32>() as u32,
+        PANEL_WIDTH as u32 * panels.len().min(2) as u32,
+        panels.chunks(2).map(height).sum::<i32>() as u32,
     );
     if let Some(folder) = path.parent() {
         std::fs::create_dir_all(folder)?;
@@ -42,16 +100,16 @@ pub fn draw(results: &[WorkloadResults], path: &Path) -> Result<()> {
     // An opaque background keeps the chart readable on a dark page.
     root.fill(&WHITE)?;
     let mut top = 0;
-    for pair in results.chunks(2) {
-        for (result, left) in pair.iter().zip([0, PANEL_WIDTH]) {
-            panel(&root.margin(top, 0, left, 0), result)?;
+    for pair in panels.chunks(2) {
+        for (panel, left) in pair.iter().zip([0, PANEL_WIDTH]) {
+            draw_panel(&root.margin(top, 0, left, 0), panel)?;
         }
         top += height(pair);
     }
     Ok(root.present()?)
 }
 
-fn panel(area: &Area, result: &WorkloadResults) -> Result<()> {
+fn draw_panel(area: &Area, panel: &Panel) -> Result<()> {
     let text = |text: &str, at, side, style| {
         let font = ("sans-serif", 14, style).into_font().color(&TEXT_COLOUR);
         area.draw_text(text, &font.pos(Pos::new(side, VPos::Center)), at)
@@ -59,21 +117,19 @@ fn panel(area: &Area, result: &WorkloadResults) -> Result<()> {
     let title = ("sans-serif", 17, FontStyle::Bold)
         .into_font()
         .color(&TEXT_COLOUR);
-    area.draw_text(result.workload.title(), &title, (12, 8))?;
+    area.draw_text(panel.title, &title, (12, 8))?;
     text(
-        "locks per second",
+        panel.bar_heading,
         (BAR_START, 35),
         HPos::Left,
         FontStyle::Italic,
     )?;
-    text("p99 wait", (P99_END, 35), HPos::Right, FontStyle::Italic)?;
-    text("worst", (WORST_END, 35), HPos::Right, FontStyle::Italic)?;
+    for (heading, end) in panel.wait_headings.iter().zip(WAIT_ENDS) {
+        text(heading, (end, 35), HPos::Right, FontStyle::Italic)?;
+    }
 
-    let rate = |entry: &ContenderResults| match entry.has_run() {
-        true => entry.median(|s| s.throughput),
-        false => 0.0,
-    };
-    let mut entries: Vec<_> = result.entries.iter().collect();
+    let rate = |entry: &Row| entry.rate.unwrap_or(0.0);
+    let mut entries: Vec<_> = panel.rows.iter().collect();
     entries.sort_by(|a, b| rate(b).total_cmp(&rate(a)));
     for (entry, row) in entries.iter().zip(0..) {
         let y = TITLE_HEIGHT + row * ROW_HEIGHT + ROW_HEIGHT / 2;
@@ -88,7 +144,7 @@ fn panel(area: &Area, result: &WorkloadResults) -> Result<()> {
             HPos::Right,
             style,
         )?;
-        if !entry.has_run() {
+        if entry.rate.is_none() {
             text("not run", (BAR_START, y), HPos::Left, style)?;
             continue;
         }
@@ -98,12 +154,10 @@ fn panel(area: &Area, result: &WorkloadResults) -> Result<()> {
             colour.filled(),
         ))?;
         text(&whole(rate(entry)), (end + 5, y), HPos::Left, style)?;
-        let p99 = format!("{} ms", number(entry.median(|s| s.p99_ms)));
-        text(&p99, (P99_END, y), HPos::Right, style)?;
-        // A task that monopolizes the key makes most of the calls, so p99 alone can hide
-        // starvation.
-        let worst = format!("{} ms", number(entry.median(|s| s.worst_ms)));
-        text(&worst, (WORST_END, y), HPos::Right, style)?;
+        for (wait, end) in entry.waits_ms.into_iter().zip(WAIT_ENDS) {
+            let wait = wait.map_or("–".to_owned(), |wait| format!("{} ms", number(wait)));
+            text(&wait, (end, y), HPos::Right, style)?;
+        }
     }
     Ok(())
 }

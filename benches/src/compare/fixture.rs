@@ -1,6 +1,7 @@
 //! The server, the proxy and the worker processes, and the steps of one measurement.
 
 use std::collections::HashMap;
+use std::iter::once;
 use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -11,9 +12,10 @@ use super::contender::{Contender, Lock};
 use super::language::Language;
 use super::proxy::Proxy;
 use super::results::Sample;
-use super::worker_process::{WorkerProcess, finish_job, start_job};
+use super::schedule::{KEYS, Traffic};
+use super::worker_process::{RAMP_UP, WorkerProcess, finish_job, start_job};
 use super::workload::Workload;
-use crate::protocol::{DEFAULT, Job};
+use crate::protocol::{DEFAULT, Job, Mode, counter};
 use crate::server::Server;
 use crate::stats::quantile;
 
@@ -48,11 +50,13 @@ impl Fixture {
         })
     }
 
-    /// Takes one measurement. It fails if the counter shows that two bodies ran at once.
+    /// Takes one measurement. It fails if the counters show that two bodies ran at once under one key.
+    /// The open loop needs `traffic`, and the other workloads take none.
     pub fn measure(
         &mut self,
         contender: Contender,
         workload: Workload,
+        traffic: Option<Traffic>,
         length: Duration,
     ) -> Result<Sample> {
         // A local mutex cannot exclude other processes, so all its tasks run in one.
@@ -71,9 +75,20 @@ impl Fixture {
             address: address.to_string(),
             tasks,
             key: format!("bench:{}", self.runs),
-            is_contended: workload.is_contended(),
+            mode: workload.mode(),
         };
-        let () = self.server.query(&["SET", &job.counter(), "0"])?;
+        let schedules = match traffic {
+            Some(traffic) => traffic.schedules(processes, RAMP_UP + length)?,
+            None => Vec::new(),
+        };
+        let counters = match job.mode {
+            Mode::OpenLoop => Vec::from_iter((1..=KEYS).map(|key| counter(&job.numbered_key(key)))),
+            _ => vec![counter(&job.key)],
+        };
+        let zeros = counters.iter().flat_map(|counter| [counter, "0"]);
+        let () = self
+            .server
+            .query(&Vec::from_iter(once("MSET").chain(zeros)))?;
 
         let language = contender.lock.language();
         // A Rust worker keeps its connections between jobs, so it serves only one address.
@@ -93,17 +108,18 @@ impl Fixture {
             pool.push(WorkerProcess::start(language.command(quick_jit)?)?);
         }
         let workers = &mut pool[..processes];
-        let window = start_job(workers, &job, length)?;
+        let window = start_job(workers, &job, &schedules, length)?;
         sleep(window.open - Instant::now());
         let before = self.server.usage()?;
         sleep(window.close - Instant::now());
         let usage = self.server.usage_since(&before)?;
 
         let mut measurements = finish_job(workers)?;
-        let count: u64 = self.server.query(&["GET", &job.counter()])?;
+        // A lost update only lowers a counter, so the sum is right only if every counter is.
+        let count = self.take_sum(&counters)?;
         ensure!(
-            !job.is_contended || count == measurements.bodies,
-            "the lock failed to exclude: {} bodies ran, and the counter reads {count}",
+            !workload.is_contended() || count == measurements.bodies,
+            "the lock failed to exclude: {} bodies ran, and the counters add up to {count}",
             measurements.bodies
         );
 
@@ -111,6 +127,7 @@ impl Fixture {
         let locks = measurements.locks as f64;
         Ok(Sample {
             throughput: locks / length.as_secs_f64(),
+            served: locks / measurements.waits.len() as f64,
             p50_ms: quantile(&measurements.waits, 0.5) / 1e3,
             p99_ms: quantile(&measurements.waits, 0.99) / 1e3,
             worst_ms: quantile(&measurements.waits, 1.0) / 1e3,
@@ -119,5 +136,13 @@ impl Fixture {
             server_cpu_micros: usage.cpu_seconds * 1e6 / locks,
             client_cpu_micros: measurements.cpu as f64 / locks,
         })
+    }
+
+    /// Deletes the counters, and returns their sum.
+    fn take_sum(&mut self, counters: &[String]) -> Result<u64> {
+        let command = |name| Vec::from_iter(once(name).chain(counters.iter().map(String::as_str)));
+        let counts: Vec<u64> = self.server.query(&command("MGET"))?;
+        let () = self.server.query(&command("DEL"))?;
+        Ok(counts.iter().sum())
     }
 }

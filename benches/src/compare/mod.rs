@@ -1,16 +1,18 @@
 //! Compares distlock with other Redis locks.
 //!
 //! Each round runs every contender once on every workload, so that a change in the machine's speed
-//! affects them all alike.
+//! affects them all alike. The open loop comes last, with rounds of its own.
 
 mod chart;
 mod contender;
 mod fixture;
 mod language;
+mod open_loop;
 pub mod proxy;
 mod ratios;
 mod report;
 mod results;
+mod schedule;
 #[cfg(feature = "stores")]
 pub mod store_peers;
 mod worker_process;
@@ -72,6 +74,15 @@ pub struct Options {
     chart: Option<PathBuf>,
 }
 
+impl Options {
+    fn warm_up(&self, contender: Contender) -> Duration {
+        match contender.lock.language() {
+            Language::Java => self.jvm_warm_up,
+            _ => WARM_UP,
+        }
+    }
+}
+
 fn seconds(text: &str) -> Result<Duration> {
     let length = Duration::try_from_secs_f64(text.parse()?)?;
     ensure!(!length.is_zero(), "it must be above zero");
@@ -79,8 +90,8 @@ fn seconds(text: &str) -> Result<Duration> {
 }
 
 pub fn run(options: &Options, server: &Path) -> Result<()> {
-    let mut results = plan(options);
-    let entries = results.iter().flat_map(|result| &result.entries);
+    let planned = plan(options);
+    let entries = planned.iter().flat_map(|result| &result.entries);
     let runnable = entries.filter(|entry| entry.missing_tool.is_none());
     let languages: HashSet<_> = runnable
         .map(|entry| entry.contender.lock.language())
@@ -88,12 +99,17 @@ pub fn run(options: &Options, server: &Path) -> Result<()> {
     languages.into_iter().try_for_each(Language::build)?;
 
     let mut fixture = Fixture::start(server, options.full_jit)?;
+    let (open_loop, mut results): (Vec<_>, Vec<_>) = planned
+        .into_iter()
+        .partition(|result| result.workload == Workload::OpenLoop);
     // Round 0 is the warm-up.
     for round in 0..=options.rounds {
         for result in &mut results {
             run_round(&mut fixture, result, round, options)?;
         }
     }
+    let entries = open_loop.into_iter().flat_map(|result| result.entries);
+    let open_loop = open_loop::run(&mut fixture, entries.collect(), options)?;
 
     println!(
         "Redis {}, {} cores. Medians of {} × {:?}. A PING takes {:.0} µs, or {:.0} µs through the proxy.",
@@ -104,11 +120,12 @@ pub fn run(options: &Options, server: &Path) -> Result<()> {
         round_trip_micros(fixture.server.address())?,
         round_trip_micros(fixture.proxy.address)?,
     );
-    ratios::print(&results);
+    ratios::print(&results, &open_loop);
     report::print(&results);
+    open_loop::report::print(&open_loop);
     let default_path = crate::in_repository("target/bench/chart.svg");
     let path = options.chart.as_ref().unwrap_or(&default_path);
-    chart::draw(&results, path).with_context(|| format!("cannot draw {path:?}"))?;
+    chart::draw(&results, &open_loop, path).with_context(|| format!("cannot draw {path:?}"))?;
     eprintln!("the chart is in {}", path.display());
     Ok(())
 }
@@ -154,14 +171,13 @@ fn run_round(
     // The order is shuffled so that no contender always runs right after the same other one.
     fastrand::shuffle(&mut order);
     for entry in order {
-        let length = match (round, entry.contender.lock.language()) {
-            (0, Language::Java) => options.jvm_warm_up,
-            (0, _) => WARM_UP,
+        let length = match round {
+            0 => options.warm_up(entry.contender),
             _ => options.seconds,
         };
         let what = format!("{}: {}", result.workload.title(), entry.contender.label());
         let sample = fixture
-            .measure(entry.contender, result.workload, length)
+            .measure(entry.contender, result.workload, None, length)
             .context(what.clone())?;
         if round == 0 {
             eprintln!("[warm-up] {what}");

@@ -6,10 +6,13 @@ use crate::table::{self, number, whole};
 const COLUMNS: &str = "lock | locks/s | range | p50 ms | p99 ms | worst ms | commands | round trips | Redis CPU µs | client CPU µs";
 
 pub fn print(results: &[WorkloadResults]) {
-    println!(
-        "\n## Beside the peers\n\nThe last four columns are per lock, and include the body. Commands include those that \
-         scripts call. Round trips are the server's socket reads, so a pipeline counts once."
-    );
+    println!("\n## Beside the peers");
+    if !results.is_empty() {
+        println!(
+            "\nThe last four columns are per lock, and include the body. Commands include those that \
+             scripts call. Round trips are the server's socket reads, so a pipeline counts once."
+        );
+    }
     for result in results {
         table::begin(result.workload.title(), COLUMNS);
         result

@@ -8,6 +8,8 @@ use crate::stats::median;
 /// include those of the body.
 pub struct Sample {
     pub throughput: f64,
+    /// The share of the requests that got their lock before the round ended.
+    pub served: f64,
     pub p50_ms: f64,
     pub p99_ms: f64,
     pub worst_ms: f64,

@@ -12,7 +12,7 @@ use distlock_test_support::{LeaseTable, Store};
 use super::language::Language;
 use super::seconds;
 use super::worker_process::{WorkerProcess, finish_job, start_job};
-use crate::protocol::{DEFAULT, Job};
+use crate::protocol::{DEFAULT, Job, Mode};
 use crate::stats::median;
 use crate::table::{self, whole};
 
@@ -74,7 +74,7 @@ impl Contender {
                 tasks: 1,
                 // Every round has the same keys, because ShedLock is slower at the first use of a key.
                 key: format!("{lock}:{setting}"),
-                is_contended: false,
+                mode: Mode::OwnKeys,
             },
             worker: [WorkerProcess::start(language.command(false)?)?],
             rates: Default::default(),
@@ -83,7 +83,7 @@ impl Contender {
 
     fn rate(&mut self, tasks: usize, length: Duration) -> Result<f64> {
         self.job.tasks = tasks;
-        start_job(&mut self.worker, &self.job, length)?;
+        start_job(&mut self.worker, &self.job, &[], length)?;
         Ok(finish_job(&self.worker)?.locks as f64 / length.as_secs_f64())
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use distlock_test_support::Process;
 
-use crate::protocol::{Job, Measurements, Window};
+use crate::protocol::{Job, Measurements, Schedule, Window};
 
 /// A waiter that misses its wake-up waits for at most one lease, and this exceeds any peer's lease.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(90);
@@ -17,7 +17,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(90);
 const START_DELAY: Duration = Duration::from_millis(20);
 
 /// Tasks run for this long before the measurement begins, so that wait queues have formed.
-const RAMP_UP: Duration = Duration::from_millis(100);
+pub const RAMP_UP: Duration = Duration::from_millis(100);
 
 pub struct WorkerProcess {
     pub process: Process,
@@ -53,10 +53,19 @@ impl WorkerProcess {
 }
 
 /// Wakes the workers, and starts `job` on all of them at once. It is measured for `length`.
-pub fn start_job(workers: &mut [WorkerProcess], job: &Job, length: Duration) -> Result<Window> {
+/// `schedules` has one for each worker in the open loop, and is empty otherwise.
+pub fn start_job(
+    workers: &mut [WorkerProcess],
+    job: &Job,
+    schedules: &[Schedule],
+    length: Duration,
+) -> Result<Window> {
     for worker in &mut *workers {
         worker.process.thaw();
         worker.send(&job.to_string())?;
+    }
+    for (worker, schedule) in workers.iter_mut().zip(schedules) {
+        worker.send(&schedule.to_string())?;
     }
     for worker in &*workers {
         let reply = worker.receive()?;

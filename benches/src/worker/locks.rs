@@ -1,5 +1,7 @@
 //! The locks that are implemented in Rust, and the body that runs under them.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -40,8 +42,8 @@ pub enum Lock {
         release: Script,
         pause: Duration,
     },
-    /// A mutex within one process, as the limit of what a distributed lock could reach.
-    LocalMutex(tokio::sync::Mutex<()>),
+    /// A mutex for each key within one process, as the limit of what a distributed lock could reach.
+    LocalMutex(Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>),
     /// No lock at all.
     Broken,
 }
@@ -74,7 +76,7 @@ impl Lock {
                 release: Script::new(include_str!("release.lua")),
                 pause: pause.unwrap_or(Duration::from_millis(100)),
             },
-            "limit" => Self::LocalMutex(tokio::sync::Mutex::new(())),
+            "limit" => Self::LocalMutex(Mutex::default()),
             "broken" => Self::Broken,
             other => bail!("no Rust lock is named {other}"),
         })
@@ -130,7 +132,11 @@ impl Lock {
                 let () = release.key(key).arg(token).invoke_async(&mut store).await?;
                 began
             }
-            Self::LocalMutex(mutex) => {
+            Self::LocalMutex(mutexes) => {
+                let mutex = {
+                    let mut mutexes = mutexes.lock().expect("nothing panics under this mutex");
+                    mutexes.entry(key.to_owned()).or_default().clone()
+                };
                 let _guard = mutex.lock().await;
                 body.run().await
             }
