@@ -2,7 +2,7 @@
 //!
 //! A future can outlive a `timeout` or a `select!` and never be polled again. Left alone, it would
 //! keep its place at the head of the queue, a grant that was handed off to it, or some of its keys.
-//! The task that awaits a release in its caller's place is watched in the same way.
+//! A release that nobody awaits is watched in the same way.
 //!
 //! # Algorithm
 //!

@@ -11,6 +11,7 @@ pub(crate) mod thread;
 pub(crate) mod timeout;
 pub(crate) mod timer;
 mod timer_heap;
+pub(crate) mod unawaited;
 pub(crate) mod user_task;
 pub(crate) mod wait_group;
 pub(crate) mod wakers;

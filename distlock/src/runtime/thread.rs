@@ -38,6 +38,14 @@ pub(crate) fn is_task_waker(waker: &Waker) -> bool {
     (TASK_WAKER_VTABLE.get()).is_some_and(|&vtable| std::ptr::eq(vtable, waker.vtable()))
 }
 
+/// Lets the other tasks of the caller's runtime run. It does nothing unless a tokio task awaits it
+/// directly, because tokio would not wake a caller that blocks one of its threads.
+pub(crate) async fn yield_to_other_tasks() {
+    if poll_fn(|cx| Poll::Ready(is_task_waker(cx.waker()))).await {
+        tokio::task::yield_now().await;
+    }
+}
+
 /// The runtime of the background thread. The first call starts the thread.
 pub(crate) fn runtime() -> Result<&'static Handle> {
     static HANDLE: OnceCell<Handle> = OnceCell::new();

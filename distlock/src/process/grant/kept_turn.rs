@@ -27,7 +27,7 @@ use crate::runtime::timer::TimerCallback;
 
 /// A grant is kept at most this often. By then the hand-off is a small part of the turn, and a longer
 /// turn would mostly make the other processes wait longer.
-const MAX_TIMES_KEPT: u8 = 7;
+const MAX_TIMES_KEPT: u8 = 9;
 
 impl Grant {
     /// Keeps the grant for the next call of this process, and returns whether it did.
