@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use distlock::{ErrorKind, Locker};
-use distlock_test_support::{assert_busy, assert_fails, soon};
+use distlock_test_support::{assert_busy, assert_fails, soon, waiters_reach};
+use futures_util::FutureExt;
+use futures_util::future::try_join_all;
 use tokio::task::JoinSet;
 
 use crate::fixture::{Fixture, KEY};
@@ -77,4 +79,26 @@ pub async fn a_nested_call_uses_its_callers_permit(fx: &Fixture) {
     assert!(nested.await.unwrap().unwrap());
     assert_fails(request_permit().permits(0).await, ErrorKind::Invalid);
     assert_fails(request_permit().shared().await, ErrorKind::Invalid);
+}
+
+pub async fn the_free_permits_go_to_the_tasks_that_came_first(fx: &Fixture) {
+    let request_permit = |locker: &Locker| locker.lock(KEY).permits(12).into_future();
+    let of_peer = try_join_all((0..4).map(|_| request_permit(&fx.peer))).await;
+    let of_peer = of_peer.unwrap();
+    // The first poll of each call puts it in the queue. Only eight of them fit.
+    let mut calls = Vec::from_iter((0..12).map(|_| request_permit(&fx.locker).boxed()));
+    for call in &mut calls {
+        if let Some(outcome) = call.now_or_never() {
+            *call = std::future::ready(outcome).boxed();
+        }
+    }
+    let late = tokio::spawn(try_join_all(calls.split_off(8)));
+    let early = soon("the first eight acquire", try_join_all(calls)).await;
+    let early = early.unwrap();
+    waiters_reach(&fx.locker, KEY, 4).await;
+
+    drop(of_peer);
+    let late = soon("the others acquire", late).await.unwrap().unwrap();
+    drop((early, late));
+    fx.assert_nothing_is_left().await;
 }

@@ -12,7 +12,8 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet, yield_now};
 use tokio::time::{sleep, timeout};
 
-use crate::fixture::{Fixture, KEY};
+use crate::fixture::{Fixture, KEY, builder};
+use crate::occupancy::Occupancy;
 
 /// Starts a task that holds the lock for ever, and returns once its body runs.
 async fn hold_in_a_task(locker: Locker) -> JoinHandle<()> {
@@ -233,5 +234,26 @@ pub async fn thousands_of_calls_aborted_at_random_leave_nothing(fx: &Fixture) {
     for key in KEYS {
         assert_freed(&fx.peer, key).await;
     }
+    fx.assert_nothing_is_left().await;
+}
+
+pub async fn calls_that_do_not_await_their_release_exclude_each_other_and_leave_nothing(
+    fx: &Fixture,
+) {
+    let locker = fx.connect(builder(&fx.url()).await_release(false)).await;
+    // A call is not refused because of the release before it.
+    for _ in 0..20 {
+        let request = locker.lock(KEY).wait(Duration::ZERO);
+        request.run(|_| async {}).await.unwrap();
+    }
+    let occupancy = Occupancy::default();
+    let calls = async || {
+        for _ in 0..10 {
+            let call = locker.lock(KEY).run(|_| occupancy.occupy(|| ()));
+            call.await.unwrap();
+        }
+    };
+    tokio::join!(calls(), calls(), calls());
+    assert_eq!(occupancy.peak(), 1);
     fx.assert_nothing_is_left().await;
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use distlock::ErrorKind;
-use distlock_test_support::{assert_busy, assert_fails, assert_free};
+use distlock_test_support::{assert_busy, assert_fails, assert_free, assert_freed, eventually};
 use tokio::task::JoinSet;
 
 use crate::fixture::Fixture;
@@ -94,5 +94,47 @@ pub async fn computed_keys_are_held_together_and_a_false_condition_holds_none(fx
     }
     assert_eq!(checkout(fx, " ада ", &["*", "'; --"]).await.unwrap(), 3);
     assert_eq!(checkout(fx, " ада ", &[]).await.unwrap(), 0);
+    fx.assert_nothing_is_left().await;
+}
+
+pub async fn a_call_holds_no_later_key_while_it_waits(fx: &Fixture) {
+    let keys = Vec::from_iter((10..50).map(|n| format!("acct:{n}")));
+    let busy = fx.peer.lock(&keys[20]).await.unwrap();
+    let all = tokio::spawn(fx.locker.lock_all(&keys).wait_forever().into_future());
+    eventually("it has the earlier keys", async || {
+        fx.peer.status(&keys[19]).await.unwrap().is_some()
+    })
+    .await;
+    // The holder of the busy key goes on in the order of the keys, as a call of any release does.
+    for key in &keys[21..] {
+        assert_freed(&fx.peer, key).await;
+    }
+    busy.release().await.unwrap();
+
+    let all = all.await.unwrap().unwrap();
+    for key in &keys {
+        assert_busy(&fx.peer, key).await;
+    }
+    all.release().await.unwrap();
+    fx.assert_nothing_is_left().await;
+}
+
+pub async fn calls_with_many_keys_in_common_do_not_deadlock(fx: &Fixture) {
+    let occupancy = Occupancy::default();
+    let mut tasks = JoinSet::new();
+    for (task, locker) in [&fx.locker, &fx.peer].repeat(2).into_iter().enumerate() {
+        let (locker, occupancy) = (locker.clone(), occupancy.clone());
+        // Each call has a first key of its own, so the calls meet among the keys that they try together.
+        let common = (0..6).filter(|&n| n != task).map(|n| format!("b:{n}"));
+        let keys = Vec::from_iter(common.chain([format!("a:{task}")]));
+        tasks.spawn(async move {
+            for _ in 0..5 {
+                let request = locker.lock_all(&keys).wait_forever();
+                request.run(|_| occupancy.occupy(|| ())).await.unwrap();
+            }
+        });
+    }
+    tasks.join_all().await;
+    assert_eq!(occupancy.peak(), 1);
     fx.assert_nothing_is_left().await;
 }

@@ -104,3 +104,28 @@ pub async fn a_writer_that_waits_for_its_own_read_guard_is_told_why(fx: &Fixture
     let writer = fx.locker.lock(KEY).wait(Duration::ZERO).await;
     assert_fails_with(writer, ErrorKind::Busy, "this process holds it");
 }
+
+pub async fn queued_readers_enter_together_but_not_past_a_writer(fx: &Fixture) {
+    const READERS: usize = 6;
+    let first = fx.locker.lock(KEY).await.unwrap();
+    let reader = || tokio::spawn(fx.locker.lock(KEY).shared().into_future());
+    let early = Vec::from_iter((0..READERS).map(|_| reader()));
+    waiters_reach(&fx.locker, KEY, READERS).await;
+    let writer = tokio::spawn(fx.locker.lock(KEY).into_future());
+    waiters_reach(&fx.locker, KEY, READERS + 1).await;
+    let late = reader();
+    waiters_reach(&fx.locker, KEY, READERS + 2).await;
+
+    first.release().await.unwrap();
+    let mut guards = Vec::new();
+    for reader in early {
+        guards.push(reader.await.unwrap().unwrap());
+    }
+    waiters_reach(&fx.locker, KEY, 2).await;
+    drop(guards);
+    let writer = writer.await.unwrap().unwrap();
+    assert!(!late.is_finished());
+    writer.release().await.unwrap();
+    late.await.unwrap().unwrap().release().await.unwrap();
+    fx.assert_nothing_is_left().await;
+}

@@ -118,6 +118,7 @@ macro_rules! group {
             the_check_for_leftovers_sees_a_held_lock,
             a_kept_lease_does_not_keep_the_lock,
             thousands_of_calls_aborted_at_random_leave_nothing,
+            calls_that_do_not_await_their_release_exclude_each_other_and_leave_nothing,
         ]);
         cases!(waiting: [
             a_waiter_gets_the_lock_once_it_is_released,
@@ -165,6 +166,8 @@ macro_rules! group {
             all_keys_are_held_and_each_is_fenced,
             one_busy_key_leaves_the_others_free,
             no_order_of_keys_deadlocks,
+            a_call_holds_no_later_key_while_it_waits,
+            calls_with_many_keys_in_common_do_not_deadlock,
             a_nested_call_re_enters_the_keys_that_it_shares,
             computed_keys_are_held_together_and_a_false_condition_holds_none,
         ]);
@@ -221,6 +224,7 @@ macro_rules! group {
         cases!(shared: [
             readers_hold_together_and_never_beside_a_writer,
             contending_readers_and_writers_never_overlap,
+            queued_readers_enter_together_but_not_past_a_writer,
             shared_re_enters_inside_shared_while_a_writer_waits,
             one_readers_loss_leaves_the_others,
             a_writer_that_waits_for_its_own_read_guard_is_told_why,
@@ -240,6 +244,7 @@ macro_rules! group {
         cases!(permits: [
             every_permit_is_given_out_and_no_more,
             contending_tasks_never_exceed_the_permits,
+            the_free_permits_go_to_the_tasks_that_came_first,
             a_caller_with_another_number_waits_until_the_key_is_free,
             a_nested_call_uses_its_callers_permit,
         ]);

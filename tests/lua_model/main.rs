@@ -3,6 +3,7 @@
 mod crash;
 mod expiry;
 mod model;
+mod permit_indexes;
 mod server;
 
 use distlock_test_support::RedisServer;

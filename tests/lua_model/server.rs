@@ -7,7 +7,7 @@ use redis::{Cmd, Value, cmd};
 
 use crate::model::{Mode, Owner};
 
-const LOCK: &str = include_str!("../../distlock/src/backend/redis/protocol/scripts/lock.lua");
+pub const LOCK: &str = include_str!("../../distlock/src/backend/redis/protocol/scripts/lock.lua");
 const REDISSON: &str =
     include_str!("../../distlock/src/backend/redis/protocol/scripts/redisson.lua");
 const RELEASE: &str = include_str!("../../distlock/src/backend/redis/protocol/scripts/release.lua");

@@ -130,8 +130,8 @@ pub(crate) trait LockHandle: Send + Sync {
         true
     }
 
-    /// Whether other processes were queued for the key when the store granted it. It is read once,
-    /// after the grant. When in doubt, this is false.
+    /// Whether other processes were queued for the key when the store granted it. When in doubt,
+    /// this is false.
     fn has_waiters(&self) -> bool {
         false
     }

@@ -43,9 +43,17 @@ pub struct Guard {
     holds: KeyHolds,
     /// Whether the lease counts this guard. It does so until the guard is released or dropped.
     is_counted: bool,
-    /// Whether a body under this guard is at an await, so that dropping it now cuts the body short.
+    pub(super) body: BodyState,
+}
+
+/// The state of the body that runs under a guard. In the guard it takes no room of its own.
+#[derive(Default)]
+pub(super) struct BodyState {
+    /// Whether the body is at an await, so that dropping the guard now cuts it short.
     #[cfg_attr(not(feature = "metrics"), allow(dead_code))]
-    pub(super) is_body_suspended: bool,
+    pub(super) is_suspended: bool,
+    pub(super) has_started: bool,
+    pub(super) cancel_on_loss: bool,
 }
 
 impl Guard {
@@ -64,7 +72,7 @@ impl Guard {
             lease,
             is_counted: holds.is_some(),
             holds: holds.unwrap_or_default(),
-            is_body_suspended: false,
+            body: BodyState::default(),
         }
     }
 
@@ -85,7 +93,7 @@ impl Guard {
     fn leave_lease(&mut self) {
         if std::mem::take(&mut self.is_counted) {
             #[cfg(feature = "metrics")]
-            if self.is_body_suspended {
+            if self.body.is_suspended {
                 self.lease.count_cancelled_body();
             }
             self.lease.remove_guard();

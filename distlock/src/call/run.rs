@@ -37,9 +37,8 @@ where
     let mut locked = LockedBody {
         guard: acquiring.await?,
         lost: None,
-        needs_lease: true,
-        cancel_on_loss,
     };
+    locked.guard.body.cancel_on_loss = cancel_on_loss;
     // The body lives in this block, so it is dropped before the guard however the call ends.
     let ended = {
         let mut body = pin!(body(locked.guard.clone()));
@@ -59,9 +58,6 @@ struct LockedBody {
     /// Resolves when the lease is lost, in the cases that `Grant::poll_loss` does not cover. The
     /// second box makes the field one word instead of two.
     lost: Option<Box<BoxFuture<'static, ()>>>,
-    /// Whether the next poll needs a valid lease. The first poll always does.
-    needs_lease: bool,
-    cancel_on_loss: bool,
 }
 
 impl LockedBody {
@@ -70,16 +66,17 @@ impl LockedBody {
         body: Pin<&mut F>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<F::Output>> {
-        self.guard.is_body_suspended = false;
-        if self.needs_lease {
+        let cancel_on_loss = self.guard.body.cancel_on_loss;
+        self.guard.body.is_suspended = false;
+        if cancel_on_loss || !self.guard.body.has_started {
             self.guard.check()?;
         }
-        self.needs_lease = self.cancel_on_loss;
+        self.guard.body.has_started = true;
         let poll = reentry::with_lease(&self.guard, || body.poll(cx));
-        if poll.is_pending() && self.needs_lease && self.poll_lost(cx).is_ready() {
+        if poll.is_pending() && cancel_on_loss && self.poll_lost(cx).is_ready() {
             return Poll::Ready(Err(loss_error(&self.guard)));
         }
-        self.guard.is_body_suspended = poll.is_pending();
+        self.guard.body.is_suspended = poll.is_pending();
         poll.map(Ok)
     }
 

@@ -118,7 +118,7 @@ impl<'a> Acquire<'a> {
             queue.on_acquired(position, options.mode);
             let handle = attempt.handle;
             let mut owned = OwnedGrant::new(locker.clone(), queue, handle, options, validity);
-            if has_waited || owned.grant.has_waiters {
+            if has_waited || owned.grant.has_waiters() {
                 owned.note_contended_call(deadline.began);
             }
             owned

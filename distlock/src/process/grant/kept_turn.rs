@@ -32,11 +32,11 @@ const MAX_TIMES_KEPT: u8 = 9;
 impl Grant {
     /// Keeps the grant for the next call of this process, and returns whether it did.
     pub(super) fn try_keep_turn(self: &Arc<Self>) -> bool {
-        let locker = &self.locker;
+        let (locker, has_waiters) = (&self.locker, self.has_waiters());
         // The mutex is held throughout, so that a loss comes wholly before this or after it.
         let mut state = self.state.lock();
         let may_keep =
-            self.has_waiters && state.times_kept < MAX_TIMES_KEPT && self.is_turn_going_on(&state);
+            has_waiters && state.times_kept < MAX_TIMES_KEPT && self.is_turn_going_on(&state);
         let Some(timer) = may_keep.then(|| TurnTimer::new(self)).flatten() else {
             return false;
         };

@@ -59,8 +59,6 @@ pub(crate) struct Grant {
     pub(crate) requested_at: CompactInstant,
     /// When its reply was read.
     received_at: CompactInstant,
-    /// Whether that reply said that other processes are queued for the key.
-    pub(super) has_waiters: bool,
     state: Mutex<State>,
 }
 
@@ -172,7 +170,6 @@ impl Grant {
         let grant = Arc::new(Self {
             requested_ttl: options.ttl,
             ttl: options.ttl.min(handle.max_ttl()),
-            has_waiters: handle.has_waiters(),
             locker,
             queue,
             handle,
@@ -199,6 +196,11 @@ impl Grant {
         drop(state);
         grant.handle.on_loss(Arc::downgrade(&grant) as _);
         grant
+    }
+
+    /// Whether other processes were queued for the key when the store granted it.
+    pub(super) fn has_waiters(&self) -> bool {
+        self.handle.has_waiters()
     }
 
     pub(crate) fn key(&self) -> &Arc<str> {

@@ -93,7 +93,7 @@ impl OwnedGrant {
         self.is_given_up = true;
         if self.grant.try_hand_off() {
             // The next holder's body is what all the waiters wait for, so it runs before whatever this
-            // task does next. That gains about 8% in the benchmark's workload of 4 × 16 tasks.
+            // task does next. That gains about 5% in the benchmark's workload of 4 × 16 tasks.
             yield_to_other_tasks().await;
             return Ok(());
         }
