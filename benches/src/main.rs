@@ -38,7 +38,7 @@ enum Command {
     BuildCost(build_cost::Options),
     /// Measures the other stores beside Redis
     #[cfg(feature = "stores")]
-    Stores,
+    Stores(stores::Options),
     /// Compares the lease table with ShedLock, and the etcd store with etcd's own lock
     #[cfg(feature = "stores")]
     StorePeers(compare::store_peers::Options),
@@ -60,7 +60,7 @@ fn main() -> Result<()> {
         Some(Command::Scale(options)) => scale::run(&options, &cli.server),
         Some(Command::BuildCost(options)) => build_cost::run(&options),
         #[cfg(feature = "stores")]
-        Some(Command::Stores) => stores::run(),
+        Some(Command::Stores(options)) => stores::run(&options),
         #[cfg(feature = "stores")]
         Some(Command::StorePeers(options)) => compare::store_peers::run(&options),
         Some(Command::Worker) => worker::serve(),

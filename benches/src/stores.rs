@@ -1,5 +1,7 @@
 //! Compares the throughput of each store with that of Redis, from one process.
 
+mod holders;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -22,6 +24,13 @@ const WORKLOADS: [(&str, usize, usize, bool); 3] = [
     ("64 tasks, a key each", 1, 64, false),
     ("4 `Locker`s, one key", 4, 1, true),
 ];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Times N and 10 N holders of one key on ZooKeeper, in place of the throughput
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    holders: Option<u16>,
+}
 
 #[distributed_lock(key = "bench:<key>", wait = "forever", locker = locker)]
 async fn critical_section(locker: &Locker, key: usize, is_inside: &AtomicBool) -> Result<()> {
@@ -58,7 +67,10 @@ async fn rate(lockers: &[Locker], tasks: usize, is_contended: bool) -> Result<f6
 }
 
 #[tokio::main]
-pub async fn run() -> Result<()> {
+pub async fn run(options: &Options) -> Result<()> {
+    if let Some(count) = options.holders {
+        return holders::run(count.into()).await;
+    }
     let (redis, dir) = (RedisServer::start(), tempfile::tempdir()?);
     let spaces = [Store::MySql, Store::Postgres, Store::ZooKeeper, Store::Etcd].map(Store::alone);
     let tables = [Store::MySql, Store::Postgres].map(|store| LeaseTable::on(store.alone()));
