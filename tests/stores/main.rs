@@ -51,3 +51,4 @@ mod sql;
 #[path = "../faults/worker.rs"]
 mod worker;
 mod zookeeper;
+mod zookeeper_readers;

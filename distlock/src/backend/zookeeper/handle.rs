@@ -3,7 +3,8 @@
 //! # Algorithm
 //!
 //! 1. The first `try_acquire` creates the child and reads the queue. A later one finds the same
-//!    child in the queue, or creates a new one if that has gone.
+//!    child in the queue, or creates a new one if that has gone. A reader or a permit holder that
+//!    joins a long queue mostly need not read it, as `counter.rs` explains.
 //! 2. If the child is among the holders, the key is granted.
 //! 3. Otherwise a waiter sets a watch on what is in its way, and tries again when that fires. A
 //!    caller that will not wait deletes the child.
@@ -34,8 +35,9 @@ use tokio::task::AbortHandle;
 use zookeeper_client::Error::{NoNode, SessionExpired};
 use zookeeper_client::{Client, MultiWriteResult};
 
+use super::counter::Counter;
 use super::lock_node::LockNode;
-use super::queue::{Queue, child_name_prefix};
+use super::queue::{Entry, Queue, child_name_prefix};
 use super::sessions::{Reservation, Sessions, store_error};
 use crate::backend::{AcquireResult, BackendFuture, LockHandle, LossListener, Validity};
 use crate::runtime::backoff::backoff;
@@ -57,6 +59,8 @@ const ANY_VERSION: i32 = -1;
 pub(super) struct ZooKeeperHandle {
     sessions: Arc<Sessions>,
     node: LockNode,
+    /// It is `None` if the mode allows only one holder.
+    counter: Option<Arc<Counter>>,
     options: LockOptions,
     /// Is held for the whole of an acquire or a deletion, so that neither overtakes the other.
     operation_lock: tokio::sync::Mutex<()>,
@@ -103,6 +107,20 @@ impl Child {
     }
 }
 
+/// Where a child is in the queue.
+struct Place {
+    entry: Entry,
+    /// The queue and the child's position in it, or `None` if the child holds the key.
+    waits_in: Option<(Arc<Queue>, usize)>,
+}
+
+impl Place {
+    fn new(entry: Entry, queue: Arc<Queue>, position: usize) -> Self {
+        let waits_in = (!queue.is_holder(position)).then_some((queue, position));
+        Self { entry, waits_in }
+    }
+}
+
 /// The two transactions that a holder runs on its child. Both fail if the child has gone.
 enum HolderRequest {
     /// Changes nothing, but goes through the leader as a write does.
@@ -112,10 +130,16 @@ enum HolderRequest {
 }
 
 impl ZooKeeperHandle {
-    pub(super) fn new(sessions: Arc<Sessions>, node: LockNode, options: &LockOptions) -> Self {
+    pub(super) fn new(
+        sessions: Arc<Sessions>,
+        node: LockNode,
+        counter: Option<Arc<Counter>>,
+        options: &LockOptions,
+    ) -> Self {
         Self {
             sessions,
             node,
+            counter,
             options: *options,
             operation_lock: Default::default(),
             child: Mutex::default(),
@@ -161,22 +185,23 @@ impl ZooKeeperHandle {
         let sent = Instant::now();
         let existing = self.find_child().await?;
         let has_waited = existing.is_some();
-        let (mut child, queue) = match existing {
-            Some(existing) => existing,
+        let (mut child, place) = match existing {
+            Some((child, queue)) => {
+                let place = self.place_in(queue, &child)?;
+                (child, place)
+            }
             None => self.create_child().await?,
         };
-        let removed = || Error::unavailable("the lock's ZooKeeper node was removed");
-        let (position, entry) = queue.find(&child.name_prefix).ok_or_else(removed)?;
-        child.path = Some(self.node.child_path(&entry.name));
+        child.path = Some(self.node.child_path(&place.entry.name));
         *self.child.lock() = Some(child.clone());
-        if entry.has_overflowed() {
+        if place.entry.has_overflowed() {
             self.delete_child().await?;
             return Err(Error::unavailable(
                 "this lock's ZooKeeper sequence has run out; it starts afresh once the lock is free",
             ));
         }
 
-        let Some(target) = queue.watch_target(position) else {
+        let Some((queue, position)) = place.waits_in else {
             if has_waited {
                 self.node.record_grant_time(child.client());
             }
@@ -185,6 +210,7 @@ impl ZooKeeperHandle {
             return Ok(AcquireResult::Granted(Validity::Until { sent, lease }));
         };
         let retry = if enqueue {
+            let target = queue.watch_target(position);
             let watch = self.node.watch(child.client(), &queue, target).await?;
             *self.watch.lock() = Some(watch);
             RETRY_INTERVAL
@@ -198,8 +224,8 @@ impl ZooKeeperHandle {
         })
     }
 
-    /// Chooses a session, creates a new child in it, and reads the queue.
-    async fn create_child(&self) -> Result<(Child, Queue)> {
+    /// Chooses a session, creates a new child in it, and finds its place.
+    async fn create_child(&self) -> Result<(Child, Place)> {
         let (sessions, node) = (&self.sessions, &self.node);
         let name_prefix = child_name_prefix(self.options.mode, &sessions.next_owner_token());
         let path_prefix = node.child_path(&name_prefix);
@@ -209,9 +235,44 @@ impl ZooKeeperHandle {
             path: None,
         };
         *self.child.lock() = Some(child.clone());
+        if let Some(place) = self.create_counted_child(&child).await? {
+            return Ok((child, place));
+        }
         let queue = node.create_child(sessions, child.client(), &child.name_prefix);
-        let queue = queue.await?;
-        Ok((child, queue))
+        let place = self.place_in(queue.await?, &child)?;
+        Ok((child, place))
+    }
+
+    /// Returns `None`, and has created no child, if the queue is short or the counter cannot be used.
+    async fn create_counted_child(&self, child: &Child) -> Result<Option<Place>> {
+        let Some(counter) = self.counter.as_ref().filter(|it| it.is_worth_using()) else {
+            return Ok(None);
+        };
+        let (node, client) = (&self.node, child.client());
+        let created =
+            node.create_counted_child(&self.sessions, client, &child.name_prefix, &counter.path);
+        let Some(created) = created.await? else {
+            return Ok(None);
+        };
+        let queue = counter.queue_unless_holder(&created, node.read_queue(client));
+        Ok(Some(match queue.await? {
+            Some(queue) => {
+                let position = queue.position(&created.entry).ok_or_else(child_removed)?;
+                Place::new(created.entry, queue, position)
+            }
+            None => Place {
+                entry: created.entry,
+                waits_in: None,
+            },
+        }))
+    }
+
+    fn place_in(&self, queue: Queue, child: &Child) -> Result<Place> {
+        if let Some(counter) = &self.counter {
+            counter.record_queue_length(queue.len());
+        }
+        let (position, entry) = queue.find(&child.name_prefix).ok_or_else(child_removed)?;
+        Ok(Place::new(entry.clone(), Arc::new(queue), position))
     }
 
     /// Reads the queue again, and returns it if our child is in it.
@@ -333,6 +394,10 @@ impl ZooKeeperHandle {
             Err(cause) => Err(store_error(cause)),
         }
     }
+}
+
+fn child_removed() -> Error {
+    Error::unavailable("the lock's ZooKeeper node was removed")
 }
 
 /// Runs a transaction that changes nothing, but goes through the leader as every write does.

@@ -3,14 +3,17 @@
 //! The client sends a request as soon as its method is called, and the server runs the requests of
 //! a session in order. So several requests can share one round trip.
 
+use std::collections::HashSet;
+
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use zookeeper_client::Error::{NoNode, NodeExists};
-use zookeeper_client::{Acl, Acls, Client, CreateMode, OneshotWatcher};
+use zookeeper_client::Error::{NoAuth, NoNode, NodeExists};
+use zookeeper_client::{Acl, Acls, Client, CreateMode, MultiWriteResult, OneshotWatcher};
 
-use super::queue::{Queue, WatchTarget};
+use super::counter::CountedChild;
+use super::queue::{Entry, Queue, WatchTarget};
 use super::sessions::{Sessions, store_error};
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 
 type ZkResult<T> = std::result::Result<T, zookeeper_client::Error>;
 
@@ -63,24 +66,56 @@ impl LockNode {
         }
     }
 
+    /// Creates a child in one transaction with a write to the counter at `counter_path`, and creates
+    /// the lock node and the counter if they are missing. It returns `None`, and has created no child,
+    /// if one of them is still missing or does not admit us.
+    pub(super) async fn create_counted_child(
+        &self,
+        sessions: &Sessions,
+        client: &Client,
+        name_prefix: &str,
+        counter_path: &str,
+    ) -> Result<Option<CountedChild>> {
+        let acl = sessions.node_acl(client).await?;
+        let options = CreateMode::EphemeralSequential.with_acls(Acls::new(&acl));
+        let create_child = async || {
+            let mut transaction = client.new_multi_writer();
+            transaction.add_create(&self.child_path(name_prefix), &[], &options)?;
+            transaction.add_set_data(counter_path, &[], None)?;
+            let (results, stat) = tokio::join!(transaction.commit(), client.check_stat(&self.path));
+            ZkResult::Ok((results?, stat))
+        };
+        let mut created = create_child().await;
+        if matches!(created, Err(NoNode)) {
+            let node = self.create(&acl, client).map_err(store_error)?;
+            let counter = create_container(client, counter_path, &[], &acl).map_err(store_error)?;
+            (_, _, created) = tokio::join!(node, counter, create_child());
+        }
+        let (results, lock_node) = match created {
+            Err(NoNode | NoAuth) => return Ok(None),
+            created => created.map_err(store_error)?,
+        };
+        let [
+            MultiWriteResult::Create { path, .. },
+            MultiWriteResult::SetData { stat },
+        ] = &results[..]
+        else {
+            return Err(Error::unavailable("ZooKeeper sent a malformed reply"));
+        };
+        Ok(Some(CountedChild {
+            entry: Entry::parse(path.rsplit('/').next().unwrap_or(path).to_owned()),
+            counter: *stat,
+            lock_node: lock_node.map_err(store_error)?,
+        }))
+    }
+
     /// Sends the creation of the lock node.
-    ///
-    /// The server removes an empty container only if it has had a child, and this client may die
-    /// before it creates its own. So the same transaction creates and deletes a temporary child.
     fn create<'a>(
         &self,
         acl: &[Acl],
         client: &'a Client,
     ) -> ZkResult<impl Future<Output = ZkResult<()>> + use<'a>> {
-        let container = CreateMode::Container.with_acls(Acls::new(acl));
-        let persistent = CreateMode::Persistent.with_acls(Acls::new(acl));
-        let temporary_child = self.child_path("_");
-        let mut transaction = client.new_multi_writer();
-        transaction.add_create(&self.path, self.prefixed_key.as_bytes(), &container)?;
-        transaction.add_create(&temporary_child, &[], &persistent)?;
-        transaction.add_delete(&temporary_child, None)?;
-        let committed = transaction.commit();
-        Ok(committed.map(|result| result.map(drop).map_err(Into::into)))
+        create_container(client, &self.path, self.prefixed_key.as_bytes(), acl)
     }
 
     /// Rewrites the node's data, so that `status` can read the time of the grant from its
@@ -110,6 +145,7 @@ impl LockNode {
             WatchTarget::AllChildren => {
                 let result = client.list_and_watch_children(&self.path).await;
                 let (children, watcher) = result.map_err(store_error)?;
+                let children = HashSet::<_>::from_iter(children);
                 let has_same_holders = queue.holders().iter().all(|it| children.contains(&it.name));
                 has_same_holders.then_some(watcher)
             }
@@ -143,4 +179,26 @@ impl LockNode {
             Err(cause) => Err(store_error(cause)),
         }
     }
+}
+
+/// Sends the creation of a container node.
+///
+/// The server removes an empty container only if it has had a child. A counter never has one, and this
+/// client may die before it gives a lock node one. So the same transaction creates and deletes a
+/// temporary child.
+fn create_container<'a>(
+    client: &'a Client,
+    path: &str,
+    data: &[u8],
+    acl: &[Acl],
+) -> ZkResult<impl Future<Output = ZkResult<()>> + use<'a>> {
+    let container = CreateMode::Container.with_acls(Acls::new(acl));
+    let persistent = CreateMode::Persistent.with_acls(Acls::new(acl));
+    let temporary_child = format!("{path}/_");
+    let mut transaction = client.new_multi_writer();
+    transaction.add_create(path, data, &container)?;
+    transaction.add_create(&temporary_child, &[], &persistent)?;
+    transaction.add_delete(&temporary_child, None)?;
+    let committed = transaction.commit();
+    Ok(committed.map(|result| result.map(drop).map_err(Into::into)))
 }

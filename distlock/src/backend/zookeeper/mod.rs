@@ -8,6 +8,7 @@
 //! - `handle.rs` acquires, renews and releases one key. Its header gives the algorithm.
 //! - `doctor.rs` reports on the ensemble, for `distlock doctor`.
 //! - `lock_node.rs` has the requests on one lock node and its children.
+//! - `counter.rs` spares readers and permit holders the reading of a long queue.
 //! - `queue.rs` decides, from the children's names, who holds the key.
 //! - `sessions.rs` opens the sessions, and chooses one for each child.
 //!
@@ -18,6 +19,7 @@
 //! - It finds that the lock is granted by a read, and a lease can be counted only from a write.
 //!   `handle.rs` explains why.
 
+mod counter;
 mod doctor;
 mod handle;
 mod lock_node;
@@ -31,6 +33,7 @@ use futures_util::future::try_join_all;
 use zookeeper_client::Client;
 use zookeeper_client::Error::NoNode;
 
+use self::counter::Counters;
 use self::handle::ZooKeeperHandle;
 use self::lock_node::LockNode;
 use self::queue::{Entry, Queue};
@@ -56,11 +59,16 @@ pub(super) fn open(
 ) -> Result<Box<dyn Backend>> {
     let sessions = Arc::new(Sessions::new(&mut store_url, provider, request_timeout)?);
     store_url.finish()?;
-    Ok(Box::new(ZooKeeperBackend { sessions, prefix }))
+    Ok(Box::new(ZooKeeperBackend {
+        sessions,
+        counters: Arc::default(),
+        prefix,
+    }))
 }
 
 struct ZooKeeperBackend {
     sessions: Arc<Sessions>,
+    counters: Arc<Counters>,
     prefix: String,
 }
 
@@ -152,8 +160,15 @@ impl Backend for ZooKeeperBackend {
 
     fn handle(&self, key: &Arc<str>, options: &LockOptions) -> Arc<dyn LockHandle> {
         let prefixed_key = format!("{}{key}", self.prefix);
-        let node = LockNode::new(self.path(key), prefixed_key);
-        Arc::new(ZooKeeperHandle::new(self.sessions.clone(), node, options))
+        let path = self.path(key);
+        let counter = self.counters.get(&path, options.mode);
+        let node = LockNode::new(path, prefixed_key);
+        Arc::new(ZooKeeperHandle::new(
+            self.sessions.clone(),
+            node,
+            counter,
+            options,
+        ))
     }
 
     fn status<'a>(&'a self, key: &'a str) -> BackendFuture<'a, Option<Status>> {
@@ -170,7 +185,7 @@ impl Backend for ZooKeeperBackend {
             let root = &sessions.root;
             let names = async { client.list_children(root).await.map_err(store_error) };
             let mut names = sessions.with_timeout(names).await?;
-            // The root may have children that belong to others. Ours are named by a digest.
+            // The root may have children that belong to others. A lock node is named by a digest alone.
             names.retain(|name| hex::decode_to_slice(name, &mut [0; 32]).is_ok());
             let mut held = Vec::new();
             for page in names.chunks(LIST_PAGE_SIZE) {
