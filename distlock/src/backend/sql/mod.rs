@@ -5,7 +5,7 @@
 //! of its own, so the lease comes from the session's idle timeout: the server ends a session that
 //! has sent nothing for the `ttl` of its locks.
 //!
-//! One *multiplexed* session holds any number of locks and never blocks on the server, so holding
+//! One *multiplexed* session holds thousands of locks and never blocks on the server, so holding
 //! and releasing a lock never need a free connection. A waiter takes a *dedicated* session, and
 //! blocks on it in the server's wait queue. If none is free, the waiter polls instead.
 //!

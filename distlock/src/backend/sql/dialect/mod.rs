@@ -97,13 +97,13 @@ pub(super) enum Step {
 impl Step {
     /// The step to run if this one's statement has failed. It leaves the session without the locks
     /// that this step acquires or frees, whether or not it ran.
-    pub(super) fn cleanup(&self) -> Option<Self> {
+    pub(super) fn cleanup(&self) -> Self {
         match *self {
-            Self::Try(lock) | Self::Wait(lock) | Self::Unlock(lock) => Some(Self::Unlock(lock)),
+            Self::Try(lock) | Self::Wait(lock) | Self::Unlock(lock) => Self::Unlock(lock),
             Self::JoinShared(lock, change) | Self::LeaveShared(lock, change) => {
-                Some(Self::LeaveShared(lock, change.cleanup()))
+                Self::LeaveShared(lock, change.cleanup())
             }
-            Self::ReadClock => None,
+            Self::ReadClock => Self::ReadClock,
         }
     }
 }
@@ -126,6 +126,18 @@ pub(super) struct LockInfo {
     pub(super) waiters: Vec<u64>,
 }
 
+/// How many session locks may be held, and how many are.
+#[derive(Clone, Copy)]
+pub(super) struct LockUsage {
+    pub(super) limit: usize,
+    /// The locks that count against the limit, including those of the session that asks.
+    pub(super) used: usize,
+}
+
+/// The remedy in the error for an acquire that finds no room for its lock.
+const USE_A_TABLE_FOR_MORE: &str =
+    "to hold more, keep the locks in a lease table, with the URL option table=name";
+
 /// One kind of SQL server, with the settings that are needed to connect to it.
 pub(super) trait Dialect: Sized + Send + Sync + 'static {
     type Connection: Connection;
@@ -146,6 +158,9 @@ pub(super) trait Dialect: Sized + Send + Sync + 'static {
     ) -> Result<Self>;
 
     fn lock_name(digest: [u8; 32]) -> LockName;
+
+    /// The error for an acquire that would exceed the `limit` of a [`LockUsage`]. It is not transient.
+    fn lock_limit_error(limit: usize) -> Error;
 
     /// Opens a session, and checks that it can hold locks safely.
     fn connect(&self) -> impl Future<Output = Result<(Self::Connection, SessionIdentity)>> + Send;
@@ -184,6 +199,10 @@ pub(super) trait Connection: Send + 'static {
     /// Runs the steps in order in one statement, and returns a number for each. With no steps it is
     /// a ping. It fails if the statement reached another server session, as it can behind a proxy.
     fn run(&mut self, steps: &[Step]) -> impl Future<Output = Result<Vec<u64>>> + Send;
+
+    /// The usage for a session that has `held` locks for its claims. If the server does not tell, only
+    /// those are counted.
+    fn lock_usage(&mut self, held: usize) -> impl Future<Output = LockUsage> + Send;
 
     /// Makes the server end this session once it has been idle for this long.
     fn set_idle_timeout(&mut self, seconds: u64) -> impl Future<Output = Result<()>> + Send;

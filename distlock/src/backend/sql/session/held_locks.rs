@@ -21,7 +21,11 @@ use crate::backend::sql::dialect::{ExtraReaders, LockName, Step};
 /// Only the session's task uses this, so it needs no mutex. A claim that has ended stays here until
 /// the task runs its release.
 #[derive(Default)]
-pub(super) struct HeldLocks(HashMap<LockName, HeldLock>);
+pub(super) struct HeldLocks {
+    locks: HashMap<LockName, HeldLock>,
+    /// How many bits of [`ExtraReaders`] are set, in all of those locks together.
+    extra_reader_bits: usize,
+}
 
 #[derive(Default)]
 struct HeldLock {
@@ -32,11 +36,16 @@ struct HeldLock {
 
 impl HeldLocks {
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.locks.is_empty()
+    }
+
+    /// How many locks the session has on the server for its claims.
+    pub(super) fn count(&self) -> usize {
+        self.locks.len() + self.extra_reader_bits
     }
 
     pub(super) fn claims(&self) -> impl Iterator<Item = &Arc<Claim>> {
-        self.0.values().flat_map(|held| &held.claims)
+        self.locks.values().flat_map(|held| &held.claims)
     }
 
     /// Whether closing the session would take a lock from a handle that still relies on it.
@@ -55,7 +64,7 @@ impl HeldLocks {
             return None;
         }
         let lock = claim.lock;
-        match self.0.get(&lock.name) {
+        match self.locks.get(&lock.name) {
             None if claim.kind == ClaimKind::Wait => Some(Step::Wait(lock)),
             None => Some(Step::Try(lock)),
             Some(held) if lock.is_shared && held.claims.first()?.lock.is_shared => {
@@ -68,7 +77,7 @@ impl HeldLocks {
 
     /// Adds a claim whose step has succeeded, and grants it.
     pub(super) fn add(&mut self, claim: &Arc<Claim>) {
-        let held = self.0.entry(claim.lock.name).or_default();
+        let held = self.locks.entry(claim.lock.name).or_default();
         held.claims.push(claim.clone());
         claim.grant();
     }
@@ -77,8 +86,10 @@ impl HeldLocks {
     /// a step that does not change them.
     pub(super) fn record_extra_readers(&mut self, step: Step) {
         if let Step::JoinShared(lock, change) | Step::LeaveShared(lock, change) = step
-            && let Some(held) = self.0.get_mut(&lock.name)
+            && let Some(held) = self.locks.get_mut(&lock.name)
         {
+            self.extra_reader_bits -= held.extra_readers.count_ones() as usize;
+            self.extra_reader_bits += change.to.count_ones() as usize;
             held.extra_readers = change.to;
         }
     }
@@ -86,14 +97,15 @@ impl HeldLocks {
     /// Removes `claim`, and returns the step to send. That is an unlock if it was the last claim on
     /// its name.
     pub(super) fn remove(&mut self, claim: &Arc<Claim>) -> Option<Step> {
-        let held = self.0.get_mut(&claim.lock.name)?;
+        let held = self.locks.get_mut(&claim.lock.name)?;
         held.claims.retain(|other| !Arc::ptr_eq(other, claim));
         if !held.claims.is_empty() {
             let change = ExtraReaders::new(held.extra_readers, held.claims.len() - 1);
             return (change.from != change.to).then_some(Step::LeaveShared(claim.lock, change));
         }
-        self.0.remove(&claim.lock.name);
-        crate::runtime::collections::shrink_if_sparse(&mut self.0);
+        self.extra_reader_bits -= held.extra_readers.count_ones() as usize;
+        self.locks.remove(&claim.lock.name);
+        crate::runtime::collections::shrink_if_sparse(&mut self.locks);
         Some(Step::Unlock(claim.lock))
     }
 }

@@ -3,13 +3,14 @@
 //! A task on the background thread owns the connection (`task.rs`). [`Session`] is the other end of
 //! a channel to that task. Each of its methods queues a request as soon as it is called, and the
 //! requests run whether or not their futures are awaited. They run in the order of the calls,
-//! except that a fence may be put off (`request.rs`).
+//! except that a fence may be put off, and a ping goes with the next statement (`request.rs`).
 //!
 //! Dropping the `Session` ends the task once it has run the queued requests, and that closes the
 //! connection.
 
 mod claim;
 mod held_locks;
+mod lock_limit;
 mod request;
 mod state;
 mod task;
@@ -73,6 +74,7 @@ impl Session {
     }
 
     /// Requests the claim's lock. After the reply, the claim's state tells whether it was granted.
+    /// It fails with `Config` if the limit on locks is reached.
     pub(super) fn acquire(&self, claim: Arc<Claim>) -> BackendFuture<'static, ()> {
         self.send_operation(Operation::Acquire(claim))
     }
@@ -97,7 +99,7 @@ impl Session {
 
     /// Succeeds once the server has replied to a statement that was sent after this call.
     pub(super) fn ping(&self) -> BackendFuture<'static, ()> {
-        self.send_operation(Operation::Ping)
+        self.send(Request::Ping)
     }
 
     /// Reads the server's clock, in microseconds, as a fencing number for the lock `name`.

@@ -3,9 +3,10 @@
 //! # Invariants
 //!
 //! - Requests enter the backlog in the order in which they were sent, except for fences.
+//! - Pings do not enter it. They are renewals, and must not wait behind thousands of acquires.
 //! - The backlog has at most one fence for each lock. Two readings of the clock in one statement
 //!   can be equal, and on MySQL always are, so each fence of a lock needs a statement of its own.
-//!   The later ones wait outside the backlog, where they do not delay the renewals behind them.
+//!   The later ones wait outside the backlog, where they do not delay the requests behind them.
 //! - When the queue is dropped, the claim of every acquire that is still in it ends.
 
 use std::collections::hash_map::Entry;
@@ -26,6 +27,7 @@ pub(super) enum Request {
     /// Shares a statement with the requests around it. The reply is sent after that statement, and
     /// is the value of the operation's column, or 0 if it needed none.
     Batched(Operation, ReplySender<u64>),
+    Ping(ReplySender<()>),
     Inspect(LockName, ReplySender<Option<LockInfo>>),
     Terminate(SessionIdentity, ReplySender<()>),
 }
@@ -38,7 +40,6 @@ pub(super) enum Operation {
         _in_use: InUseGuard,
     },
     Fence(LockName),
-    Ping,
 }
 
 impl Request {
@@ -56,6 +57,8 @@ pub(super) struct RequestQueue {
     /// The requests that have been received and have had no reply yet, including those that are
     /// running.
     pub(super) backlog: VecDeque<Request>,
+    /// The pings that the next batch answers.
+    pub(super) pings: Vec<ReplySender<()>>,
     /// For each lock that has a fence in the backlog, the fences that wait for that one.
     later_fences: HashMap<LockName, VecDeque<ReplySender<u64>>>,
 }
@@ -65,14 +68,17 @@ impl RequestQueue {
         Self {
             receiver,
             backlog: VecDeque::new(),
+            pings: Vec::new(),
             later_fences: HashMap::new(),
         }
     }
 
-    /// Adds a request to the backlog, unless it is a fence that must wait for an earlier one.
+    /// Adds a request to the backlog, unless it is a ping, or a fence that must wait for an earlier one.
     pub(super) fn push(&mut self, request: Request) {
-        let Request::Batched(Operation::Fence(name), reply) = request else {
-            return self.backlog.push_back(request);
+        let (name, reply) = match request {
+            Request::Batched(Operation::Fence(name), reply) => (name, reply),
+            Request::Ping(reply) => return self.pings.push(reply),
+            request => return self.backlog.push_back(request),
         };
         match self.later_fences.entry(name) {
             Entry::Occupied(later) => later.into_mut().push_back(reply),

@@ -5,10 +5,12 @@
 //!
 //! The task connects, and then repeats these steps.
 //!
-//! 1. It takes the requests that have arrived, and plans one `SELECT` with a column for each that
-//!    needs one. If none arrives for a while, it plans an empty one to keep the session alive.
-//! 2. It sets the session's idle timeout, if the locks need a different one.
-//! 3. It runs the statement, records the results in [`HeldLocks`], and replies to the requests.
+//! 1. It takes the requests that have arrived. If they may exceed the limit on locks, it asks the
+//!    server how many are in use (`lock_limit.rs`).
+//! 2. It plans one `SELECT` with a column for each request that needs one. If none arrives for a
+//!    while, it plans an empty one to keep the session alive.
+//! 3. It sets the session's idle timeout, if the locks need a different one.
+//! 4. It runs the statement, records the results in [`HeldLocks`], and replies to the requests.
 //!
 //! # Invariants
 //!
@@ -17,6 +19,8 @@
 //! - Between batches, [`HeldLocks`] lists exactly the locks that the session holds for its claims.
 //!   After a failed statement the task unlocks whatever that may have acquired. If that fails too,
 //!   the session ends.
+//! - No request is received while a batch runs, so each ping is answered by a statement that was sent
+//!   after it.
 //! - Closing the connection frees its locks at once. So the task never gives up on a stalled
 //!   statement while a claim is held. If the session ends for another reason, the holders are told
 //!   before the task closes the socket.
@@ -32,13 +36,13 @@ use tokio::time::sleep;
 
 use super::claim::{Claim, ClaimKind, ClaimState};
 use super::held_locks::HeldLocks;
+use super::lock_limit::LockLimit;
 use super::request::{Operation, Request, RequestQueue};
 use super::state::SessionState;
 use crate::backend::sql::dialect::{Connection, Dialect, Step, with_connect_timeout};
 use crate::types::error::{Error, Result};
 
-/// The task stops reading requests while its backlog has this many, which limits the size of a
-/// statement.
+/// The most requests that share one statement, apart from pings.
 const MAX_BATCH: usize = 128;
 
 /// An unused session closes when it has had no request for this long.
@@ -65,6 +69,7 @@ pub(super) async fn run<D: Dialect>(
         held_locks: HeldLocks::default(),
         connection,
         queue,
+        lock_limit: LockLimit::default(),
         state: &state,
         request_timeout,
         idle_timeout_secs: None,
@@ -80,6 +85,7 @@ struct SessionTask<'a, D: Dialect> {
     held_locks: HeldLocks,
     connection: D::Connection,
     queue: RequestQueue,
+    lock_limit: LockLimit,
     state: &'a Arc<SessionState>,
     request_timeout: Duration,
     /// The session's idle timeout on the server, once the task has set it.
@@ -90,11 +96,29 @@ struct SessionTask<'a, D: Dialect> {
 
 /// The plan for one statement.
 struct Batch {
-    /// One entry for each request that the statement serves, from the front of the backlog. It is
-    /// `None` for a request that needs no column.
-    steps: Vec<Option<Step>>,
+    /// One entry for each request that the statement serves, from the front of the backlog.
+    plans: Vec<Plan>,
     /// The idle timeout that the session must have first, or `None` if any will do.
     idle_timeout_secs: Option<u64>,
+}
+
+/// What a batch does for one request.
+#[derive(Clone, Copy)]
+enum Plan {
+    Run(Step),
+    /// The request needs no column.
+    Skip,
+    /// The request is an acquire, and this limit on locks is reached.
+    Refuse(usize),
+}
+
+impl Plan {
+    fn step(&self) -> Option<Step> {
+        match *self {
+            Self::Run(step) => Some(step),
+            Self::Skip | Self::Refuse(_) => None,
+        }
+    }
 }
 
 impl<D: Dialect> SessionTask<'_, D> {
@@ -119,9 +143,7 @@ impl<D: Dialect> SessionTask<'_, D> {
                     }
                 }
             }
-            while self.queue.backlog.len() < MAX_BATCH
-                && let Ok(request) = self.queue.receiver.try_recv()
-            {
+            while let Ok(request) = self.queue.receiver.try_recv() {
                 self.queue.push(request);
             }
             self.run_next().await?;
@@ -143,6 +165,13 @@ impl<D: Dialect> SessionTask<'_, D> {
     /// Runs the request or the batch at the front of the backlog. A request stays there until it
     /// gets its reply, so that it fails with the session if the session ends first.
     async fn run_next(&mut self) -> Result<()> {
+        // These two do not check the session as a batch does, so they cannot answer a ping.
+        let front = self.queue.backlog.front();
+        if matches!(front, Some(Request::Inspect(..) | Request::Terminate(..)))
+            && !self.queue.pings.is_empty()
+        {
+            self.run_batch().await?;
+        }
         match self.queue.backlog.front() {
             Some(&Request::Inspect(name, _)) => {
                 let result = self.execute_non_locking(async |it| it.inspect(name).await);
@@ -166,6 +195,7 @@ impl<D: Dialect> SessionTask<'_, D> {
     /// Runs one statement for the batched requests at the front of the backlog, or a ping if there
     /// are none. An error means that the session must end.
     async fn run_batch(&mut self) -> Result<()> {
+        self.update_lock_limit().await?;
         let batch = self.plan_batch();
         if let Some(seconds) = batch.idle_timeout_secs
             && self.idle_timeout_secs != Some(seconds)
@@ -174,31 +204,57 @@ impl<D: Dialect> SessionTask<'_, D> {
                 .await??;
             self.idle_timeout_secs = Some(seconds);
         }
-        let steps: Vec<_> = batch.steps.iter().flatten().copied().collect();
+        let steps: Vec<_> = batch.plans.iter().filter_map(Plan::step).collect();
         let result = self.execute(async |it| it.run(&steps).await).await?;
-        if let Err(error) = &result {
-            // If the server cancels a statement or times it out, the session keeps the locks that
-            // the statement had acquired by then, and those that it had not yet unlocked.
-            let unlocks: Vec<_> = steps.iter().filter_map(Step::cleanup).collect();
-            let unlocked = self.execute(async |it| it.run(&unlocks).await).await?;
-            unlocked.map_err(|_| error.clone())?;
-            for step in unlocks {
-                self.held_locks.record_extra_readers(step);
-            }
+        let (values, failure) = match result {
+            Ok(values) => (values, None),
+            Err(error) => (self.clean_up(&steps, &error).await?, Some(error)),
+        };
+        self.finish_batch(batch, values, failure);
+        Ok(())
+    }
+
+    /// Follows a statement that has failed with `error`, and returns a value for each of its steps.
+    ///
+    /// If the server cancels a statement, times it out or runs out of room for locks, the session keeps
+    /// the locks that the statement had acquired by then, and those that it had not yet unlocked.
+    async fn clean_up(&mut self, steps: &[Step], error: &Error) -> Result<Vec<u64>> {
+        let cleanup: Vec<_> = steps.iter().map(Step::cleanup).collect();
+        let values = self.execute(async |it| it.run(&cleanup).await).await?;
+        let values = values.map_err(|_| error.clone())?;
+        for step in cleanup {
+            self.held_locks.record_extra_readers(step);
         }
-        self.finish_batch(batch, result);
+        Ok(values)
+    }
+
+    /// Reads how many locks are in use, if the acquires of the next batch depend on that.
+    async fn update_lock_limit(&mut self) -> Result<()> {
+        let is_acquire = |request: &&Request| {
+            matches!(request, Request::Batched(Operation::Acquire(claim), _)
+                if self.held_locks.acquire_step(claim).is_some())
+        };
+        let next = self.queue.backlog.iter().take(MAX_BATCH);
+        let (held, wanted) = (self.held_locks.count(), next.filter(is_acquire).count());
+        if self.lock_limit.needs_usage(held, wanted) {
+            let usage = self.execute(async |it| Ok(it.lock_usage(held).await));
+            let usage = usage.await??;
+            self.lock_limit.record_usage(usage, held, wanted);
+        }
         Ok(())
     }
 
     /// Plans a statement for as many requests as can share one. The claims that it releases leave
     /// `held_locks` now.
     fn plan_batch(&mut self) -> Batch {
-        let (mut names, mut steps, mut max_ttl_secs) = (HashSet::new(), Vec::new(), None);
-        for request in &self.queue.backlog {
+        let (mut names, mut plans, mut max_ttl_secs) = (HashSet::new(), Vec::new(), None);
+        let mut acquires = 0;
+        for request in self.queue.backlog.iter().take(MAX_BATCH) {
             let Request::Batched(operation, _) = request else {
                 break;
             };
-            steps.push(match operation {
+            let is_first = plans.is_empty() && self.queue.pings.is_empty();
+            plans.push(match operation {
                 // The step for a second request on one lock depends on the result of the first.
                 Operation::Acquire(claim) | Operation::Release { claim, .. }
                     if !names.insert(claim.lock.name) =>
@@ -206,16 +262,25 @@ impl<D: Dialect> SessionTask<'_, D> {
                     break;
                 }
                 // The earlier requests must not be held up by a step that blocks.
-                Operation::Acquire(claim) if claim.kind == ClaimKind::Wait && !steps.is_empty() => {
+                Operation::Acquire(claim) if claim.kind == ClaimKind::Wait && !is_first => {
                     break;
                 }
                 Operation::Acquire(claim) => {
-                    max_ttl_secs = max_ttl_secs.max(Some(claim.ttl_secs));
-                    self.held_locks.acquire_step(claim)
+                    let limit = self.lock_limit.reached(self.held_locks.count() + acquires);
+                    match (self.held_locks.acquire_step(claim), limit) {
+                        (None, _) => Plan::Skip,
+                        (Some(_), Some(limit)) => Plan::Refuse(limit),
+                        (Some(step), None) => {
+                            acquires += 1;
+                            max_ttl_secs = max_ttl_secs.max(Some(claim.ttl_secs));
+                            Plan::Run(step)
+                        }
+                    }
                 }
-                Operation::Release { claim, .. } => self.held_locks.remove(claim),
-                Operation::Fence(_) => Some(Step::ReadClock),
-                Operation::Ping => None,
+                Operation::Release { claim, .. } => {
+                    self.held_locks.remove(claim).map_or(Plan::Skip, Plan::Run)
+                }
+                Operation::Fence(_) => Plan::Run(Step::ReadClock),
             });
         }
 
@@ -228,7 +293,7 @@ impl<D: Dialect> SessionTask<'_, D> {
             needed_by_held_locks = self.held_locks.max_ttl_secs();
         }
         Batch {
-            steps,
+            plans,
             idle_timeout_secs: max_ttl_secs.max(needed_by_held_locks),
         }
     }
@@ -246,24 +311,24 @@ impl<D: Dialect> SessionTask<'_, D> {
         }
     }
 
-    /// Grants or ends the claims of a batch that has run, and replies to its requests. `result` has
-    /// the value of each column.
-    fn finish_batch(&mut self, batch: Batch, result: Result<Vec<u64>>) {
-        let mut values = result.map(Vec::into_iter);
+    /// Grants or ends the claims of a batch that has run, and replies to its requests. `values` has
+    /// the value of each column. After a `failure` those are from the cleanup, which has served every
+    /// request but the acquires.
+    fn finish_batch(&mut self, batch: Batch, values: Vec<u64>, failure: Option<Error>) {
+        let mut values = values.into_iter();
         let mut fenced = Vec::new();
-        let requests = self.queue.backlog.drain(..batch.steps.len());
-        for (request, step) in requests.zip(batch.steps) {
+        let requests = self.queue.backlog.drain(..batch.plans.len());
+        for (request, plan) in requests.zip(batch.plans) {
             let Request::Batched(operation, reply) = request else {
                 continue;
             };
-            let value = match &mut values {
-                Ok(values) => Ok(step.and_then(|_| values.next()).unwrap_or(0)),
-                // The cleanup after the failed statement succeeded. It has run the unlocks, and it
-                // has shown that the session is alive.
-                Err(_) if matches!(operation, Operation::Release { .. } | Operation::Ping) => Ok(0),
-                Err(error) => Err(error.clone()),
+            let column = plan.step().and_then(|_| values.next()).unwrap_or(0);
+            let value = match (plan, &operation, &failure) {
+                (Plan::Refuse(limit), ..) => Err(D::lock_limit_error(limit)),
+                (Plan::Run(_), Operation::Acquire(_), Some(error)) => Err(error.clone()),
+                _ => Ok(column),
             };
-            if let (Some(step), Ok(1)) = (step, &value) {
+            if let (Plan::Run(step), Ok(1), None) = (plan, &value, &failure) {
                 self.held_locks.record_extra_readers(step);
             }
             match operation {
@@ -278,6 +343,9 @@ impl<D: Dialect> SessionTask<'_, D> {
         }
         for name in fenced {
             self.queue.push_next_fence(name);
+        }
+        for ping in self.queue.pings.drain(..) {
+            let _ = ping.send(Ok(()));
         }
     }
 

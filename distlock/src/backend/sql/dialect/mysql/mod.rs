@@ -21,13 +21,13 @@ use std::time::Duration;
 use self::named_locks::{MySqlConnection, NAME_BYTES};
 use self::protocol::{Client, Handshake, Settings};
 use super::table::Table;
-use super::{Dialect, LockName, SessionIdentity};
+use super::{Dialect, LockName, SessionIdentity, USE_A_TABLE_FOR_MORE};
 use crate::backend::login::Login;
 use crate::backend::timeout::with_timeout;
 use crate::backend::url::StoreUrl;
 use crate::types::credentials::Provider;
 use crate::types::diagnostic::Diagnostic;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 
 pub(crate) struct MySql {
     settings: Settings,
@@ -80,6 +80,11 @@ impl Dialect for MySql {
     fn lock_name(mut digest: [u8; 32]) -> LockName {
         digest[NAME_BYTES..].fill(0);
         digest
+    }
+
+    fn lock_limit_error(limit: usize) -> Error {
+        let message = format!("a Locker may hold at most {limit} session locks on MySQL");
+        Error::config(message).with_note(USE_A_TABLE_FOR_MORE)
     }
 
     async fn connect(&self) -> Result<(MySqlConnection, SessionIdentity)> {

@@ -10,7 +10,7 @@
 use super::protocol::{Client, Row};
 use super::variables::check_writable;
 use crate::backend::sql::dialect::{
-    Connection, LockInfo, LockName, SessionIdentity, Step, new_nonce,
+    Connection, LockInfo, LockName, LockUsage, SessionIdentity, Step, new_nonce,
 };
 use crate::types::error::{Error, Result};
 use crate::types::status::Holder;
@@ -21,6 +21,10 @@ const MAX_WAIT_SECS: u32 = 365 * 24 * 60 * 60;
 
 /// How many bytes of a key's digest go into its lock's name.
 pub(super) const NAME_BYTES: usize = 30;
+
+/// The most locks of one session. MariaDB takes longer over each `GET_LOCK` the more locks its session
+/// has, and at about 20,000 a burst of acquires times out. Other sessions are not slowed.
+const MAX_LOCKS: usize = 16_000;
 
 pub(crate) struct MySqlConnection {
     client: Client,
@@ -71,6 +75,13 @@ impl Connection for MySqlConnection {
             ));
         }
         Ok((0..steps.len()).map(|index| row.number(index)).collect())
+    }
+
+    async fn lock_usage(&mut self, held: usize) -> LockUsage {
+        LockUsage {
+            limit: MAX_LOCKS,
+            used: held,
+        }
     }
 
     async fn set_idle_timeout(&mut self, seconds: u64) -> Result<()> {

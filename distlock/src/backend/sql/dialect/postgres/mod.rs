@@ -6,6 +6,7 @@
 //! - `doctor.rs` examines the servers for `distlock doctor`.
 //! - `table_definition.rs` creates and checks the lease table.
 //! - `session.rs` sets up a session for locks, and has its statements.
+//! - `shared_memory.rs` limits the advisory locks to a part of the server's lock table.
 //! - `pooler.rs` finds out whether a connection keeps its server session to itself.
 //! - `connect/` opens a connection, and changes nothing on the server.
 //! - `client.rs` sends statements on an open connection.
@@ -17,6 +18,7 @@ mod connect;
 mod doctor;
 mod pooler;
 mod session;
+mod shared_memory;
 mod table;
 mod table_definition;
 
@@ -29,10 +31,21 @@ use super::{Dialect, LockName, SessionIdentity};
 use crate::backend::url::StoreUrl;
 use crate::types::credentials::Provider;
 use crate::types::diagnostic::Diagnostic;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 
 pub(crate) struct Postgres {
     connector: Connector,
+}
+
+impl Postgres {
+    async fn open_session(&self) -> Result<(PostgresConnection, SessionIdentity)> {
+        let attempt = self.connector.start().await?;
+        let opened = attempt.open_writable().await?;
+        match pooler::detect(&attempt, &opened).await? {
+            Pooling::None | Pooling::Session => PostgresConnection::set_up(opened.client).await,
+            Pooling::Shared => Err(pooler_error()),
+        }
+    }
 }
 
 impl Dialect for Postgres {
@@ -58,13 +71,13 @@ impl Dialect for Postgres {
         digest
     }
 
+    fn lock_limit_error(limit: usize) -> Error {
+        shared_memory::limit_error(limit)
+    }
+
     async fn connect(&self) -> Result<(PostgresConnection, SessionIdentity)> {
-        let attempt = self.connector.start().await?;
-        let opened = attempt.open_writable().await?;
-        match pooler::detect(&attempt, &opened).await? {
-            Pooling::None | Pooling::Session => PostgresConnection::set_up(opened.client).await,
-            Pooling::Shared => Err(pooler_error()),
-        }
+        let opened = self.open_session().await;
+        opened.map_err(shared_memory::refuse_if_full)
     }
 
     fn extended_deadline(&self) -> Option<Instant> {

@@ -18,8 +18,10 @@ use tokio_postgres::SimpleQueryRow;
 
 use super::client::{Client, number_at};
 use super::pooler::pooler_error;
+use super::shared_memory;
 use crate::backend::sql::dialect::{
-    Connection, ExtraReaders, LockInfo, LockName, ServerLock, SessionIdentity, Step, new_nonce,
+    Connection, ExtraReaders, LockInfo, LockName, LockUsage, ServerLock, SessionIdentity, Step,
+    new_nonce,
 };
 use crate::types::error::Result;
 use crate::types::status::Holder;
@@ -32,6 +34,8 @@ pub(crate) struct PostgresConnection {
     client: Client,
     /// The value of `distlock.session` on our server session.
     marker: u64,
+    /// The limit on advisory locks, once it has been read.
+    lock_limit: Option<usize>,
 }
 
 impl PostgresConnection {
@@ -57,7 +61,11 @@ impl PostgresConnection {
             id: number_at(row, 0),
             nonce: marker,
         };
-        let session = Self { client, marker };
+        let session = Self {
+            client,
+            marker,
+            lock_limit: None,
+        };
         // Without this setting, a blocked session stays in the wait queue after its client has
         // gone. Some platforms do not support it, so an error is ignored.
         let check_connection = "set_config('client_connection_check_interval', '1s', false)";
@@ -80,10 +88,15 @@ impl PostgresConnection {
 impl Connection for PostgresConnection {
     async fn run(&mut self, steps: &[Step]) -> Result<Vec<u64>> {
         let columns: Vec<_> = steps.iter().map(column).collect();
-        let row = self.select(&columns.join(", ")).await?;
+        let row = self.select(&columns.join(", ")).await;
+        let row = row.map_err(shared_memory::refuse_if_full)?;
         Ok((0..steps.len())
             .map(|index| number_at(&row, index))
             .collect())
+    }
+
+    async fn lock_usage(&mut self, held: usize) -> LockUsage {
+        shared_memory::usage(&self.client, &mut self.lock_limit, held).await
     }
 
     async fn set_idle_timeout(&mut self, seconds: u64) -> Result<()> {
