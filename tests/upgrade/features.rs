@@ -12,7 +12,7 @@ use crate::releases;
 fn features_of(workspace: &Path) -> BTreeMap<String, Vec<String>> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["metadata", "--no-deps", "--format-version", "1"]);
-    let json = releases::run(cargo.current_dir(workspace)).unwrap();
+    let json = distlock_test_support::release::run(cargo.current_dir(workspace)).unwrap();
     let metadata: Value = serde_json::from_slice(&json).unwrap();
     let mut packages = metadata["packages"].as_array().unwrap().iter();
     let distlock = packages.find(|package| package["name"] == "distlock");

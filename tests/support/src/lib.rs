@@ -13,6 +13,7 @@ mod programs;
 mod proxy;
 mod redis_server;
 pub mod relay;
+pub mod release;
 mod runtime;
 #[cfg(feature = "stores")]
 mod stores;
