@@ -11,6 +11,7 @@ mod report;
 mod round;
 
 mod check;
+pub mod old_worker;
 mod store;
 pub mod worker;
 mod worker_pool;
@@ -21,6 +22,7 @@ mod register;
 mod workload;
 
 mod clock;
+mod newer_api;
 mod wait;
 
 pub use check::{Rule, Violation};
@@ -29,4 +31,5 @@ pub use plan::Plan;
 pub use report::{Report, summary};
 pub use store::Deployment;
 pub use worker::Flaw;
-pub use workload::{Call, Kind};
+pub use worker_pool::Variant;
+pub use workload::{Call, Kind, WORKERS};

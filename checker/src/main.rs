@@ -4,8 +4,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, ValueEnum};
-use distlock_checker::{Deployment, Fault, Flaw, Plan, Report, summary, worker};
+use distlock_checker::{
+    Deployment, Fault, Flaw, Plan, Report, WORKERS, old_worker, summary, worker,
+};
 
 /// Checks distlock's guarantees under faults, on real servers that it starts.
 #[derive(Parser)]
@@ -37,6 +40,11 @@ struct Run {
     /// How many more tasks each worker has, on keys that are seldom contended.
     #[arg(long, alias = "crowd", default_value_t = 4)]
     extra_tasks: usize,
+    /// How many of the three workers run the first release, on the deployments that it supports. It is
+    /// built from the git history.
+    #[arg(long, default_value_t = 0, conflicts_with = "flaw")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(..=WORKERS as u64))]
+    old_workers: usize,
     /// Tests a broken lock in place of distlock. Use it with `--deployment single` and with the
     /// faults `kill-worker` or `freeze-worker`.
     #[arg(long)]
@@ -80,6 +88,13 @@ impl Run {
 
     fn run_in_parallel(&self) -> Result<Vec<(Deployment, Result<Report>)>> {
         let program = std::env::current_exe()?;
+        let old_programs = match self.old_workers {
+            0 => Vec::new(),
+            count => {
+                eprintln!("building the worker of the first release");
+                vec![old_worker::build(&program)?; count]
+            }
+        };
         let deployments = if self.deployments.is_empty() {
             Deployment::value_variants()
         } else {
@@ -88,6 +103,7 @@ impl Run {
         let start = |&deployment: &Deployment| {
             let plan = Plan {
                 program: program.clone(),
+                old_programs: old_programs.clone(),
                 deployment,
                 seed: self.seed,
                 passes: usize::MAX,
@@ -98,6 +114,11 @@ impl Run {
                 flaw: self.flaw,
                 strict: self.strict,
             };
+            if let Some(fault) = plan.left_out() {
+                eprintln!(
+                    "{deployment}: {fault:?} is left out, because the first release fails it"
+                );
+            }
             (deployment, std::thread::spawn(move || plan.run()))
         };
         let rounds: Vec<_> = deployments.iter().map(start).collect();

@@ -22,6 +22,9 @@ use crate::workload::{Kind, WORKERS};
 pub struct Plan {
     /// The checker's binary, which is also the program that the workers run.
     pub program: PathBuf,
+    /// The program of each worker that runs the first release, from [`old_worker`](crate::old_worker).
+    /// They are left out on a deployment that the release does not support.
+    pub old_programs: Vec<PathBuf>,
     pub deployment: Deployment,
     /// Fixes the order of the faults, their victims and their durations. The operating system still
     /// decides how the workers interleave.
@@ -52,6 +55,10 @@ impl Plan {
     /// Like [`run`](Self::run), but after the planned passes it keeps injecting faults until
     /// `is_enough` accepts the report so far, or until the time limit.
     pub fn run_until(&self, is_enough: impl Fn(&Report) -> bool) -> Result<Report> {
+        ensure!(
+            self.old_programs.len() <= WORKERS,
+            "a round has only {WORKERS} workers"
+        );
         let store = self.deployment.start();
         let register = RedisServer::start();
         let journals = tempfile::Builder::new()
@@ -61,6 +68,7 @@ impl Plan {
         let faults = self.faults(&*store)?;
         let config = WorkerConfig {
             program: self.program.clone(),
+            old_programs: self.old_programs().to_vec(),
             urls: (0..WORKERS).map(|worker| store.url(worker)).collect(),
             register_url: register.url(),
             journal_directory: journals.path().to_owned(),
@@ -95,22 +103,40 @@ impl Plan {
         Ok(report)
     }
 
+    fn old_programs(&self) -> &[PathBuf] {
+        match self.deployment.is_in_first_release() {
+            true => &self.old_programs,
+            false => &[],
+        }
+    }
+
     /// The kinds of lock that the workers will acquire.
     fn kinds(&self, store: &dyn Store) -> Result<Vec<Kind>> {
         if self.flaw.is_some() {
             return Ok(vec![Kind::Contended, Kind::LongHeld]);
         }
         let mut kinds = Flavor::CurrentThread.runtime().block_on(async {
-            anyhow::Ok(Kind::supported_by(&worker::connect(&store.url(0)).await?).await)
+            anyhow::Ok(Kind::supported_by(&worker::connect(&store.url(0), true).await?).await)
         })?;
         kinds.retain(|&kind| self.extra_tasks > 0 || kind != Kind::Bulk);
         Ok(kinds)
     }
 
+    /// The fault that is injected only on request, because the first release is known to fail it.
+    ///
+    /// With `layout=redisson` that release follows each `SUBSCRIBE` with a `PING`. A server that is loading
+    /// refuses only the `PING`, and the release then gives every later reply to the wrong request.
+    pub fn left_out(&self) -> Option<Fault> {
+        let is_affected = self.deployment == Deployment::Redisson && !self.old_programs.is_empty();
+        (is_affected && self.only_faults.is_empty()).then_some(Fault::SlowLoad)
+    }
+
     /// The faults of one pass.
     fn faults(&self, store: &dyn Store) -> Result<Vec<Fault>> {
         let mut faults = [Fault::WORKER_FAULTS.to_vec(), store.faults()].concat();
-        faults.retain(|&fault| self.flaw.is_none() || fault != Fault::StopPolling);
+        let can_stop_polling = self.flaw.is_none() && self.old_programs().len() < WORKERS;
+        faults.retain(|&fault| can_stop_polling || fault != Fault::StopPolling);
+        faults.retain(|&fault| self.left_out() != Some(fault));
         faults.retain(|fault| self.only_faults.is_empty() || self.only_faults.contains(fault));
         ensure!(
             !faults.is_empty(),

@@ -10,6 +10,7 @@ use crate::check::exclusion::Overlaps;
 use crate::fault::{Fault, FaultRecord};
 use crate::round::Round;
 use crate::store::Deployment;
+use crate::worker_pool::Variant;
 use crate::workload::{Call, Kind};
 
 const VIOLATIONS_SHOWN: usize = 5;
@@ -20,6 +21,10 @@ pub struct Report {
     pub deployment: Deployment,
     /// The number of grants. It has an entry for each kind of lock that the workers used.
     pub acquisitions: BTreeMap<Kind, usize>,
+    /// The number of grants again. It has an entry for each variant that a worker ran.
+    pub by_variant: BTreeMap<Variant, usize>,
+    /// The variant of each process, by the number that a violation names it with.
+    pub variants: Vec<Variant>,
     /// The calls that have acquired a lock.
     pub calls: BTreeSet<Call>,
     /// The most holders that one key legitimately had at once.
@@ -55,6 +60,11 @@ impl Report {
         let history = round.history();
         let (leases, faults) = (|| history.leases.iter(), || round.faults.iter());
         let count = |&kind: &Kind| (kind, leases().filter(|lease| lease.kind == kind).count());
+        let variants = round.variants();
+        let mut by_variant = BTreeMap::from_iter(variants.iter().map(|&variant| (variant, 0)));
+        for lease in leases() {
+            *by_variant.entry(variants[lease.process]).or_default() += 1;
+        }
         let is_on_held_lock =
             |fault: &&FaultRecord| leases().any(|lease| fault.began_during(lease));
         let recoveries = faults().filter_map(|fault| fault.recovery.clone().ok());
@@ -63,6 +73,8 @@ impl Report {
         Self {
             deployment,
             acquisitions: round.kinds.iter().map(count).collect(),
+            by_variant,
+            variants: variants.to_vec(),
             calls: leases().map(|lease| lease.call).collect(),
             max_holders: overlaps.max_holders,
             faults: round.faults.len(),
@@ -99,12 +111,20 @@ impl fmt::Display for Report {
         for Violation { rule, detail } in self.violations.iter().take(VIOLATIONS_SHOWN) {
             writeln!(f, "  {rule:?}: {detail}")?;
         }
+        if !self.violations.is_empty() {
+            for variant in self.by_variant.keys() {
+                let all = self.variants.iter().enumerate();
+                let ids = Vec::from_iter(all.filter(|(_, it)| *it == variant).map(|(id, _)| id));
+                writeln!(f, "  {variant:?} processes: {ids:?}")?;
+            }
+        }
         let mut journals = self.journals.iter();
         journals.try_for_each(|path| writeln!(f, "  the history is in {}", path.display()))
     }
 }
 
-/// Formats a Markdown table with a row for each report and a last row for all of them.
+/// Formats a Markdown table with a row for each report and a last row for all of them. The totals
+/// follow in words.
 pub fn summary(reports: &[Report]) -> String {
     let mut table = "| deployment | acquisitions | faults | on a held lock | leases lost | writes \
                      | rejected by fencing | excused overlaps | slowest recovery | violations |\n"
@@ -113,7 +133,22 @@ pub fn summary(reports: &[Report]) -> String {
     for report in reports {
         table += &row(&report.deployment.to_string(), std::slice::from_ref(report));
     }
-    table + &row("all", reports)
+    table + &row("all", reports) + &totals(reports)
+}
+
+fn totals(reports: &[Report]) -> String {
+    let sum = |figure: &dyn Fn(&Report) -> usize| reports.iter().map(figure).sum::<usize>();
+    let by = |variant| sum(&|r| r.by_variant.get(&variant).copied().unwrap_or(0));
+    format!(
+        "\nIn all: {} acquisitions, {} faults and {} violations.\n\
+         Of the acquisitions, {} were in bursts, {} with await_release(false), and {} by the first release.\n",
+        sum(&|r| r.acquisitions.values().sum()),
+        sum(&|r| r.faults),
+        sum(&|r| r.violations.len()),
+        sum(&|r| r.acquisitions.get(&Kind::Burst).copied().unwrap_or(0)),
+        by(Variant::NoAwaitRelease),
+        by(Variant::Old),
+    )
 }
 
 fn row(name: &str, reports: &[Report]) -> String {

@@ -12,7 +12,7 @@ use crate::clock::now;
 use crate::fault::{Fault, FaultRecord, random_duration};
 use crate::history::{History, KeyLoss, ProcessId};
 use crate::store::{Injection, Store};
-use crate::worker_pool::{Waited, WorkerPool};
+use crate::worker_pool::{Variant, Waited, WorkerPool};
 use crate::workload::{Kind, TTL, UNPOLLED_WAIT, WORKERS};
 
 /// The time limit for the first grants. A Java server that has just started is slow for a while.
@@ -57,6 +57,11 @@ impl Round {
         &self.pool.history
     }
 
+    /// The variant of every process started so far, indexed by [`ProcessId`].
+    pub fn variants(&self) -> &[Variant] {
+        &self.pool.variants
+    }
+
     /// Waits until the workers are acquiring locks and the store is seen to have some. Without the
     /// second step, the check for leftover keys would also pass if it looked in the wrong place.
     pub fn wait_for_start(&mut self) -> Result<()> {
@@ -76,7 +81,11 @@ impl Round {
     pub fn inject(&mut self, fault: Fault, mut rng: Rng) -> Result<&FaultRecord> {
         // Without this, every fault would begin just after the grant that ended the last recovery.
         sleep(TTL.mul_f64(0.2 * rng.f64()));
-        let index = rng.usize(..WORKERS);
+        let index = match fault {
+            // The first release does not promise that a waiter which is not polled blocks nobody.
+            Fault::StopPolling => rng.usize(..self.pool.current_workers()),
+            _ => rng.usize(..WORKERS),
+        };
         let worker = &self.pool.workers[index];
         let victim = fault.has_one_victim().then_some(worker.id);
         let began = now();

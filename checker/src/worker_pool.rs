@@ -1,7 +1,7 @@
 //! Starts and controls the worker processes of a round, and reads their journals into a history.
 
 use std::io::{PipeWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -15,9 +15,21 @@ use crate::wait::{HARD_LIMIT, LoadAdjustedTimer, POLL_INTERVAL};
 use crate::worker::{Flaw, STOP, STOP_POLLING};
 use crate::workload::{Kind, WORKERS};
 
+/// The version and the settings of distlock that a worker uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Variant {
+    Default,
+    /// Today's code with `await_release(false)`.
+    NoAwaitRelease,
+    /// The first release.
+    Old,
+}
+
 /// The settings with which the worker processes are started.
 pub struct WorkerConfig {
     pub program: PathBuf,
+    /// The programs of the workers that run the first release. Those workers have the last indices.
+    pub old_programs: Vec<PathBuf>,
     /// The store's URL for each worker. They differ where each worker has its own proxies.
     pub urls: Vec<String>,
     pub register_url: String,
@@ -26,6 +38,16 @@ pub struct WorkerConfig {
     pub flaw: Option<Flaw>,
     pub max_pause: Duration,
     pub extra_tasks: usize,
+}
+
+impl WorkerConfig {
+    fn worker(&self, index: usize) -> (&Path, Variant) {
+        match self.old_programs.get(WORKERS - 1 - index) {
+            Some(program) => (program, Variant::Old),
+            None if index == 1 && self.flaw.is_none() => (&self.program, Variant::NoAwaitRelease),
+            None => (&self.program, Variant::Default),
+        }
+    }
 }
 
 pub struct Worker {
@@ -41,6 +63,8 @@ pub struct WorkerPool {
     pub history: History,
     /// The operating system's id of every process started so far, indexed by [`ProcessId`].
     pub pids: Vec<u32>,
+    /// Indexed by [`ProcessId`].
+    pub variants: Vec<Variant>,
     config: WorkerConfig,
     rng: Rng,
     /// Indexed by [`ProcessId`].
@@ -61,6 +85,7 @@ impl WorkerPool {
             workers: Vec::new(),
             history: History::default(),
             pids: Vec::new(),
+            variants: Vec::new(),
             config,
             rng,
             journals: Vec::new(),
@@ -77,7 +102,8 @@ impl WorkerPool {
         let journal = config.journal_directory.join(format!("process-{id}"));
         self.journals.push(JournalReader::create(&journal)?);
         let (reader, stdin) = std::io::pipe()?;
-        let mut command = Command::new(&config.program);
+        let (program, variant) = config.worker(index);
+        let mut command = Command::new(program);
         command
             .arg("worker")
             .arg(format!("--url={}", config.urls[index]))
@@ -87,12 +113,19 @@ impl WorkerPool {
             .arg(format!("--extra-tasks={}", config.extra_tasks))
             .args(config.kinds.iter().map(|kind| flag("kind", kind)))
             .args(config.flaw.iter().map(|flaw| flag("flaw", flaw)))
+            .args((variant == Variant::NoAwaitRelease).then_some("--no-await-release"))
             .arg("--journal")
             .arg(journal)
             .stdin(reader);
         let process = Process::spawn(&mut command)?;
         self.pids.push(process.pid());
+        self.variants.push(variant);
         Ok(Worker { id, process, stdin })
+    }
+
+    /// The number of workers that run today's code. They have the first indices.
+    pub fn current_workers(&self) -> usize {
+        WORKERS - self.config.old_programs.len()
     }
 
     pub fn process_ids(&self) -> Vec<ProcessId> {

@@ -1,11 +1,14 @@
 //! The workload: the kinds of lock that the workers acquire, their keys, how long each is held, and
 //! the calls that acquire them.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use clap::ValueEnum;
 use distlock::{ErrorKind, LockRequest, Locker};
 use fastrand::Rng;
+
+use crate::newer_api;
 
 /// The `ttl` of every lock. It is short, so that a fault of a second or two outlasts a lease.
 pub const TTL: Duration = Duration::from_secs(1);
@@ -19,6 +22,9 @@ pub const PERMITS: usize = 3;
 /// The `wait` of an acquire that is no longer polled.
 pub const UNPOLLED_WAIT: Duration = Duration::from_millis(1200);
 
+/// The number of calls in one burst. It is chosen at random, so a burst can end at any point of a turn.
+pub const BURST_CALLS: RangeInclusive<usize> = 4..=24;
+
 const MIN_HOLD: Duration = Duration::from_millis(300);
 
 /// How a body gets its lock and gives it up.
@@ -26,6 +32,8 @@ const MIN_HOLD: Duration = Duration::from_millis(300);
 pub enum Call {
     /// The task awaits a guard, and then releases it or drops it.
     Guard,
+    /// The body is passed to `run`, as the attribute does.
+    Run,
     /// The body is detached. Its caller is often dropped while it runs.
     Detached,
     /// The call returns a guard from `lease.keep()`, and the body runs after that.
@@ -37,9 +45,10 @@ pub enum Call {
 impl Call {
     pub(crate) fn pick(rng: &mut Rng) -> Self {
         match rng.u8(..8) {
-            0 | 1 => Self::Detached,
-            2 => Self::Kept,
-            3 | 4 => Self::Blocking,
+            0 | 1 if newer_api::IS_AVAILABLE => Self::Detached,
+            2 if newer_api::IS_AVAILABLE => Self::Kept,
+            3 | 4 if newer_api::IS_AVAILABLE => Self::Blocking,
+            0 | 3 | 5 => Self::Run,
             _ => Self::Guard,
         }
     }
@@ -55,6 +64,8 @@ pub enum Kind {
     /// A brief exclusive lock from so many tasks that their requests are batched. These tasks wait
     /// only briefly, so a stuck key does not stop them.
     Bulk,
+    /// Very brief exclusive locks on one key, with no pause between them. Each worker has one such task.
+    Burst,
     /// An exclusive lock that is usually held through several renewals.
     LongHeld,
     /// A shared lock.
@@ -63,7 +74,7 @@ pub enum Kind {
     Writer,
     /// One permit of a semaphore.
     Permit,
-    /// Two of three keys in a random order, and sometimes one of `EveryShard`'s keys too.
+    /// Two to five of five keys in a random order, and sometimes one of `EveryShard`'s keys too.
     MultiKey,
     /// An exclusive lock with `min_hold`, which is tried without waiting.
     MinHold,
@@ -91,8 +102,9 @@ impl Kind {
             Self::Bulk => extra_tasks,
             Self::EveryShard => 8,
             Self::Contended | Self::LongHeld => 4,
-            Self::Reader | Self::Permit => 2,
-            Self::Writer | Self::MultiKey | Self::MinHold => 1,
+            // distlock sends simultaneous requests only when three or more of these wait in one process.
+            Self::Reader | Self::Permit => 5,
+            Self::Burst | Self::Writer | Self::MultiKey | Self::MinHold => 1,
         }
     }
 
@@ -100,7 +112,8 @@ impl Kind {
         let (prefix, count) = match self {
             Self::Contended => ("hot", 2),
             Self::EveryShard => ("item", 8),
-            Self::MultiKey => ("acct", 3),
+            Self::MultiKey => ("acct", 5),
+            Self::Burst => ("turn", 1),
             Self::Bulk => ("bulk", 2048),
             Self::LongHeld => ("slow", 4),
             Self::Reader | Self::Writer => ("table", 1),
@@ -118,7 +131,7 @@ impl Kind {
             Self::MultiKey => {
                 let mut keys = keys.to_vec();
                 rng.shuffle(&mut keys);
-                keys.truncate(2);
+                keys.truncate(rng.usize(2..=keys.len()));
                 keys.extend(
                     rng.choice(Self::EveryShard.keys())
                         .filter(|_| rng.u8(..4) == 0),
@@ -134,7 +147,7 @@ impl Kind {
     pub(crate) fn uses_fence(self, rng: &mut Rng) -> bool {
         match self {
             Self::LongHeld => true,
-            Self::Bulk => rng.u8(..8) == 0,
+            Self::Bulk | Self::Burst => rng.u8(..8) == 0,
             _ => rng.bool(),
         }
     }
@@ -155,9 +168,11 @@ impl Kind {
     pub(crate) fn hold_time(self, rng: &mut Rng) -> Duration {
         match self {
             Self::LongHeld => TTL.mul_f64(0.2 + 2.0 * rng.f64()),
-            Self::Reader if rng.u8(..6) == 0 => TTL.mul_f64(1.5 * rng.f64()),
+            Self::Reader if rng.u8(..15) == 0 => TTL.mul_f64(1.5 * rng.f64()),
             Self::Permit if rng.bool() => TTL.mul_f64(1.5 * rng.f64()),
             Self::Reader | Self::Permit => Duration::from_millis(rng.u64(1..8)),
+            // Without this, a request would seldom find some of its keys free and others held.
+            Self::MultiKey if rng.u8(..4) == 0 => Duration::from_millis(rng.u64(..200)),
             _ => Duration::ZERO,
         }
     }

@@ -8,7 +8,9 @@
 
 use std::time::Duration;
 
-use distlock_checker::{Call, Deployment, Fault, Flaw, Kind, Plan, Report, Rule, summary};
+use distlock_checker::{
+    Call, Deployment, Fault, Flaw, Kind, Plan, Report, Rule, old_worker, summary,
+};
 
 /// Every Redis deployment of the native layout with scripts supports these, apart from Redlock.
 const ALL_KINDS: [Kind; 3] = [Kind::Reader, Kind::Permit, Kind::MinHold];
@@ -16,6 +18,7 @@ const ALL_KINDS: [Kind; 3] = [Kind::Reader, Kind::Permit, Kind::MinHold];
 fn plan(deployment: Deployment) -> Plan {
     Plan {
         program: env!("CARGO_BIN_EXE_distlock-checker").into(),
+        old_programs: Vec::new(),
         deployment,
         seed: 1,
         passes: 1,
@@ -43,7 +46,7 @@ fn missing_coverage(report: &Report, kinds: &[Kind]) -> Option<String> {
     if let Some(fault) = report.skipped_faults.first() {
         return Some(format!("{fault:?} was never injected"));
     }
-    for kind in [Kind::Contended, Kind::LongHeld, Kind::MultiKey]
+    for kind in [Kind::Contended, Kind::Burst, Kind::LongHeld, Kind::MultiKey]
         .iter()
         .chain(kinds)
     {
@@ -57,7 +60,13 @@ fn missing_coverage(report: &Report, kinds: &[Kind]) -> Option<String> {
             return Some(format!("no two {kind:?} locks were held at once"));
         }
     }
-    for call in [Call::Guard, Call::Detached, Call::Kept, Call::Blocking] {
+    for call in [
+        Call::Guard,
+        Call::Run,
+        Call::Detached,
+        Call::Kept,
+        Call::Blocking,
+    ] {
         if !report.calls.contains(&call) {
             return Some(format!("no {call:?} call acquired a lock"));
         }
@@ -109,6 +118,17 @@ mod failover {
     fn zookeeper_ensemble_keeps_exclusion_when_it_loses_its_leader() {
         let plan = plan(Deployment::ZookeeperEnsemble);
         assert_keeps_the_rules(plan, &[Kind::Reader, Kind::Permit]);
+    }
+}
+
+mod first_release {
+    use super::*;
+
+    #[test]
+    fn one_server_keeps_the_rules_with_an_old_worker_beside_new_ones() {
+        let mut plan = plan(Deployment::Single);
+        plan.old_programs = vec![old_worker::build(&plan.program).expect("the old worker builds")];
+        assert_keeps_the_rules(plan, &ALL_KINDS);
     }
 }
 

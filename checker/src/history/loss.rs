@@ -9,8 +9,8 @@ use crate::clock::Time;
 use crate::fault::Fault;
 use crate::workload::TTL;
 
-/// A task can get a lock by a local hand-off, so the store's grant may precede the task's request
-/// by this much.
+/// A task can get a lock by a local hand-off or from a kept turn, so the store's grant may precede
+/// the task's request by this much.
 const MAX_LOCAL_HANDOFF_AGE: Duration = Duration::from_millis(5);
 
 /// The longest that a worker takes to see a grant, on a machine that is not overloaded.
@@ -61,7 +61,7 @@ impl KeyLoss {
         let delay = MAX_GRANT_DELAY.mul_f64(self.slowdown).min(TTL);
         match lease.keys.len() {
             1 => requested.max(lease.from.saturating_sub(delay)),
-            // Several keys are acquired one by one, so the first may be granted long before the last.
+            // The first of several keys may be granted long before the last.
             _ => requested,
         }
     }

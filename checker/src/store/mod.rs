@@ -133,6 +133,26 @@ impl Deployment {
         }
     }
 
+    /// Returns whether the first release supports these servers and URL options.
+    pub(crate) fn is_in_first_release(self) -> bool {
+        matches!(
+            self,
+            Self::Single
+                | Self::ScriptsOff
+                | Self::Redisson
+                | Self::Clock
+                | Self::Redlock
+                | Self::Sentinel
+                | Self::SentinelReplicas
+                | Self::Cluster
+                | Self::ClusterReplicas
+                | Self::Mysql
+                | Self::Postgres
+                | Self::Zookeeper
+                | Self::ZookeeperEnsemble
+        )
+    }
+
     pub(crate) fn start(self) -> Box<dyn Store> {
         match self {
             Self::Single => Box::new(Independent::single("", RestartGrace::Off)),

@@ -11,16 +11,20 @@ use tokio::time::sleep;
 
 use super::lock::AnyLease;
 use super::shared::Shared;
-use crate::clock::{Time, now};
+use crate::clock::{Time, next_multiple, now};
 use crate::history::Event;
 use crate::register::Register;
 use crate::workload::{Call, Kind};
 
-/// How often a body checks that it still holds its lock.
+/// How often a body checks that it still holds its lock. All bodies check at the same moments, so that
+/// the worker wakes up once for all of them.
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Even a body with no work lasts this long, so that an overlap with it can be seen.
 const SHORTEST_BODY: Duration = Duration::from_millis(1);
+
+/// The same for a body in a burst. Several must fit into one turn, so it is too short for tokio's timer.
+const SHORTEST_BURST_BODY: Duration = Duration::from_micros(50);
 
 /// The body of one call. It owns all that it uses, so that it can move to another task or thread.
 pub struct Body {
@@ -67,14 +71,16 @@ impl Body {
             updates.extend(self.begin_update(lease, key).await?);
         }
 
-        let end = now()
-            + if uses_fence {
-                hold_time
-            } else {
-                hold_time.max(SHORTEST_BODY)
-            };
+        let end = match self.kind {
+            _ if uses_fence => now() + hold_time,
+            Kind::Burst => {
+                std::thread::sleep(SHORTEST_BURST_BODY);
+                now()
+            }
+            _ => now() + hold_time.max(SHORTEST_BODY),
+        };
         while now() < end {
-            sleep(end.min(next_check()).saturating_sub(now())).await;
+            sleep(end.min(next_multiple(CHECK_INTERVAL)).saturating_sub(now())).await;
             if now() < end && !self.record_if_held(lease, id) {
                 break;
             }
@@ -127,13 +133,6 @@ impl Body {
         }
         is_held
     }
-}
-
-/// The next multiple of [`CHECK_INTERVAL`]. All bodies check at the same moments, so that the
-/// worker wakes up once for all of them.
-fn next_check() -> Time {
-    let interval = CHECK_INTERVAL.as_millis() as u64;
-    Duration::from_millis((now().as_millis() as u64 / interval + 1) * interval)
 }
 
 /// Reads the clock and then `is_held()`. In this order, a freeze between the two can only shorten

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use distlock::{Error, ErrorKind, Lease, Locker};
 
 use super::broken::{BrokenGuard, BrokenLock, Flaw};
+use crate::newer_api;
 use crate::wait::{HARD_LIMIT, POLL_INTERVAL};
 
 pub enum AnyLocker {
@@ -44,10 +45,14 @@ pub fn ignore_expected<T>(result: Result<T, Error>) -> Result<Option<T>> {
 }
 
 /// Connects to the store, and waits for one that is too slow to reply within the request timeout.
-pub async fn connect(url: &str) -> Result<Locker> {
+pub async fn connect(url: &str, await_release: bool) -> Result<Locker> {
     let start = Instant::now();
     loop {
-        match Locker::connect(url).await {
+        let builder = match await_release {
+            true => Locker::builder(url),
+            false => newer_api::without_awaiting_releases(Locker::builder(url)),
+        };
+        match builder.connect().await {
             Err(error) if is_expected(&error) && start.elapsed() < HARD_LIMIT => {
                 tokio::time::sleep(POLL_INTERVAL).await;
             }
@@ -57,10 +62,10 @@ pub async fn connect(url: &str) -> Result<Locker> {
 }
 
 impl AnyLocker {
-    pub async fn connect(url: &str, flaw: Option<Flaw>) -> Result<Self> {
+    pub async fn connect(url: &str, flaw: Option<Flaw>, await_release: bool) -> Result<Self> {
         Ok(match flaw {
             Some(flaw) => Self::Broken(BrokenLock::connect(url, flaw).await?),
-            None => Self::Real(connect(url).await?),
+            None => Self::Real(connect(url, await_release).await?),
         })
     }
 }

@@ -5,6 +5,7 @@
 
 mod body;
 mod broken;
+mod burst;
 mod lock;
 mod shared;
 mod task;
@@ -55,6 +56,8 @@ pub struct Options {
     kinds: Vec<Kind>,
     #[arg(long)]
     flaw: Option<Flaw>,
+    #[arg(long)]
+    no_await_release: bool,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -65,7 +68,7 @@ pub async fn run(options: Options) -> Result<()> {
         std::process::exit(101);
     }));
     let shared = Arc::new(Shared {
-        locker: AnyLocker::connect(&options.url, options.flaw).await?,
+        locker: AnyLocker::connect(&options.url, options.flaw, !options.no_await_release).await?,
         journal: Journal::open(&options.journal)?,
         max_pause: Duration::from_millis(options.pause_ms),
         next_lease: AtomicU64::new(0),
@@ -92,7 +95,10 @@ pub async fn run(options: Options) -> Result<()> {
                 register: register.clone(),
                 rng: rng.fork(),
             };
-            tasks.spawn(task.run(keys.clone()));
+            match kind {
+                Kind::Burst => tasks.spawn(burst::run(task, keys.clone())),
+                _ => tasks.spawn(task.run(keys.clone())),
+            };
         }
     }
     let mut unpolled = Unpolled::default();

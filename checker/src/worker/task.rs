@@ -18,6 +18,7 @@ use super::broken::BrokenLock;
 use super::lock::{AnyLocker, ignore_expected};
 use super::shared::Shared;
 use crate::clock::now;
+use crate::newer_api;
 use crate::register::Register;
 use crate::workload::{Call, Kind};
 
@@ -41,29 +42,39 @@ impl Task {
         Ok(())
     }
 
-    async fn lock_once(&mut self, keys: Vec<String>) -> Result<()> {
-        let shared = self.shared.clone();
-        let mut body = Body {
+    pub fn body(&mut self, call: Call, keys: Vec<String>) -> Body {
+        Body {
             kind: self.kind,
-            call: Call::Guard,
+            call,
             keys,
             requested: now(),
-            shared: shared.clone(),
+            shared: self.shared.clone(),
             register: self.register.clone(),
             rng: self.rng.fork(),
-        };
+        }
+    }
+
+    async fn lock_once(&mut self, keys: Vec<String>) -> Result<()> {
+        let shared = self.shared.clone();
+        let mut body = self.body(Call::Guard, keys);
         let request = match &shared.locker {
             AnyLocker::Real(locker) => self.kind.request(locker, &body.keys),
             AnyLocker::Broken(lock) => return self.with_broken_lock(lock, body).await,
         };
+        body.call = Call::pick(&mut self.rng);
+        self.call(request, body).await
+    }
+
+    /// Runs the body under the lock, with the call that the body names.
+    pub async fn call(&mut self, request: LockRequest, body: Body) -> Result<()> {
         // A body goes on after a loss, so that it makes the late write that fencing has to stop.
         let request = request.on_lost(OnLost::Finish);
-        body.call = Call::pick(&mut self.rng);
         match body.call {
             Call::Guard => self.with_guard(request, body).await,
+            Call::Run => run(request, body).await,
             Call::Detached => self.detached(request, body).await,
             Call::Kept => {
-                self.with_guard(request.run(async |it| it.keep()), body)
+                self.with_guard(request.run(async |it| newer_api::keep(&it)), body)
                     .await
             }
             Call::Blocking => blocking(request, body).await,
@@ -103,8 +114,7 @@ impl Task {
             let _ = on_start.send(ended);
             let _ = on_end.send(body.run(&lease).await);
         };
-        // The attribute's `detach` expands to this function.
-        let call = distlock::__private::run_detached(Ok(request), run_body);
+        let call = newer_api::run_detached(request, run_body);
         let mut ended = None;
         tokio::select! {
             Ok(receiver) = &mut started, if self.rng.bool() => ended = Some(receiver),
@@ -130,8 +140,17 @@ impl Task {
     }
 }
 
+async fn run(request: LockRequest, body: Body) -> Result<()> {
+    // After a loss the call returns an error in place of the body's result.
+    let mut result = Ok(());
+    let outcome = &mut result;
+    let call = request.run(async move |lease| *outcome = body.run(&lease).await);
+    ignore_expected(call.await)?;
+    result
+}
+
 async fn blocking(request: LockRequest, body: Body) -> Result<()> {
     let runtime = Handle::current();
-    let call = move || request.run_blocking(|lease| runtime.block_on(body.run(&lease)));
+    let call = move || newer_api::run_blocking(request, |lease| runtime.block_on(body.run(&lease)));
     ignore_expected(spawn_blocking(call).await?)?.unwrap_or(Ok(()))
 }
