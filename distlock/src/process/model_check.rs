@@ -34,6 +34,8 @@ enum Caller {
     /// Waits with another `ttl`, so that it can take over neither a grant nor an attempt.
     OtherTtl,
     Reader,
+    /// A reader that drops its future after this many polls, even in the middle of a batch.
+    ReaderCancelsAfter(usize),
     TriesOnce,
     /// Drops its future after this many polls, even if a grant has been handed off to it.
     CancelsAfter(usize),
@@ -114,6 +116,10 @@ impl World {
             Caller::DropsGuard => self.work(WRITER, &*acquire(self.request())?),
             Caller::OtherTtl => self.work(WRITER, &*acquire(self.request().ttl(HOUR))?),
             Caller::Reader => self.work(1, &*acquire(self.request().shared())?),
+            Caller::ReaderCancelsAfter(polls) => {
+                let outcome = poll_and_drop(polls, self.request().shared().into_future())?;
+                self.work(1, &*self.admitted(outcome)?);
+            }
             Caller::TriesOnce => {
                 match block_on(self.request().wait(Duration::ZERO).into_future()) {
                     Err(error) if error.kind() == ErrorKind::Busy => {}
@@ -323,6 +329,16 @@ fn mixed_callers_exclude_each_other_and_all_finish_while_some_cancel() {
                 check_randomly(handoff, &callers);
             }
         }
+    }
+}
+
+#[test]
+fn a_batch_of_readers_survives_cancellations_and_excludes_a_writer() {
+    use Caller::{Reader, ReaderCancelsAfter, Releases};
+    for polls in 1..=3 {
+        let cancels = ReaderCancelsAfter(polls);
+        let callers = [Reader, Reader, cancels, Reader, Reader, cancels, Releases];
+        check_randomly(Duration::ZERO, &callers);
     }
 }
 
