@@ -4,6 +4,7 @@
 mod build_cost;
 mod compare;
 mod protocol;
+mod proxy;
 mod scale;
 mod server;
 mod stats;
@@ -31,8 +32,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Measures many held locks and many waiters, and checks that a million keys leave nothing
-    /// behind
+    /// Measures many held locks, many waiters and many callers that do not conflict, and checks that a
+    /// million keys leave nothing behind
     Scale(scale::Options),
     /// Times `cargo check` on annotated functions, beside `tracing::instrument`
     BuildCost(build_cost::Options),

@@ -67,6 +67,8 @@ async fn only_the_waiter_at_the_front_polls() {
     let mut push = redis::cmd("RPUSH");
     let length: usize = server.execute(push.arg(queue_key(&server)).arg(last_entry));
     assert_eq!(length, DEAD_WAITERS + 2);
+    // The queue would outlast the last waiter's pause even if the first one died.
+    assert!(server.pttl(queue_key(&server)) > 60_000);
     queue.assert_all_are_served().await;
 }
 

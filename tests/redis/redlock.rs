@@ -264,3 +264,54 @@ async fn status_does_not_take_a_writer_on_one_server_for_the_holder_of_a_shared_
         [std::process::id()]
     );
 }
+
+#[tokio::test]
+async fn a_permit_is_renewed_and_released_on_servers_that_are_out_of_memory() {
+    let redlock = RedlockGroup::start(3);
+    let locker = connect(&redlock.url()).await;
+    let guard = locker.lock(KEY).permits(2).ttl(LONG).await.unwrap();
+    let renewed = locker
+        .lock("other")
+        .permits(2)
+        .ttl(SHORT_TTL)
+        .await
+        .unwrap();
+    wait_for_copies(&redlock, 3).await;
+    for server in &redlock.servers {
+        server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    }
+    assert_outlasts_its_ttl(&renewed).await;
+    guard.release().await.unwrap();
+    wait_for_copies(&redlock, 0).await;
+}
+
+#[tokio::test]
+async fn a_call_with_several_keys_leaves_a_free_one_to_a_waiting_writer() {
+    let redlock = RedlockGroup::start(3);
+    let (locker, peer) = (connect(&redlock.url()).await, connect(&redlock.url()).await);
+    let reader = locker.lock(KEY).shared().await.unwrap();
+    let writer = queue_up(&peer, KEY);
+    let mut intent = None;
+    eventually("the writer stores its intent", async || {
+        let mut keys = redlock.servers[0].raw_keys().into_iter();
+        intent = keys.find(|key| matches!(key[..], [.., 0xFF, b'w', _, _]));
+        intent.is_some()
+    })
+    .await;
+    reader.release().await.unwrap();
+    writer.await.unwrap().release().await.unwrap();
+    peer.shutdown().await;
+    wait_for_copies(&redlock, 0).await;
+
+    // This intent has no expiry, as if its writer were always about to poll again.
+    for server in &redlock.servers {
+        server.execute::<()>(redis::cmd("SET").arg(&intent).arg("x"));
+    }
+    let calls = redlock.servers[0].script_calls();
+    let request = locker.lock_all(["a", KEY, "z"]).shared();
+    let readers = tokio::spawn(request.wait_forever().into_future());
+    let has_tried =
+        async || readers.is_finished() || redlock.servers[0].script_calls() > calls + 10;
+    eventually("the readers try", has_tried).await;
+    assert!(!readers.is_finished(), "the readers went first");
+}

@@ -10,12 +10,12 @@ use anyhow::{Result, ensure};
 
 use super::contender::{Contender, Lock};
 use super::language::Language;
-use super::proxy::Proxy;
 use super::results::Sample;
 use super::schedule::{KEYS, Traffic};
 use super::worker_process::{RAMP_UP, WorkerProcess, finish_job, start_job};
 use super::workload::Workload;
 use crate::protocol::{DEFAULT, Job, Mode, counter};
+use crate::proxy::Proxy;
 use crate::server::Server;
 use crate::stats::quantile;
 
@@ -43,7 +43,7 @@ impl Fixture {
         let server = Server::start(server)?;
         Ok(Self {
             pools: HashMap::new(),
-            proxy: Proxy::start(server.address())?,
+            proxy: Proxy::start(server.address(), Duration::from_millis(1))?,
             server,
             full_jit,
             runs: 0,

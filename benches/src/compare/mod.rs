@@ -8,7 +8,6 @@ mod contender;
 mod fixture;
 mod language;
 mod open_loop;
-pub mod proxy;
 mod ratios;
 mod report;
 mod results;
@@ -25,11 +24,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
 
+use crate::proxy::round_trip_micros;
 use crate::table::number;
 use contender::Contender;
 use fixture::Fixture;
 use language::Language;
-use proxy::round_trip_micros;
 use results::{ContenderResults, WorkloadResults};
 use workload::Workload;
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use distlock::{Guard, LockRequest, Locker};
 use futures_util::future::try_join_all;
 
-use crate::compare::proxy::Proxy;
+use crate::proxy::Proxy;
 use crate::server::Server;
 use crate::stats::median;
 use crate::table::{self, number, whole};
@@ -17,7 +17,7 @@ pub const COLUMNS: &str = "callers or keys | distinct keys ms | readers of one k
 const ROUNDS: usize = 5;
 
 pub async fn run(size: usize, server: &Server) -> Result<()> {
-    let proxy = Proxy::with_delay(server.address(), Duration::from_millis(5))?;
+    let proxy = Proxy::start(server.address(), Duration::from_millis(5))?;
     let builder = Locker::builder(format!("redis://{}", proxy.address));
     let locker = builder.wait(Duration::MAX).connect().await?;
     let keys = Vec::from_iter((0..size).map(|n| format!("key:{n}")));

@@ -148,6 +148,10 @@ impl LockerBuilder {
     /// a request to the store. After that, other processes get their turn. The default is 3.5 ms,
     /// and zero turns it off.
     ///
+    /// On Redis, a process also keeps its turn within this time for a caller that has been calling
+    /// again as soon as it is done, if other processes are queued for the key. Should that caller not
+    /// come back, the lock goes on after about a millisecond.
+    ///
     /// ```
     /// # use std::time::Duration;
     /// let builder = distlock::Locker::builder("memory://").local_handoff(Duration::ZERO);
@@ -159,10 +163,10 @@ impl LockerBuilder {
 
     /// Whether a call waits for the store to answer its release. The default is true.
     ///
-    /// With false, a call returns once its release is sent, which saves it a round trip. The key may
-    /// then still be taken for a moment after the call has returned, so another process that you
-    /// tell about the result can find it busy. [`Guard::release`](crate::Guard::release) always
-    /// waits.
+    /// With false, a call returns once its release is on its way, which saves it a round trip. The key
+    /// may then still be taken for a moment after the call has returned, so another process that you
+    /// tell about the result can find it busy. That moment is about 20 ms if the caller then blocks its
+    /// runtime. This setting does not affect [`Guard::release`](crate::Guard::release).
     ///
     /// ```
     /// let builder = distlock::Locker::builder("memory://").await_release(false);

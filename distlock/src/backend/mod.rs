@@ -117,6 +117,13 @@ pub(crate) trait LockHandle: Send + Sync {
     /// in the store's queue, or keeps the one that it has.
     fn try_acquire(self: Arc<Self>, enqueue: bool) -> BackendFuture<'static, AcquireResult>;
 
+    /// Tries once for a caller that can wait, but not for this handle. The handle takes no place in the
+    /// store's queue. Unlike a caller's only try, this must not take a free key ahead of a waiter that it
+    /// could starve.
+    fn try_acquire_early(self: Arc<Self>) -> BackendFuture<'static, AcquireResult> {
+        self.try_acquire(false)
+    }
+
     /// Is ready once for each notification that the store sends to this handle while it waits.
     ///
     /// A notification is only a reason to call `try_acquire` again. It never grants the key.
@@ -194,6 +201,9 @@ pub(crate) struct Capabilities {
     /// Whether a request always wakes its caller within the request timeout, even if no reply has
     /// come. The caller can then leave its own timer unset until it is woken.
     pub(crate) wakes_before_timeout: bool,
+    /// Whether a release may be polled from within its own waker. For that, the store and the libraries
+    /// that it uses must call no waker while they hold a mutex.
+    pub(crate) allows_poll_in_waker: bool,
     /// The clock on which the store's leases are measured.
     pub(crate) clock: Clock,
 }
@@ -205,6 +215,7 @@ impl Capabilities {
             is_fair,
             is_serverless: false,
             wakes_before_timeout: false,
+            allows_poll_in_waker: false,
             clock: Clock::Monotonic,
         }
     }

@@ -1,6 +1,6 @@
 //! Acquires all the keys of one request, or none of them.
 //!
-//! The keys are sorted, and a call waits for a key only while it holds none that comes later. Every
+//! The keys are sorted, and a call waits for a key's holder only while it has no later key. Every
 //! caller uses the same order, so two requests cannot deadlock. After each key that it has waited
 //! for, the call takes the free keys that follow (`free_keys`). A key that the calling body already
 //! holds is re-entered instead.

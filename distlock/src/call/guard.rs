@@ -46,7 +46,8 @@ pub struct Guard {
     pub(super) body: BodyState,
 }
 
-/// The state of the body that runs under a guard. In the guard it takes no room of its own.
+/// The state of the body that runs under a guard. It is kept here because it fits in the guard's
+/// padding, which makes the future of each locked function smaller.
 #[derive(Default)]
 pub(super) struct BodyState {
     /// Whether the body is at an await, so that dropping the guard now cuts it short.
@@ -101,7 +102,8 @@ impl Guard {
     }
 
     /// Releases the lock, and returns once it is free or has its next holder. If another guard from
-    /// [`Lease::keep`] still exists, the lock stays held and this returns at once.
+    /// [`Lease::keep`] still exists, the lock stays held and this returns at once. So it does
+    /// if this process [keeps its turn](crate::LockerBuilder::local_handoff) for your next call.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {

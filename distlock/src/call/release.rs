@@ -1,7 +1,7 @@
 //! Releases the lock of a call whose body has ended.
 //!
 //! With `await_release(false)`, the call only starts the release, and the caller's runtime finishes it.
-//! The request is then ahead of the caller's next one on the same connection. If that runtime is
+//! Its first request can then share a round trip with the caller's next acquire. If that runtime is
 //! blocked or dropped, the release moves to the background thread, as any release does whose future is
 //! dropped.
 
@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 use super::Guard;
 use super::unpolled::CancelIfUnpolled;
 use crate::runtime::exit::ExitDelay;
-use crate::runtime::unawaited;
+use crate::runtime::{logging, unawaited};
 
 /// A release that nobody awaits is woken after this time, and must then be polled within this time.
 const POLL_GRACE: Duration = Duration::from_millis(10);
@@ -28,12 +28,11 @@ pub(super) fn release_after_body(guard: Guard, body_finished: bool) -> BoxFuture
     };
     let exit_delay = ExitDelay::begin(locker.shutdown_timeout());
     let releasing = release(guard, body_finished, exit_delay);
-    unawaited::start(CancelIfUnpolled::new(
-        &locker,
-        Duration::ZERO,
-        POLL_GRACE,
-        releasing,
-    ));
+    let releasing = CancelIfUnpolled::new(&locker, Duration::ZERO, POLL_GRACE, releasing);
+    match locker.allows_poll_in_waker() {
+        true => unawaited::finish_in_waker(releasing),
+        false => unawaited::finish_in_task(releasing),
+    }
     Box::pin(ready(()))
 }
 
@@ -49,8 +48,10 @@ fn release(
         if let Err(error) = guard.release().await
             && body_finished
         {
-            let key = error.key();
-            tracing::warn!(key, %error, "the body finished, but its release did not go well");
+            logging::emit(move || {
+                let key = error.key();
+                tracing::warn!(key, %error, "the body finished, but its release did not go well");
+            });
         }
     })
 }

@@ -103,8 +103,10 @@ impl AcquireAttempt {
             // The clock is read only if an outage is to be timed.
             let tried_at = (locker.settings.outage_wait != Duration::MAX).then(Instant::now);
             // A try after the end of the wait is the last one, so it does not join the queue.
-            let request = (self.in_flight)
-                .get_or_insert_with(|| self.handle.clone().try_acquire(tried_within_wait));
+            let request = (self.in_flight).get_or_insert_with(|| match deadline.is_early_try {
+                true => self.handle.clone().try_acquire_early(),
+                false => self.handle.clone().try_acquire(tried_within_wait),
+            });
             // A request that starts within the wait has its whole timeout before `reply_until`.
             let wakes_in_time =
                 is_new_request && tried_within_wait && locker.capabilities.wakes_before_timeout;

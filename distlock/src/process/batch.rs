@@ -22,7 +22,7 @@ pub(super) async fn acquire_batch(
     size: usize,
     deadline: &WaitDeadline,
 ) {
-    let deadline = deadline.for_one_try(locker.settings.request_timeout);
+    let deadline = deadline.for_early_try(locker.settings.request_timeout);
     let new_try = |_| SingleTry {
         locker,
         queue,

@@ -126,6 +126,10 @@ impl LockerState {
             .map(|reply| reply.unwrap_or_else(|| Err(self.timed_out())))
     }
 
+    pub(crate) fn allows_poll_in_waker(&self) -> bool {
+        self.capabilities.allows_poll_in_waker
+    }
+
     pub(super) fn timed_out(&self) -> Error {
         Error::timed_out("the server", self.settings.request_timeout)
     }

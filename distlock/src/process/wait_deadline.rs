@@ -17,9 +17,11 @@ pub(crate) struct WaitDeadline {
     pub(crate) wait_until: Option<Instant>,
     /// One request timeout after that. A request may be in flight when the wait ends, and its
     /// reply is awaited until this time.
-    pub(super) reply_until: Option<Instant>,
+    pub(crate) reply_until: Option<Instant>,
     /// Whether the wait is shorter than [`SHORT_WAIT`].
     pub(super) is_short_wait: bool,
+    /// Whether this is the deadline of an [early try](Self::for_early_try).
+    pub(super) is_early_try: bool,
 }
 
 impl WaitDeadline {
@@ -33,19 +35,20 @@ impl WaitDeadline {
             wait_until,
             reply_until: wait_until.map(|until| until.max(now) + request_timeout),
             is_short_wait: wait_until.is_some_and(|until| until < now + SHORT_WAIT),
+            is_early_try: false,
         }
     }
 
-    /// The deadline of a single try that begins now. It ends no later than this one.
-    pub(crate) fn for_one_try(&self, request_timeout: Duration) -> Self {
+    /// The deadline of an *early try*: a single try that begins now, before its caller's turn to wait
+    /// for the key has come. It ends no later than this deadline does.
+    pub(crate) fn for_early_try(&self, request_timeout: Duration) -> Self {
         let now = Instant::now();
-        let mut one_try = Self::new(now, Some(now), request_timeout);
-        one_try.reply_until = one_try
-            .reply_until
-            .into_iter()
-            .chain(self.reply_until)
-            .min();
-        one_try
+        let timeout = now + request_timeout;
+        Self {
+            reply_until: Some(self.reply_until.map_or(timeout, |until| until.min(timeout))),
+            is_early_try: true,
+            ..Self::new(now, Some(now), request_timeout)
+        }
     }
 
     /// Whether the end of the caller's `wait` has come.

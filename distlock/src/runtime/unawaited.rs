@@ -1,11 +1,7 @@
-//! Runs a future that nobody awaits, and that usually needs only one reply.
+//! Runs a future that nobody awaits.
 //!
-//! The future is polled once by its caller, and once more by the task that wakes it. It gets a task of
-//! its own only if it has not finished by then. Spawning it at once would make tokio wake a second
-//! worker thread twice for each request. Not doing so gains about 35% in the benchmark's workload of
-//! one task with `await_release(false)`.
-//!
-//! This relies on a rule that holds throughout the library: no waker is called while a mutex is held.
+//! The caller polls it once, so that its first request is on its way. The rest runs on the caller's
+//! runtime. Without a runtime, the future is dropped if it needs one.
 
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
@@ -16,8 +12,24 @@ use tokio::runtime::Handle;
 
 use super::thread;
 
-/// Starts `future`. It must be woken in the end, since it is kept alive by its own waker.
-pub(crate) fn start<F: Future + Unpin + Send + 'static>(mut future: F) {
+/// Starts `future`, and gives it a task of its own.
+pub(crate) fn finish_in_task<F: Future + Unpin + Send + 'static>(mut future: F) {
+    if (&mut future).now_or_never().is_none()
+        && let Ok(runtime) = Handle::try_current()
+    {
+        runtime.spawn(future.map(drop));
+    }
+}
+
+/// Starts a future that usually needs only one reply. The task that wakes it also polls it, and it gets
+/// a task of its own only if it has not finished then.
+///
+/// A task would make tokio wake a second worker thread twice for each request. Doing without gains about
+/// 35% in the benchmark's workload of one task with `await_release(false)`.
+///
+/// Whatever wakes `future` must hold no mutex that `future` takes. It must be woken in the end, since
+/// it is kept alive by its own waker.
+pub(crate) fn finish_in_waker<F: Future + Unpin + Send + 'static>(mut future: F) {
     let unawaited = Arc::new(Unawaited {
         runtime: Handle::try_current().ok(),
         state: Mutex::new(State::FirstPoll),
@@ -36,7 +48,6 @@ pub(crate) fn start<F: Future + Unpin + Send + 'static>(mut future: F) {
 }
 
 struct Unawaited<F> {
-    /// Without a runtime, the future is dropped if it would need a task.
     runtime: Option<Handle>,
     state: Mutex<State<F>>,
 }

@@ -57,7 +57,8 @@ pub enum ErrorKind {
     Lost,
     /// The store could not be reached or could not serve, or the `Locker` was shut down or drained.
     Unavailable,
-    /// The URL, the credentials or the permissions are wrong, or there is no global `Locker`.
+    /// The URL, the credentials or the permissions are wrong, there is no global `Locker`, or a SQL
+    /// server has as many session locks as it may.
     Config,
     /// The key, a duration or a combination of options is not allowed.
     Invalid,

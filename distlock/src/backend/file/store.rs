@@ -170,6 +170,7 @@ impl Backend for FileBackend {
             is_fair: false,
             is_serverless: true,
             wakes_before_timeout: false,
+            allows_poll_in_waker: false,
             clock: Clock::Monotonic,
         }
     }

@@ -169,6 +169,7 @@ impl Backend for MemoryBackend {
             is_fair: true,
             is_serverless: true,
             wakes_before_timeout: false,
+            allows_poll_in_waker: false,
             clock: Clock::Tokio,
         }
     }

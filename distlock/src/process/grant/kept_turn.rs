@@ -11,8 +11,8 @@
 //!
 //! # Invariants
 //!
-//! - A turn is kept only if the store said that other processes are queued. So a key that nobody
-//!   else wants is free when its call returns.
+//! - A turn is kept only if other processes were queued when the store granted the key, which is at
+//!   most `local_handoff` ago. So a key that nobody else wanted is free when its call returns.
 //! - A kept turn is bounded by `local_handoff`, like any other.
 //! - The timer runs on the background thread, so a blocked runtime does not delay it. A shutdown and
 //!   the exit of the process wait for it.
@@ -64,7 +64,8 @@ impl LockerState {
     }
 }
 
-/// Ends a kept turn for which nobody has come. It is never cancelled.
+/// Ends a kept turn for which nobody has come. It is never cancelled, so it always fires. That needs
+/// the system's clock, which every store uses that has other processes.
 struct TurnTimer {
     grant: Arc<Grant>,
     _exit_delay: ExitDelay,

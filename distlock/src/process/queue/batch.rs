@@ -69,15 +69,17 @@ impl<G, A> Contention<G, A> {
         self.batch_limit = next_batch_size(granted);
     }
 
-    /// How many grants the waiter at `head` should request, while this process has `holders`.
-    pub(super) fn batch_size(&self, head: usize, holders: u32) -> usize {
+    /// How many grants the waiter at `head` should request, while this process has `holders`. If
+    /// that waiter is dropped before the replies, the next one tries alone.
+    pub(super) fn begin_batch(&mut self, head: usize, holders: u32) -> usize {
+        let limit = std::mem::replace(&mut self.batch_limit, 1);
         if self.attempt.is_some() || self.last_error.is_some() {
             return 1;
         }
         let options = |index: usize| &self.waiters[index].attempt_key.options;
         let room = (options(head).mode.capacity()).saturating_sub(holders as usize);
         successors(Some(head), |&index| self.waiters.next(index))
-            .take(self.batch_limit.min(room))
+            .take(limit.min(room))
             .take_while(|&index| options(index) == options(head))
             .count()
     }

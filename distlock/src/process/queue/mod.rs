@@ -434,7 +434,7 @@ impl<G, A> State<G, A> {
                 waiter.is_timed_out = false;
                 waiter.waker = None;
                 return Poll::Ready(Wakeup::AtHead {
-                    batch_size: contention.batch_size(index, self.holders),
+                    batch_size: contention.begin_batch(index, self.holders),
                     attempt: contention.attempt.take(),
                     pause_until: contention.pause_until.take(),
                 });

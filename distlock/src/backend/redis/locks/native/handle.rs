@@ -71,7 +71,7 @@ use crate::types::options::{LockOptions, Mode};
 /// long a frozen waiter keeps the others out.
 const HANDOFF_TTL: Duration = Duration::from_secs(1);
 
-/// How many entries make up the front of a queue. `lock.lua` has the same number.
+/// How many entries make up the front of a queue. `lock.lua` has this number and [`POLL_INTERVAL`] too.
 const FRONT: u32 = 64;
 
 pub(crate) struct NativeHandle {
@@ -102,15 +102,17 @@ struct State {
 
 /// What the caller does next if an acquire is refused.
 #[derive(Clone, Copy, PartialEq)]
-enum IfBusy {
+pub(crate) enum IfBusy {
     GiveUp,
+    /// The caller gives this handle up, and may wait for the key later.
+    Yield,
     /// The acquire is a fast path. It joins no queue, and the caller sends another that does.
     TryAgain,
     Wait,
 }
 
 impl IfBusy {
-    fn new(will_wait: bool) -> Self {
+    pub(crate) fn new(will_wait: bool) -> Self {
         if will_wait { Self::Wait } else { Self::GiveUp }
     }
 }
@@ -202,11 +204,10 @@ impl NativeHandle {
         }
     }
 
-    /// Tries to acquire as one server of a Redlock. A caller that `will_wait` may leave an intent,
+    /// Tries to acquire as one server of a Redlock. A caller that will wait may leave an intent,
     /// which keeps further holders of another mode out, so that it is not starved.
-    pub(crate) fn vote(self: Arc<Self>, will_wait: bool) -> BackendFuture<'static, AcquireReply> {
+    pub(crate) fn vote(self: Arc<Self>, if_busy: IfBusy) -> BackendFuture<'static, AcquireReply> {
         Box::pin(async move {
-            let if_busy = IfBusy::new(will_wait);
             let mut reply = self.send_acquire(OpKind::Vote, if_busy).await?;
             reply.result = self.wait_for_replicas(reply.result).await?;
             Ok(reply)
@@ -306,11 +307,15 @@ impl NativeHandle {
             kind = OpKind::Vote;
         }
         let entry = if kind == OpKind::Vote {
-            // A vote uses no queue. Any text in place of the entry says that the caller will wait.
-            // Without it, the script would grant a free key in spite of another caller's intent.
-            (if_busy != IfBusy::GiveUp).then(|| {
+            // A vote uses no queue. The text in place of the entry says what the caller does next.
+            let text = match if_busy {
+                IfBusy::GiveUp => None,
+                IfBusy::Yield => Some("yields"),
+                IfBusy::TryAgain | IfBusy::Wait => Some("waits"),
+            };
+            text.map(|text| {
                 Arc::new(QueueEntry {
-                    member: b"waits".into(),
+                    member: text.into(),
                     shard_channel: None,
                 })
             })
@@ -557,6 +562,13 @@ fn parse_number(value: &Value) -> Result<u64> {
 impl LockHandle for NativeHandle {
     fn try_acquire(self: Arc<Self>, enqueue: bool) -> BackendFuture<'static, AcquireResult> {
         Box::pin(async move { self.acquire(enqueue).await })
+    }
+
+    fn try_acquire_early(self: Arc<Self>) -> BackendFuture<'static, AcquireResult> {
+        Box::pin(async move {
+            let reply = self.send_acquire(OpKind::Acquire, IfBusy::Yield).await?;
+            self.wait_for_replicas(reply.result).await
+        })
     }
 
     fn poll_notification(&self, cx: &mut Context<'_>) -> Poll<()> {

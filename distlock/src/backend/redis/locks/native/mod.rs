@@ -8,7 +8,7 @@ mod handle;
 
 use std::sync::Arc;
 
-pub(super) use self::handle::{AcquireReply, NativeHandle};
+pub(super) use self::handle::{AcquireReply, IfBusy, NativeHandle};
 use crate::backend::redis::admin;
 use crate::backend::redis::deployment::Deployment;
 use crate::backend::redis::protocol::{KeySpace, LockOwner, OpKind};
@@ -43,6 +43,7 @@ impl Backend for Native {
             // It is a connection that wakes the caller. Under Sentinel or Cluster a request may
             // first wait for a topology refresh, and nothing would wake it there.
             wakes_before_timeout: self.deployment.router.topology.fixed_node().is_some(),
+            allows_poll_in_waker: true,
             ..Capabilities::server(true)
         }
     }

@@ -27,7 +27,7 @@ use super::Redlock;
 use super::votes::{self, PendingVotes, Votes};
 use crate::backend::redis::deployment::Deployment;
 use crate::backend::redis::locks::in_flight::EXIT_DELAY;
-use crate::backend::redis::locks::native::{AcquireReply, NativeHandle};
+use crate::backend::redis::locks::native::{AcquireReply, IfBusy, NativeHandle};
 use crate::backend::redis::protocol::{KeySpace, LockOwner};
 use crate::backend::{AcquireResult, BackendFuture, LockHandle, Validity};
 use crate::runtime::backoff::backoff;
@@ -106,7 +106,7 @@ impl RedlockHandle {
         permit_index
     }
 
-    async fn acquire(&self, will_wait: bool) -> Result<AcquireResult> {
+    async fn acquire(&self, if_busy: IfBusy) -> Result<AcquireResult> {
         let permits = match self.options.mode {
             Mode::Permits(permits) => u64::from(permits),
             _ => 1,
@@ -125,7 +125,7 @@ impl RedlockHandle {
                 votes.has_majority(is_granted)
                     || (votes.prevents_majority(|it| !is_granted(it)) && votes.has_quorum())
             };
-            let vote = |_, handle: Arc<NativeHandle>| handle.vote(will_wait);
+            let vote = |_, handle: Arc<NativeHandle>| handle.vote(if_busy);
             let (votes, pending) = self.send_to_all(vote, is_decided).await;
             if votes.has_majority(is_granted) {
                 self.round.lock().pending_acquires = Some(pending);
@@ -287,7 +287,11 @@ fn spawn_release(release: impl Future<Output = ()> + Send + 'static) -> Result<(
 
 impl LockHandle for RedlockHandle {
     fn try_acquire(self: Arc<Self>, enqueue: bool) -> BackendFuture<'static, AcquireResult> {
-        Box::pin(async move { self.acquire(enqueue).await })
+        Box::pin(async move { self.acquire(IfBusy::new(enqueue)).await })
+    }
+
+    fn try_acquire_early(self: Arc<Self>) -> BackendFuture<'static, AcquireResult> {
+        Box::pin(async move { self.acquire(IfBusy::Yield).await })
     }
 
     fn renew(&self, expiry: Duration) -> BackendFuture<'_, bool> {

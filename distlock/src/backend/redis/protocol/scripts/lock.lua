@@ -24,9 +24,10 @@
 
 local call, format = redis.call, string.format
 
-local QUEUE_MS = '5000' -- A queue expires this long after a waiter last polled.
+local QUEUE_MS = '5000' -- A queue lasts about this long after a waiter's next poll is due.
 local SILENT_MS = 1000 -- A head waiter that keeps others out must poll this often to keep its place.
-local FRONT = 64 -- This many waiters poll often. Those behind them poll less, the further back they are.
+local FRONT = 64 -- This many waiters make up the front of a queue.
+local POLL_MS = 500 -- Those poll this often. Each further FRONT entries add as much to the pause.
 local INTENT_MS = '250' -- An intent lasts this long, which is well above a waiter's longest pause.
 local FENCE_MS = 60000 -- A fencing counter expires this long after the time that its number encodes.
 
@@ -65,6 +66,11 @@ local function extend_key(key, ms)
   return call('PEXPIRE', key, format('%d', math.max(call('PTTL', key), tonumber(ms)))) == 1
 end
 
+-- Makes the queue outlast the pause of a waiter that has this many entries ahead of it.
+local function extend_queue(ahead)
+  extend_key(queue, QUEUE_MS + POLL_MS * math.floor(ahead / FRONT))
+end
+
 -- Fast paths for the three steps that a contended exclusive lock repeats: a waiter joins the queue,
 -- the holder hands the lock off, and the waiter confirms the hand-off. Each does what `acquire` or
 -- `release` would do. They come first because Lua defines the functions below anew in every call.
@@ -79,7 +85,7 @@ if #ARGV == 6 and ARGV[3] == 'x' then
     local is_ours = value:find(token .. '@', 1, true) == 1
     if joins and not is_ours and value:sub(-1) == '+' and value:find('dl1:', 1, true) == 1 then
       local ahead = call('RPUSH', queue, entry) - 1
-      call('PEXPIRE', queue, QUEUE_MS)
+      extend_queue(ahead)
       return ahead < FRONT and value or { { value, -1, ahead } }
     elseif is_ours and confirms and extend_key(lock, ARGV[4]) then
       return 2 + call('EXISTS', queue)
@@ -388,7 +394,7 @@ local function acquire(token, mode, ms, entry, is_new_entry)
     elseif not ahead then
       ahead = call('RPUSH', queue, entry) - 1
     end
-    call('PEXPIRE', queue, QUEUE_MS)
+    extend_queue(ahead or 0)
     if value:sub(1, 4) == 'dl1:' then
       if value:sub(-1) ~= '+' then
         -- The flag makes the holder's release look at the queue.
@@ -412,10 +418,12 @@ end
 -- A caller that will wait for holders of another mode stores its own mode as the lock's intent, and
 -- no other mode is admitted while that lasts. It replies like `acquire`. If only the caller's permit
 -- index was taken, a third field gives a free one.
-local function vote(token, mode, ms, will_wait)
+-- `if_busy` is 'waits', or 'yields' for a caller that stores no intent. With '', the caller has only
+-- this try, and gets a free lock in spite of an intent.
+local function vote(token, mode, ms, if_busy)
   local is_ours, value = extend_if_holder(token, mode, ms)
   if is_ours then return 1 end
-  local intended_mode = (will_wait ~= '' or value) and call('GET', intent)
+  local intended_mode = (if_busy ~= '' or value) and call('GET', intent)
   local free_index
   if not intended_mode or intended_mode == mode then
     if has_room(value, mode) then
@@ -425,7 +433,7 @@ local function vote(token, mode, ms, will_wait)
         if intended_mode then call('DEL', intent) end
         return 1
       end
-    elseif will_wait ~= '' and (marker_mode(value) or 'x') ~= mode then
+    elseif if_busy == 'waits' and (marker_mode(value) or 'x') ~= mode then
       call('SET', intent, mode, 'PX', INTENT_MS)
     end
   end
@@ -442,7 +450,10 @@ local function release(token, mode, keep_ms, entry)
     grant_to_waiters(value)
     return 0
   end
-  if indexes then call('ZADD', indexes, 'XX', FREE, permit_index(token)) end
+  if indexes then
+    remove_expired_holders()
+    call('ZADD', indexes, 'XX', FREE, permit_index(token))
+  end
   if keep_ms ~= '0' then
     -- The token gets a '~', so that a renewal that is still in flight no longer matches it.
     if mode == 'x' then

@@ -28,11 +28,7 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn start(server: SocketAddr) -> Result<Self> {
-        Self::with_delay(server, Duration::from_millis(1))
-    }
-
-    pub fn with_delay(server: SocketAddr, delay: Duration) -> Result<Self> {
+    pub fn start(server: SocketAddr, delay: Duration) -> Result<Self> {
         let added_micros = delay.as_secs_f64() * 1e6;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let address = listener.local_addr()?;
