@@ -47,11 +47,11 @@ impl<'a> Semaphore<'a> {
     fn acquire(&mut self, index: usize) {
         let token = self.new_token(index);
         let reply = self.run("vote", &token, HOUR);
-        if !self.holders.contains_key(&index) {
-            assert_eq!(reply, Value::Int(1));
-            self.holders.insert(index, token);
+        if reply == Value::Int(1) {
+            assert_eq!(self.holders.insert(index, token), None, "granted twice");
             return;
         }
+        assert!(self.holders.contains_key(&index), "{reply:?}");
         match reply.as_sequence().expect("a refusal") {
             [_, _, Value::Int(free)] => {
                 let free = usize::try_from(*free).unwrap();
