@@ -82,8 +82,11 @@ impl Lock {
             (Self::Redisson, Single | ManyKeys) => &[30],
             // rslock sleeps for a random whole number of milliseconds below its delay, so with a
             // delay of 1 it would never sleep.
-            (Self::Rslock, ManyProcesses | ManyProcessesDelayed | OpenLoop) => &[2],
-            (Self::Redsync | Self::Loop, ManyProcesses | ManyProcessesDelayed | OpenLoop) => &[1],
+            (Self::Rslock, ManyProcesses | ManyProcessesDelayed) => &[2],
+            // In the open loop the best settings are those that never sleep, so those run too.
+            (Self::Rslock, OpenLoop) => &[1, 2],
+            (Self::Redsync | Self::Loop, OpenLoop) => &[0, 1],
+            (Self::Redsync | Self::Loop, ManyProcesses | ManyProcessesDelayed) => &[1],
             (Self::Rslock | Self::Redsync, ManyTasks | ManyTasksDelayed) => &[20],
             (Self::Loop, ManyTasks | ManyTasksDelayed) => &[10],
             _ => &[],
