@@ -50,8 +50,10 @@ static HANDLER: Mutex<()> = Mutex::const_new(());
 /// A commit that has been sent goes on, whether or not anyone waits for it.
 async fn commit() {
     let database = tokio::spawn(async {
+        // This listens first, so that the signal for this commit cannot go to the next one.
+        let may_end = COMMIT_MAY_END.notified();
         COMMIT_BEGAN.notify_one();
-        COMMIT_MAY_END.notified().await;
+        may_end.await;
     });
     database.await.expect("the database does not panic");
 }
@@ -82,7 +84,7 @@ async fn main() -> anyhow::Result<()> {
         drop(HANDLER.lock().await);
 
         let during = state(&locker, Duration::ZERO).await?;
-        COMMIT_MAY_END.notify_one();
+        COMMIT_MAY_END.notify_waiters();
         let after = state(&locker, Duration::from_secs(20)).await?;
         println!("{route}: the lock is {during} during the commit, and {after} after it");
     }
