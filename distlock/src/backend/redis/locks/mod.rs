@@ -1,5 +1,5 @@
 //! The four ways to keep a lock on Redis. Each folder has a `Backend` in its `mod.rs` and a
-//! `LockHandle` in its `handle.rs`.
+//! `LockHandle` in its module `handle`.
 //!
 //! | Folder | Chosen by | How it locks |
 //! | --- | --- | --- |

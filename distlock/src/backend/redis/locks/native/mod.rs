@@ -2,7 +2,7 @@
 //! group or one cluster.
 //!
 //! It has every lock mode, and serves waiting processes in order through a wait queue on the
-//! server. `handle.rs` sends the requests of one lock, and `lock.lua` is their other half.
+//! server. `handle` sends the requests of one lock, and `lock.lua` is their other half.
 
 mod handle;
 
