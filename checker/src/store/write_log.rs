@@ -12,7 +12,7 @@ use std::thread::{JoinHandle, sleep};
 use std::time::Duration;
 
 use distlock_test_support::RedisServer;
-use redis::{Client, Connection, InfoDict, RedisResult};
+use redis::{Client, Connection, InfoDict, PubSub, RedisResult};
 
 use super::holders::key_of;
 use crate::clock::{Time, now};
@@ -98,6 +98,24 @@ fn connect(client: &Client) -> RedisResult<(Connection, Connection)> {
     Ok((client.get_connection()?, client.get_connection()?))
 }
 
+/// Adds the keys of all the notifications that the server has published so far.
+fn read_unread(
+    events: &mut PubSub,
+    queries: &mut Connection,
+    keys: &mut BTreeSet<String>,
+) -> RedisResult<()> {
+    const END: &[u8] = b"end of the log";
+    redis::cmd("PUBLISH").arg(CHANNEL).arg(END).exec(queries)?;
+    loop {
+        match events.get_message() {
+            Ok(message) if message.get_payload_bytes() == END => return Ok(()),
+            Ok(message) => keys.extend(key_of(message.get_payload_bytes())),
+            Err(error) if error.is_timeout() => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
 struct Reader {
     is_stopping: Arc<AtomicBool>,
     batches: Vec<Batch>,
@@ -119,11 +137,16 @@ impl Reader {
                     Err(error) => received = Err(error),
                 }
             }
-            let latest = now();
+            let mut latest = now();
             let info = redis::cmd("INFO").arg("replication").query(&mut queries);
             let field = |name| info.as_ref().ok().and_then(|it: &InfoDict| it.get(name));
             let is_replica = field("role") == Some("slave".to_owned());
             let offset = field("master_repl_offset").filter(|_| !is_replica);
+            if is_replica {
+                // It may have accepted more writes between the end of this batch and its demotion.
+                received = read_unread(&mut events, &mut queries, &mut keys);
+                latest = now();
+            }
             self.batches.push(Batch {
                 keys,
                 latest,
