@@ -186,7 +186,6 @@ fn acquire_keys(
         let guard = start_max_hold(holds, max_hold_until, &options);
         // An earlier key may have been lost while the later ones were awaited.
         let started = match options.min_hold.is_zero() {
-            true if guard.sole_grant().is_some() => Ok(()),
             true => guard.check(),
             false => Box::pin(start_min_hold(&guard, options.min_hold)).await,
         };
