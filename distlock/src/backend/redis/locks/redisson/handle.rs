@@ -57,7 +57,7 @@ impl RedissonHandle {
         let commands = |connection: &Connection| {
             if subscribe {
                 self.waiters().register(&script.channel, self.serial());
-                connection.subscribe(&script.channel, POLL_INTERVAL);
+                connection.subscribe(&script.channel, Duration::ZERO);
             }
             script.commands(connection, "acquire", self.options.initial_expiry())
         };
